@@ -1,0 +1,153 @@
+# Tandem. `make help` lists the targets.
+BUILD ?= build
+OPTIMISE ?= -O2
+SANITIZE ?=
+WERROR ?=
+NVCC ?= $(shell command -v nvcc)
+# Machine code for every architecture from Turing on that this nvcc knows, and PTX for later ones.
+CUDA_ARCHS ?= $(if $(NVCC),$(shell $(NVCC) --list-gpu-code | sed 's/sm_//' | sort -n | \
+	awk '$$1 >= 75'))
+
+MAKEFLAGS += --no-builtin-rules $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc))
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+PACKAGES := libuv openssl libprotobuf-c libcjson libnghttp2 libpng libjpeg
+SYSTEM_INCLUDES := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
+TD_CPPFLAGS := -I. -isystem $(BUILD)/gen -D_GNU_SOURCE $(SYSTEM_INCLUDES)
+SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
+	-fno-omit-frame-pointer)
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2 \
+	-Wno-format-nonliteral $(if $(WERROR),-Werror)
+TD_CFLAGS := -std=gnu11 $(OPTIMISE) -g -pthread -fstack-protector-strong -ffp-contract=off \
+	$(WARNINGS) $(SANITIZER)
+TD_LDFLAGS := -pthread $(SANITIZER) -Wl,--as-needed -Wl,-z,relro,-z,now
+TD_LDLIBS := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lm
+
+# A *.simd.c file is compiled once for each instruction set; base/cpu.c picks one at run time.
+ISAS := portable $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),avx2 avx512)
+ISA_FLAGS_avx2 := -mavx2 -mbmi2 -mpopcnt
+ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512ifma \
+	-maes -mvaes
+
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.simd.c %/main.c,$(1))) \
+	$(foreach isa,$(ISAS),$(patsubst %.simd.c,$(BUILD)/obj/%.$(isa).o,$(filter %.simd.c,$(1))))
+sources = $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c))
+
+PROTOS := $(wildcard proto/*.proto)
+GENERATED := $(PROTOS:%.proto=$(BUILD)/gen/%.pb-c.h)
+OBJECTS := $(call objects,$(call sources,base net models he mpc daemon client)) \
+	$(PROTOS:%.proto=$(BUILD)/obj/%.pb-c.o)
+
+ifneq ($(NVCC),)
+OBJECTS += $(patsubst %.cu,$(BUILD)/obj/%.cu.o,$(wildcard gpu/*.cu))
+CUDA_LIBRARIES := $(shell $(NVCC) --dryrun x.o 2>&1 | sed -n 's/^#\$$ LIBRARIES= *//p')
+TD_LDLIBS += $(CUDA_LIBRARIES) -lcudart_static -ldl -lrt
+NVCC_FLAGS := -std=c++17 -O3 -I. --threads 0 -Xfatbin -compress-all \
+	-Xcompiler -fno-exceptions,-fno-threadsafe-statics,-Wall,-Wextra \
+	$(if $(WERROR),-Werror all-warnings -Xcompiler -Werror) \
+	$(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
+	-gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
+else
+OBJECTS += $(BUILD)/obj/gpu/absent.o
+endif
+
+LIBRARY := $(BUILD)/libtandem-internal.a
+PROGRAMS := $(BUILD)/bin/tandemd $(BUILD)/bin/tandem
+TEST_SUPPORT := $(BUILD)/libtest-support.a
+TESTS := $(patsubst tests/%.c,$(BUILD)/tests/%,$(wildcard tests/test_*.c))
+TOOLS := $(patsubst tests/tools/%.c,$(BUILD)/tests/%,$(wildcard tests/tools/*.c))
+BENCHMARKS := $(patsubst tests/bench/%.c,$(BUILD)/tests/%,$(wildcard tests/bench/*.c))
+
+.PHONY: all help programs test-programs demo test lint format bundle clean FORCE
+all: programs
+	@echo "Built $(PROGRAMS) $(if $(NVCC),with CUDA for sm $(CUDA_ARCHS),without CUDA: no nvcc)"
+
+help:
+	@echo "make          build tandemd and tandem, with CUDA if nvcc is found"
+	@echo "make demo     install what is missing, build, and classify some pictures"
+	@echo "make test     install what is missing, build, and run every test"
+	@echo "make lint     run clang-format, clang-tidy, ruff and mypy"
+	@echo "make format   reformat the code"
+	@echo "make bundle   gather programs, tests and their libraries in $(BUILD)/bundle"
+
+programs: $(PROGRAMS)
+test-programs: $(PROGRAMS) $(TESTS) $(TOOLS) $(BENCHMARKS)
+
+# These build in a second make, which sees the packages that set-up installed.
+demo:
+	@scripts/setup.sh build
+	@$(MAKE) --no-print-directory all
+	@scripts/demo.sh $(BUILD)
+
+test:
+	@scripts/setup.sh test $(BUILD)
+	@$(MAKE) --no-print-directory test-programs
+	@$(MAKE) --no-print-directory test-programs BUILD=$(BUILD)/sanitized NVCC= \
+		SANITIZE=address,undefined OPTIMISE=-O1
+	@scripts/test.sh $(BUILD)
+
+lint format:
+	@scripts/setup.sh lint $(BUILD)
+	@$(MAKE) --no-print-directory $(GENERATED)
+	@CPPFLAGS="$(TD_CPPFLAGS)" ISA_FLAGS="$(ISA_FLAGS_$(lastword $(ISAS)))" \
+		ISA=$(lastword $(ISAS)) scripts/lint.sh $@ $(BUILD)
+
+bundle: test-programs
+	@scripts/bundle.sh $(BUILD)
+
+clean:
+	rm -rf $(BUILD)
+
+# Rewrites a file when its text differs, so that changed flags or a removed source cause a rebuild.
+record = @mkdir -p $(@D); echo '$(1)' | cmp -s - $@ || echo '$(1)' >$@
+$(BUILD)/c.flags: FORCE
+	@pkg-config --exists $(PACKAGES) && command -v protoc-c >/dev/null || \
+		{ echo "Libraries are missing: scripts/setup.sh build installs them." >&2; exit 1; }
+	$(call record,$(CC) $(TD_CPPFLAGS) $(CPPFLAGS) $(filter-out -Werror,$(TD_CFLAGS)) $(CFLAGS))
+$(BUILD)/cuda.flags: FORCE
+	$(call record,$(NVCC) $(CUDA_ARCHS))
+$(BUILD)/objects.list: FORCE
+	$(call record,$(OBJECTS))
+
+$(BUILD)/gen/proto/%.pb-c.c $(BUILD)/gen/proto/%.pb-c.h: proto/%.proto | $(BUILD)/c.flags
+	@mkdir -p $(@D)
+	@protoc-c -I. --c_out=$(BUILD)/gen $<
+
+COMPILE = @mkdir -p $(@D); echo "CC   $@"; \
+	$(CC) $(TD_CPPFLAGS) $(CPPFLAGS) $(TD_CFLAGS) $(CFLAGS) -MD -MP -c $< -o $@
+
+$(BUILD)/obj/proto/%.pb-c.o: $(BUILD)/gen/proto/%.pb-c.c $(BUILD)/c.flags | $(GENERATED)
+	$(COMPILE) -w
+
+$(BUILD)/obj/%.o: %.c $(BUILD)/c.flags | $(GENERATED)
+	$(COMPILE)
+
+define isa_rule
+$(BUILD)/obj/%.$(1).o: %.simd.c $(BUILD)/c.flags | $(GENERATED)
+	$$(COMPILE) $(if $(SANITIZE),,-O3) -Wno-psabi -DTD_ISA=$(1) $(ISA_FLAGS_$(1))
+endef
+$(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa))))
+
+$(BUILD)/obj/%.cu.o: %.cu $(BUILD)/cuda.flags
+	@mkdir -p $(@D); echo "NVCC $@"; $(NVCC) $(NVCC_FLAGS) -MMD -MP -c $< -o $@
+
+ARCHIVE = @rm -f $@; $(AR) qcs $@ $(filter %.o,$^)
+$(LIBRARY): $(OBJECTS) $(BUILD)/objects.list
+	$(ARCHIVE)
+$(TEST_SUPPORT): $(call objects,$(wildcard tests/support/*.c))
+	$(ARCHIVE)
+
+LINK = @mkdir -p $(@D); echo "LINK $@"; $(CC) $(TD_LDFLAGS) $(LDFLAGS) $^ -o $@ $(TD_LDLIBS)
+$(BUILD)/bin/tandemd: $(BUILD)/obj/daemon/main.o $(LIBRARY)
+	$(LINK)
+$(BUILD)/bin/tandem: $(BUILD)/obj/client/main.o $(LIBRARY)
+	$(LINK)
+$(TESTS): $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(TEST_SUPPORT) $(LIBRARY)
+	$(LINK) -lcmocka
+$(TOOLS): $(BUILD)/tests/%: $(BUILD)/obj/tests/tools/%.o $(TEST_SUPPORT) $(LIBRARY)
+	$(LINK)
+$(BENCHMARKS): $(BUILD)/tests/%: $(BUILD)/obj/tests/bench/%.o $(TEST_SUPPORT) $(LIBRARY)
+	$(LINK)
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -1,0 +1,20 @@
+/* Whole files and paths. Errors name the file. */
+#ifndef TD_BASE_FILE_H
+#define TD_BASE_FILE_H
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/status.h"
+
+/* Reads a regular file of at most max_bytes into secret memory (td_secret_free), with a zero byte
+ * after its end. */
+TD_RESULT td_file_read(const char *path, size_t max_bytes, uint8_t **bytes, size_t *len_bytes);
+
+/* Creates the file with `mode`, or replaces its contents. */
+TD_RESULT td_file_write(const char *path, const void *bytes, size_t len_bytes, mode_t mode);
+
+/* Resolves `path` against the folder of the file `beside`; the caller frees *resolved. */
+TD_RESULT td_path_beside(const char *beside, const char *path, char **resolved);
+
+#endif
