@@ -1,0 +1,43 @@
+/* A model description: one entry of "models" in a configuration, or a .json file of its own. */
+#ifndef TD_MODELS_DESCRIPTION_H
+#define TD_MODELS_DESCRIPTION_H
+
+#include "base/json.h"
+#include "models/graph.h"
+#include "models/metadata.h"
+
+/* The keys of "format", as bits. */
+enum {
+    TD_FORMAT_KEY_RING = 1,
+    TD_FORMAT_KEY_WEIGHT_BITS = 2,
+    TD_FORMAT_KEY_ACTIVATION_BITS = 4,
+    TD_FORMAT_KEY_ROUNDING = 8,
+};
+
+typedef struct {
+    char *name; /* by default the file's name without its extension */
+    char *file; /* absolute */
+    td_names labels, columns;
+    td_preprocess preprocess;
+    td_format format;     /* TD_FORMAT_DEFAULT where no key says otherwise */
+    unsigned format_keys; /* those that were set; only they are written back */
+} td_description;
+
+/* `source` is the file that `entry` stood in, and paths are relative to it. Reads a file of labels,
+ * but not the model. The only "reveal" is "scores" and the only "protocol" is "cheetah"; "label"
+ * and "he" give TD_EUNSUPPORTED. */
+TD_RESULT td_description_parse(td_json entry, const char *source, td_description **description);
+
+/* For a MODEL argument: a description or a model file, told apart by content. */
+TD_RESULT td_description_open(const char *path, td_description **description);
+
+/* An entry that parses to the same description from any folder. */
+TD_RESULT td_description_to_json(const td_description *description, cJSON **entry);
+
+/* Sets all keys of "format". */
+void td_description_set_format(td_description *description, const td_format *format);
+
+void td_description_free(td_description *description);
+TD_DEFINE_DROP(td_description)
+
+#endif

@@ -1,0 +1,20 @@
+/* The plain fixed-point evaluation that graph.h defines, always with exact rounding. */
+#ifndef TD_MODELS_REFERENCE_H
+#define TD_MODELS_REFERENCE_H
+
+#include "models/model.h"
+
+/* inputs[i] and outputs[i] hold the ring values of port i, sample after sample; outputs are
+ * reduced mod 2^ring. out_of_range[s] tells whether the guard fired for sample s, whose outputs
+ * then mean nothing. */
+TD_RESULT td_reference_run(const td_model *model, size_t samples, const uint64_t *const *inputs,
+                           uint64_t *const *outputs, bool *out_of_range);
+
+/* Picks a format in which these real inputs, and all that the model makes of them, stay within half
+ * the safe range: the description's own if it will do, else the same on the narrowest wider ring. A
+ * ring that the description sets is kept. inputs[i] holds port i's values, sample after sample.
+ * Fails with TD_ERANGE if not even 64 bits are enough. */
+TD_RESULT td_reference_fit_format(const td_description *description, size_t samples,
+                                  const double *const *inputs, td_format *format);
+
+#endif

@@ -1,0 +1,35 @@
+/* Between callers' elements, real numbers and ring values. */
+#ifndef TD_MODELS_VALUES_H
+#define TD_MODELS_VALUES_H
+
+#include "models/graph.h"
+
+/* Values in one sample. */
+size_t td_port_count(const td_port *port);
+
+/* Activations are safe in [-this, this) as real numbers: 1024 by default. */
+double td_format_limit(const td_format *format);
+
+/* Rounds `samples` samples of an input port to ring values, reduced mod 2^ring. NaN is TD_EINVAL;
+ * infinity or a value outside the safe range is TD_ERANGE. Errors name the sample, counted from 0,
+ * and never the value. */
+TD_RESULT td_values_encode(const td_format *format, const td_port *port, const double *reals,
+                           size_t samples, uint64_t *ring);
+
+/* Reads the low ring bits of an output port's values as signed, applies the unit, then the
+ * finish. */
+void td_values_decode(const td_format *format, const td_port *port, const uint64_t *ring,
+                      size_t samples, double *reals);
+
+/* The TD_ERANGE failure, with the remedy, for a sample whose range flag was raised. */
+TD_RESULT td_values_out_of_range(const td_format *format, size_t sample);
+
+size_t td_type_bytes(td_type type);
+/* "FP32", "FP16" or "FP64", as the Open Inference Protocol has them. */
+const char *td_type_name(td_type type);
+
+/* Elements are little-endian and need no alignment. Writing rounds to nearest, ties to even. */
+void td_type_read(td_type type, const void *elements, size_t count, double *reals);
+void td_type_write(td_type type, const double *reals, size_t count, void *elements);
+
+#endif
