@@ -19,6 +19,9 @@ TD_RESULT td_tls_new(const char *certificate, const char *key, const char *const
 void td_tls_free(td_tls *tls);
 TD_DEFINE_DROP(td_tls)
 
+/* Fails, naming the file, if our certificate or a pinned one is outside its validity dates. */
+TD_RESULT td_tls_check_dates(const td_tls *tls);
+
 /* Writes a new P-256 key (mode 0600) and a self-signed certificate for `name`, valid for ten
  * years. If either file exists it fails and leaves both as they were. */
 TD_RESULT td_tls_keygen(const char *name, const char *certificate, const char *key);
