@@ -1,0 +1,124 @@
+#include "client/array.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+size_t td_shape_count(const td_shape *shape) {
+    size_t count = 1;
+    for (uint32_t i = 0; i < shape->rank; i++)
+        if (__builtin_mul_overflow(count, shape->dims[i], &count))
+            return SIZE_MAX;
+    return count;
+}
+
+bool td_shape_equal(const td_shape *a, const td_shape *b) {
+    return a->rank == b->rank && !memcmp(a->dims, b->dims, a->rank * sizeof *a->dims);
+}
+
+td_shape td_shape_batched(const td_shape *sample, size_t samples) {
+    td_shape batch = {.rank = sample->rank + 1, .dims = {samples}};
+    memcpy(batch.dims + 1, sample->dims, sample->rank * sizeof *sample->dims);
+    return batch;
+}
+
+td_shape td_shape_of_sample(const td_shape *batch) {
+    td_shape sample = {.rank = batch->rank - 1};
+    memcpy(sample.dims, batch->dims + 1, sample.rank * sizeof *sample.dims);
+    return sample;
+}
+
+const char *td_shape_text(const td_shape *shape, char text[TD_SHAPE_TEXT_BYTES]) {
+    size_t used = 0;
+    text[used++] = '[';
+    for (uint32_t i = 0; i < shape->rank; i++)
+        used += (size_t)snprintf(text + used, TD_SHAPE_TEXT_BYTES - used, "%s%zu", i ? ", " : "",
+                                 shape->dims[i]);
+    memcpy(text + used, "]", sizeof "]");
+    return text;
+}
+
+td_status td_array_init(td_array *array, const td_shape *shape) {
+    TD_ALLOC_SECRET(array->values, td_shape_count(shape));
+    array->shape = *shape;
+    return TD_OK;
+}
+
+void td_array_clear(td_array *array) {
+    td_secret_free(array->values);
+    *array = (td_array){0};
+}
+
+bool td_element_supported(td_element element) {
+    bool word = element.bytes == 2 || element.bytes == 4 || element.bytes == 8;
+    switch (element.kind) {
+    case 'f': return word;
+    case 'i':
+    case 'u': return word || element.bytes == 1;
+    case 'b': return element.bytes == 1;
+    default: return false;
+    }
+}
+
+static double half_value(uint64_t bits) {
+    int exponent = (int)(bits >> 10 & 31), fraction = (int)(bits & 1023);
+    double magnitude = ldexp(exponent ? fraction + 1024 : fraction, TD_MAX(exponent, 1) - 25);
+    if (exponent == 31)
+        magnitude = fraction ? NAN : INFINITY;
+    return bits >> 15 ? -magnitude : magnitude;
+}
+
+static uint64_t half_bits(double value) {
+    uint64_t sign = signbit(value) ? 0x8000 : 0;
+    double magnitude = fabs(value);
+    if (isnan(value))
+        return 0x7e00;
+    if (magnitude >= 65520)
+        return sign | 0x7c00;
+    /* The significand's leading bit, or a carry out of its rounding, adds to the exponent field. */
+    int exponent = magnitude < 0x1p-14 ? -14 : ilogb(magnitude);
+    uint64_t significand = (uint64_t)nearbyint(ldexp(magnitude, 10 - exponent));
+    return sign | (((uint64_t)(exponent + 14) << 10) + significand);
+}
+
+typedef union {
+    uint64_t bits;
+    float f32;
+    double f64;
+} word;
+
+double td_element_load(td_element element, const uint8_t *bytes) {
+    word w = {0};
+    memcpy(&w, bytes, element.bytes);
+    if (element.kind == 'i')
+        return (double)td_signed(w.bits, 8 * element.bytes);
+    if (element.kind != 'f')
+        return (double)w.bits;
+    if (element.bytes == 2)
+        return half_value(w.bits);
+    return element.bytes == 4 ? w.f32 : w.f64;
+}
+
+static uint64_t integer_bits(td_element element, double value) {
+    bool is_signed = element.kind == 'i';
+    unsigned magnitude_bits = element.kind == 'b' ? 1 : 8 * element.bytes - is_signed;
+    double bound = ldexp(1, (int)magnitude_bits), rounded = nearbyint(value);
+    if (rounded >= bound)
+        return td_low_mask(magnitude_bits);
+    if (rounded >= 0)
+        return (uint64_t)rounded;
+    return is_signed && rounded < 0 ? (uint64_t)(int64_t)fmax(rounded, -bound) : 0;
+}
+
+void td_element_store(td_element element, double value, uint8_t *bytes) {
+    word w = {0};
+    if (element.kind != 'f')
+        w.bits = integer_bits(element, value);
+    else if (element.bytes == 2)
+        w.bits = half_bits(value);
+    else if (element.bytes == 4)
+        w.f32 = (float)value;
+    else
+        w.f64 = value;
+    memcpy(bytes, &w, element.bytes);
+}

@@ -1,0 +1,61 @@
+#include "client/document.h"
+
+#include <stdio.h>
+
+td_document td_document_start(void) {
+    cJSON *root = cJSON_CreateObject();
+    return (td_document){.root = root, .failed = !root};
+}
+
+void td_document_clear(td_document *document) {
+    cJSON_Delete(document->root);
+    *document = (td_document){0};
+}
+
+cJSON *td_put(td_document *document, cJSON *parent, const char *key, cJSON *owned_value) {
+    if (key ? cJSON_AddItemToObject(parent, key, owned_value)
+            : cJSON_AddItemToArray(parent, owned_value))
+        return owned_value;
+    cJSON_Delete(owned_value);
+    document->failed = true;
+    return NULL;
+}
+
+cJSON *td_put_object(td_document *document, cJSON *parent, const char *key) {
+    return td_put(document, parent, key, cJSON_CreateObject());
+}
+
+cJSON *td_put_array(td_document *document, cJSON *parent, const char *key) {
+    return td_put(document, parent, key, cJSON_CreateArray());
+}
+
+void td_put_number(td_document *document, cJSON *parent, const char *key, double value) {
+    td_put(document, parent, key, cJSON_CreateNumber(value));
+}
+
+void td_put_count(td_document *document, cJSON *parent, const char *key, uint64_t value) {
+    td_put_number(document, parent, key, (double)value);
+}
+
+void td_put_bool(td_document *document, cJSON *parent, const char *key, bool value) {
+    td_put(document, parent, key, cJSON_CreateBool(value));
+}
+
+void td_put_text(td_document *document, cJSON *parent, const char *key, const char *text) {
+    if (text)
+        td_put(document, parent, key, cJSON_CreateString(text));
+}
+
+td_status td_document_check(const td_document *document) {
+    TD_REQUIRE(!document->failed, TD_ENOMEM, "out of memory");
+    return TD_OK;
+}
+
+td_status td_document_print(const td_document *document) {
+    TD_TRY(td_document_check(document));
+    char *text = cJSON_PrintUnformatted(document->root);
+    TD_REQUIRE(text, TD_ENOMEM, "out of memory");
+    puts(text);
+    cJSON_free(text);
+    return TD_OK;
+}

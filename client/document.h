@@ -1,0 +1,31 @@
+/* Builds a JSON object without a check at each step: a failed allocation is remembered, later steps
+ * accept its NULL, and td_document_check reports it. */
+#ifndef TD_CLIENT_DOCUMENT_H
+#define TD_CLIENT_DOCUMENT_H
+
+#include "base/json.h"
+
+typedef struct {
+    cJSON *root;
+    bool failed;
+} td_document;
+
+td_document td_document_start(void);
+void td_document_clear(td_document *document);
+
+/* Each adds a value under `key` of an object, or with a NULL key at the end of an array. */
+cJSON *td_put(td_document *document, cJSON *parent, const char *key, cJSON *owned_value);
+cJSON *td_put_object(td_document *document, cJSON *parent, const char *key);
+cJSON *td_put_array(td_document *document, cJSON *parent, const char *key);
+void td_put_number(td_document *document, cJSON *parent, const char *key, double value);
+void td_put_count(td_document *document, cJSON *parent, const char *key, uint64_t value);
+void td_put_bool(td_document *document, cJSON *parent, const char *key, bool value);
+/* Adds nothing for NULL. */
+void td_put_text(td_document *document, cJSON *parent, const char *key, const char *text);
+
+TD_RESULT td_document_check(const td_document *document);
+
+/* One line on standard output. */
+TD_RESULT td_document_print(const td_document *document);
+
+#endif

@@ -1,0 +1,15 @@
+/* NumPy's .npy format, versions 1 to 3. */
+#ifndef TD_CLIENT_NPY_H
+#define TD_CLIENT_NPY_H
+
+#include "client/array.h"
+
+bool td_npy_recognise(const uint8_t *bytes, size_t len_bytes);
+
+/* Reads floats, integers or booleans in either axis order and byte order. Allocates only for
+ * values that the file really holds. */
+TD_RESULT td_npy_parse(const uint8_t *bytes, size_t len_bytes, td_array *array);
+
+TD_RESULT td_npy_write(const char *path, const td_array *array, td_element element);
+
+#endif

@@ -1,0 +1,179 @@
+#include "client/options.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef enum { FLAG, TEXT, CHOICE, SET, WHOLE, SECONDS } option_kind;
+
+typedef struct {
+    const char *name;
+    const char *value; /* for a CHOICE its words between bars; for a SET, between commas */
+    size_t offset;
+    option_kind kind;
+    uint32_t high; /* of a number */
+    const char *help;
+} option;
+
+#define AT(field) offsetof(td_options, field)
+#define DEVICES "auto|cpu|cuda"
+
+static const option table[] = {
+    {"api", "ADDRESS", AT(api), TEXT, 0, "the data owner's API: HOST:PORT or unix:PATH"},
+    {"model", "MODEL", AT(model), TEXT, 0, "an ONNX file or a model description"},
+    {"port", "P", AT(port), WHOLE, 65535, "where the model owner listens (7400)"},
+    {"api-port", "Q", AT(api_port), WHOLE, 65535, "where the data owner serves its API (8001)"},
+    {"output", "F.npy", AT(output), TEXT, 0, "write the first output to this file"},
+    {"top", "N", AT(top), WHOLE, 1000000, "classes to print for each sample (5)"},
+    {"timeout", "SECONDS", AT(timeout_seconds), SECONDS, 1000000, "each job's deadline (none)"},
+    {"wait", "SECONDS", AT(wait_seconds), SECONDS, 1000000, "wait this long for it to be ready"},
+    {"batch", "N", AT(batch), WHOLE, 65536, "samples in a job (1)"},
+    {"repeat", "N", AT(repeat), WHOLE, 10000, "jobs to take each median over (3)"},
+    {"only", "cold,ready,sustained", AT(only), SET, 0, "measure only these"},
+    {"link", "lan|wan", AT(link), CHOICE, 0, "3 Gbit/s and 0.3 ms, or 400 Mbit/s and 40 ms"},
+    {"trace", "FILE", AT(trace), TEXT, 0, "write a cold job's timeline, for Perfetto"},
+    {"device", DEVICES, AT(device), CHOICE, 0, "where both parties compute (auto)"},
+    {"model-owner-device", DEVICES, AT(model_owner_device), CHOICE, 0, "the same, for one party"},
+    {"data-owner-device", DEVICES, AT(data_owner_device), CHOICE, 0, "the same, for the other"},
+    {"threads", "N", AT(threads), WHOLE, 1024, "for each party (half the CPUs)"},
+    {"rounding", "exact|fast", AT(rounding), CHOICE, 0, "in place of the model's own (exact)"},
+    {"memory-mb", "N", AT(memory_mb), WHOLE, 1 << 24, "each party's budget for prepared material"},
+    {"verbose", NULL, AT(verbose), FLAG, 0, "show the daemons' logs"},
+    {"json", NULL, AT(json), FLAG, 0, "print one JSON object"},
+    {"help", NULL, AT(help), FLAG, 0, "print this text"},
+};
+
+/* The position of a word in a list that `separator` divides, or -1. */
+static int position_in(const char *list, const char *separator, const char *word, size_t len) {
+    for (int position = 0; *list; position++) {
+        size_t item_len = strcspn(list, separator);
+        if (item_len == len && !strncmp(list, word, len))
+            return position;
+        list += item_len + (list[item_len] != '\0');
+    }
+    return -1;
+}
+
+static bool is_required(const td_command *command, const option *o) {
+    return command->required && !strcmp(command->required, o->name);
+}
+
+static bool accepts(const td_command *command, const option *o) {
+    return is_required(command, o) || o->offset == AT(help) ||
+           position_in(command->optional, " ", o->name, strlen(o->name)) >= 0;
+}
+
+static const option *find_option(const td_command *command, const char *name, size_t len) {
+    for (size_t i = 0; i < TD_COUNT(table); i++)
+        if (position_in(table[i].name, " ", name, len) == 0 && accepts(command, &table[i]))
+            return &table[i];
+    return NULL;
+}
+
+static td_status read_set(const option *o, const char *value, unsigned *bits) {
+    *bits = 0;
+    for (const char *item = value;; item++) {
+        size_t len = strcspn(item, ",");
+        int position = position_in(o->value, ",", item, len);
+        TD_REQUIRE(position >= 0, TD_EINVAL, "--%s takes some of %s, not '%s'", o->name, o->value,
+                   value);
+        *bits |= 1u << position;
+        item += len;
+        if (!*item)
+            return TD_OK;
+    }
+}
+
+static td_status read_value(const option *o, const char *value, void *field) {
+    char *rest;
+    switch (o->kind) {
+    case FLAG: *(bool *)field = true; break;
+    case TEXT: *(const char **)field = value; break;
+    case SET: return read_set(o, value, field);
+    case CHOICE:
+        TD_REQUIRE(position_in(o->value, "|", value, strlen(value)) >= 0, TD_EINVAL,
+                   "--%s takes %s, not '%s'", o->name, o->value, value);
+        *(const char **)field = value;
+        break;
+    case WHOLE: {
+        unsigned long long whole = strtoull(value, &rest, 10);
+        TD_REQUIRE(isdigit((unsigned char)*value) && !*rest && whole >= 1 && whole <= o->high,
+                   TD_EINVAL, "--%s takes a whole number from 1 to %u, not '%s'", o->name, o->high,
+                   value);
+        *(uint32_t *)field = (uint32_t)whole;
+        break;
+    }
+    case SECONDS: {
+        double seconds = strtod(value, &rest);
+        TD_REQUIRE(!*rest && seconds >= 0 && seconds <= o->high, TD_EINVAL,
+                   "--%s takes 0 to %u seconds, not '%s'", o->name, o->high, value);
+        *(double *)field = seconds;
+        break;
+    }
+    }
+    return TD_OK;
+}
+
+/* Takes --name, --name=value or --name value from words[*at] on. */
+static td_status read_option(const td_command *command, char **words, size_t count, size_t *at,
+                             td_options *options, bool *has_required) {
+    const char *word = words[*at], *name = strcmp(word, "-h") ? word + 2 : "help";
+    size_t len = strcspn(name, "=");
+    const option *o = word[1] == '-' || name != word + 2 ? find_option(command, name, len) : NULL;
+    TD_REQUIRE(o, TD_EINVAL, "unknown option '%s'", word);
+
+    const char *value = name[len] ? name + len + 1 : "";
+    if (o->kind == FLAG) {
+        TD_REQUIRE(!name[len], TD_EINVAL, "--%s takes no value", o->name);
+    } else {
+        if (!name[len] && *at + 1 < count && strncmp(words[*at + 1], "--", 2) != 0)
+            value = words[++*at];
+        TD_REQUIRE(*value, TD_EINVAL, "--%s needs a value: %s", o->name, o->value);
+    }
+    *has_required |= is_required(command, o);
+    return read_value(o, value, (char *)options + o->offset);
+}
+
+td_status td_options_parse(const td_command *command, char **words, size_t count,
+                           td_options *options) {
+    *options = (td_options){.operands = (const char *const *)words};
+    bool has_required = !command->required, only_operands = false;
+    for (size_t at = 0; at < count && !options->help; at++) {
+        if (only_operands || words[at][0] != '-' || !words[at][1])
+            words[options->operand_count++] = words[at];
+        else if (!strcmp(words[at], "--"))
+            only_operands = true;
+        else
+            TD_TRY(read_option(command, words, count, &at, options, &has_required));
+    }
+    if (options->help)
+        return TD_OK;
+    TD_REQUIRE(has_required, TD_EINVAL, "--%s is required", command->required);
+    TD_REQUIRE(options->operand_count >= command->min_operands, TD_EINVAL, "it needs %s",
+               command->operands);
+    TD_REQUIRE(options->operand_count <= command->max_operands, TD_EINVAL,
+               "unexpected argument '%s'", words[command->max_operands]);
+    TD_REQUIRE(!options->trace || !options->only || (options->only & TD_MEASURE_COLD), TD_EINVAL,
+               "--trace records a cold job, so --only must include cold");
+    return TD_OK;
+}
+
+void td_command_print_usage(const td_command *command, FILE *out) {
+    fprintf(out, "usage: tandem %s", command->name);
+    for (size_t i = 0; i < TD_COUNT(table); i++)
+        if (is_required(command, &table[i]))
+            fprintf(out, " --%s %s", table[i].name, table[i].value);
+    fprintf(out, "%s%s%s\n", *command->operands ? " " : "", command->operands,
+            *command->optional ? " [OPTION...]" : "");
+}
+
+void td_command_print_help(const td_command *command) {
+    td_command_print_usage(command, stdout);
+    printf("\n%s\n\n", command->summary);
+    for (const option *o = table; o < table + TD_COUNT(table); o++) {
+        char form[64];
+        snprintf(form, sizeof form, "--%s %s", o->name, o->value ? o->value : "");
+        if (accepts(command, o))
+            printf("  %-35s %s\n", form, o->help);
+    }
+}

@@ -1,0 +1,40 @@
+/* The command line: one table of options, and what a command makes of it. */
+#ifndef TD_CLIENT_OPTIONS_H
+#define TD_CLIENT_OPTIONS_H
+
+#include <stdio.h>
+
+#include "base/status.h"
+#include "base/util.h"
+
+/* An option that was not given is zero. */
+typedef struct {
+    const char *const *operands;
+    size_t operand_count;
+    const char *api, *model, *output, *trace;
+    const char *device, *model_owner_device, *data_owner_device, *rounding, *link;
+    uint32_t port, api_port, threads, memory_mb, top, batch, repeat;
+    double wait_seconds, timeout_seconds;
+    unsigned only; /* TD_MEASURE_* */
+    bool json, verbose, help;
+} td_options;
+
+enum { TD_MEASURE_COLD = 1, TD_MEASURE_READY = 2, TD_MEASURE_SUSTAINED = 4 };
+
+typedef struct {
+    const char *name, *operands, *summary;
+    size_t min_operands, max_operands;
+    const char *required; /* one option's name, or NULL */
+    const char *optional; /* names, with a space between two */
+    td_status (*run)(const td_options *options);
+} td_command;
+
+/* Reads the words after the command's name, and reorders `words`, which the options point into.
+ * Every failure is wrong usage. */
+TD_RESULT td_options_parse(const td_command *command, char **words, size_t count,
+                           td_options *options);
+
+void td_command_print_usage(const td_command *command, FILE *out);
+void td_command_print_help(const td_command *command);
+
+#endif

@@ -1,0 +1,109 @@
+#include "client/trial.h"
+
+#include <string.h>
+
+#include "client/document.h"
+#include "client/system.h"
+#include "net/tls.h"
+
+static const char *const names[] = {"model-owner", "data-owner"};
+
+const char *td_trial_party_title(td_trial_party party) {
+    return party == TD_TRIAL_MODEL_OWNER ? "model owner" : "data owner";
+}
+
+td_status td_trial_open_model(const char *path, const td_options *options, td_description **model) {
+    TD_TRY(td_description_open(path, model));
+    if (options->rounding) {
+        (*model)->format.rounding =
+            strcmp(options->rounding, "fast") ? TD_ROUNDING_EXACT : TD_ROUNDING_FAST;
+        (*model)->format_keys |= TD_FORMAT_KEY_ROUNDING;
+    }
+    return TD_OK;
+}
+
+td_status td_trial_set_folder(td_trial *trial, const char *folder) {
+    static const char *const extensions[TD_TRIAL_FILES] = {"key", "crt",  "json",
+                                                           "log", "sock", "trace"};
+    const char *slash = *folder && folder[strlen(folder) - 1] == '/' ? "" : "/";
+    for (int party = 0; party < TD_TRIAL_PARTIES; party++)
+        for (int file = 0; file < TD_TRIAL_FILES; file++) {
+            int len = snprintf(trial->paths[party][file], PATH_MAX, "%s%s%s.%s", folder, slash,
+                               names[party], extensions[file]);
+            TD_REQUIRE(*folder && len < PATH_MAX, TD_EINVAL, "'%.200s' cannot name a folder",
+                       folder);
+        }
+    return TD_OK;
+}
+
+td_status td_trial_write_keys(const td_trial *trial) {
+    for (int party = 0; party < TD_TRIAL_PARTIES; party++)
+        TD_TRY(td_tls_keygen(names[party], trial->paths[party][TD_TRIAL_CERTIFICATE],
+                             trial->paths[party][TD_TRIAL_KEY]));
+    return TD_OK;
+}
+
+/* Files are named relative to the configuration, so that the folder can move. */
+static void put_file(td_document *config, cJSON *parent, const char *key, const char *path) {
+    td_put_text(config, parent, key, strrchr(path, '/') + 1);
+}
+
+static void put_loopback(td_document *config, cJSON *parent, const char *key, uint16_t port) {
+    char address[32];
+    snprintf(address, sizeof address, "127.0.0.1:%u", port);
+    td_put_text(config, parent, key, address);
+}
+
+static td_status put_role(td_document *config, const td_trial *trial, td_trial_party party) {
+    cJSON *root = config->root;
+    if (!trial->api_port) {
+        char address[PATH_MAX + sizeof "unix:"];
+        snprintf(address, sizeof address, "unix:%s", trial->paths[party][TD_TRIAL_SOCKET]);
+        td_put_text(config, root, "api", address);
+    } else if (party == TD_TRIAL_DATA_OWNER) {
+        put_loopback(config, root, "api", trial->api_port);
+    }
+    if (party == TD_TRIAL_MODEL_OWNER) {
+        cJSON *entry;
+        put_loopback(config, root, "listen", trial->listen_port);
+        TD_TRY(td_description_to_json(trial->model, &entry));
+        td_put(config, td_put_array(config, root, "models"), NULL, entry);
+    }
+
+    cJSON *peer = td_put_object(config, td_put_array(config, root, "peers"), NULL);
+    td_put_text(config, peer, "name", names[!party]);
+    put_file(config, peer, "certificate", trial->paths[!party][TD_TRIAL_CERTIFICATE]);
+    if (party == TD_TRIAL_MODEL_OWNER)
+        td_put_text(config, td_put_array(config, peer, "models"), NULL, trial->model->name);
+    else
+        put_loopback(config, peer, "address", trial->dial_port);
+    return TD_OK;
+}
+
+static void put_resources(td_document *config, const td_options *options, td_trial_party party) {
+    const char *device =
+        party == TD_TRIAL_MODEL_OWNER ? options->model_owner_device : options->data_owner_device;
+    if (!device)
+        device = options->device ? options->device : "auto";
+    td_put_text(config, config->root, "device", device);
+    uint32_t threads = options->threads ? options->threads : td_usable_cpus() / 2;
+    td_put_count(config, config->root, "threads", TD_MAX(threads, 1));
+    if (options->memory_mb)
+        td_put_count(config, config->root, "memory_mb", options->memory_mb);
+    td_put_text(config, config->root, "link", options->link);
+}
+
+td_status td_trial_write_config(const td_trial *trial, td_trial_party party, td_trial_mode mode) {
+    TD_AUTO(td_document_clear) td_document config = td_document_start();
+    cJSON *identity = td_put_object(&config, config.root, "identity");
+    put_file(&config, identity, "certificate", trial->paths[party][TD_TRIAL_CERTIFICATE]);
+    put_file(&config, identity, "key", trial->paths[party][TD_TRIAL_KEY]);
+    TD_TRY(put_role(&config, trial, party));
+    put_resources(&config, trial->options, party);
+    if (mode.prepare_ahead >= 0)
+        td_put_number(&config, config.root, "prepare_ahead", mode.prepare_ahead);
+    if (mode.trace)
+        put_file(&config, config.root, "trace", trial->paths[party][TD_TRIAL_TRACE]);
+    TD_TRY(td_document_check(&config));
+    return td_json_write(trial->paths[party][TD_TRIAL_CONFIG], config.root);
+}
