@@ -18,6 +18,7 @@ typedef struct {
     char *name; /* by default the file's name without its extension */
     char *file; /* absolute */
     td_names labels, columns;
+    char *labels_file; /* absolute, where the labels came from a file */
     td_preprocess preprocess;
     td_format format;     /* TD_FORMAT_DEFAULT where no key says otherwise */
     unsigned format_keys; /* those that were set; only they are written back */

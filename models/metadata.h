@@ -6,6 +6,7 @@
 #include "base/util.h"
 
 #define TD_MAX_NAME_BYTES 1024u /* of a port, a label or a column */
+#define TD_MAX_MODEL_NAME_BYTES 128u
 #define TD_MAX_NAMES (1u << 18)
 #define TD_MAX_PICTURE_SIDE 16384u
 #define TD_MAX_PICTURE_CHANNELS 4u
