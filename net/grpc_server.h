@@ -24,7 +24,7 @@ typedef struct {
     const td_grpc_method *methods; /* outlive the server */
     size_t method_count;
     void *context;
-    size_t message_bytes;   /* the largest request; all buffered messages get four times this */
+    size_t message_bytes;   /* the largest request; all in transit get four times this */
     size_t max_connections; /* 0 means 512 */
 } td_grpc_options;
 
@@ -35,7 +35,7 @@ TD_RESULT td_grpc_server_new(uv_loop_t *loop, const td_grpc_options *options,
 uint16_t td_grpc_server_port(const td_grpc_server *server);
 
 /* Cancels open calls, answers them UNAVAILABLE, says GOAWAY and closes. The loop must run on to
- * release the memory. Accepts NULL. */
+ * release the memory. Accepts NULL. Not for use inside a handler or a `cancelled` callback. */
 void td_grpc_server_close(td_grpc_server *server);
 
 /* Keeps the call open after its handler returns. If the caller resets it, disconnects or passes
