@@ -20,6 +20,12 @@ typedef struct {
  * with it the privacy of the weights, rests on that. */
 #define TD_WEIGHT_NORM_BITS 26
 
+/* An axis along which each output reads the input at its own position. */
+TD_SHARED td_axis td_axis_pointwise(uint32_t length) {
+    td_axis axis = {length, length, 1, 1, 1, 0};
+    return axis;
+}
+
 /* Weights for one output. */
 TD_SHARED size_t td_conv_fan_in(const td_conv *conv) {
     return (size_t)(conv->in_channels / conv->groups) * conv->y.kernel * conv->x.kernel;

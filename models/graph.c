@@ -6,7 +6,7 @@
 #include "base/json.h"
 #include "models/metadata.h"
 
-enum { MAX_PORTS = 256, MIN_MAGNITUDE_BITS = 4 };
+enum { MIN_MAGNITUDE_BITS = 4 };
 
 /* With these, o * stride + k * dilation - pad and each of its terms fit an int32_t. */
 #define MAX_STEP (1u << 15)
@@ -190,8 +190,8 @@ static td_status check_port(const td_graph *graph, const td_port *port) {
 
 static td_status check_ports(const td_graph *graph, const td_port *ports, uint32_t count,
                              const char *kind, workload *work) {
-    TD_REQUIRE(count && count <= MAX_PORTS, TD_ELIMIT, "a model must have 1 to %d %ss", MAX_PORTS,
-               kind);
+    TD_REQUIRE(count && count <= TD_MAX_PORTS, TD_ELIMIT, "a model must have 1 to %u %ss",
+               TD_MAX_PORTS, kind);
     for (uint32_t i = 0; i < count; i++) {
         TD_TRY_IN(check_port(graph, &ports[i]), "%s %u", kind, i);
         work->values += graph->nodes[ports[i].tensor].count;
@@ -233,7 +233,16 @@ td_status td_graph_check(const td_graph *graph) {
     return TD_OK;
 }
 
-static void free_ports(td_port *ports, uint32_t count) {
+void td_node_clear(td_node *node) {
+    free(node->inputs);
+    if (node->op == TD_OP_MOVE)
+        free(node->move.offsets);
+    if (node->op == TD_OP_POOL)
+        free(node->pool.scale);
+    memset(node, 0, sizeof *node);
+}
+
+void td_ports_free(td_port *ports, uint32_t count) {
     for (uint32_t i = 0; ports && i < count; i++)
         free(ports[i].name);
     free(ports);
@@ -242,16 +251,10 @@ static void free_ports(td_port *ports, uint32_t count) {
 void td_graph_free(td_graph *graph) {
     if (!graph)
         return;
-    for (uint32_t i = 0; graph->nodes && i < graph->node_count; i++) {
-        td_node *node = &graph->nodes[i];
-        free(node->inputs);
-        if (node->op == TD_OP_MOVE)
-            free(node->move.offsets);
-        if (node->op == TD_OP_POOL)
-            free(node->pool.scale);
-    }
+    for (uint32_t i = 0; graph->nodes && i < graph->node_count; i++)
+        td_node_clear(&graph->nodes[i]);
     free(graph->nodes);
-    free_ports(graph->inputs, graph->input_count);
-    free_ports(graph->outputs, graph->output_count);
+    td_ports_free(graph->inputs, graph->input_count);
+    td_ports_free(graph->outputs, graph->output_count);
     free(graph);
 }

@@ -112,6 +112,7 @@ typedef struct {
 
 /* What a party accepts of a graph, from a file or a peer. */
 #define TD_MAX_NODES 16384u
+#define TD_MAX_PORTS 256u              /* inputs, and outputs */
 #define TD_MAX_TENSOR_COUNT (1u << 27) /* values in one sample of one tensor */
 #define TD_MAX_LAYER_WEIGHTS (1u << 30)
 
@@ -120,6 +121,10 @@ TD_RESULT td_format_check(const td_format *format);
 
 /* After this passes, evaluating the graph reads and writes nothing out of bounds. */
 TD_RESULT td_graph_check(const td_graph *graph);
+
+/* Free what a node owns, and an array of ports with their names. */
+void td_node_clear(td_node *node);
+void td_ports_free(td_port *ports, uint32_t count);
 
 void td_graph_free(td_graph *graph);
 TD_DEFINE_DROP(td_graph)

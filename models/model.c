@@ -1,0 +1,58 @@
+#include "models/model.h"
+
+#include <string.h>
+
+#include "models/onnx/import.h"
+#include "models/values.h"
+
+static bool has_size(const td_port *port, size_t size) {
+    for (uint32_t axis = 0; axis < port->rank; axis++)
+        if (port->dims[axis] == size)
+            return true;
+    return td_port_count(port) == size;
+}
+
+static td_status check_names(const td_offer *offer) {
+    const td_graph *graph = offer->graph;
+    size_t features = 0;
+    for (uint32_t i = 0; i < graph->input_count; i++)
+        features += td_port_count(&graph->inputs[i]);
+    TD_REQUIRE(!offer->columns.count || offer->columns.count == features, TD_EINVAL,
+               "\"columns\" has %u names, but a sample has %zu values", offer->columns.count,
+               features);
+    TD_REQUIRE(!offer->labels.count || has_size(graph->outputs, offer->labels.count), TD_EINVAL,
+               "\"labels\" has %u names, but output '%s' has %zu values", offer->labels.count,
+               graph->outputs->name, td_port_count(graph->outputs));
+    return TD_OK;
+}
+
+td_status td_model_load(const td_description *description, td_model **model) {
+    TD_AUTO(td_model_drop) td_model *made = NULL;
+    TD_ALLOC(made, 1);
+    TD_ALLOC(made->offer, 1);
+    td_offer *offer = made->offer;
+    offer->name = strdup(description->name);
+    TD_REQUIRE(offer->name, TD_ENOMEM, "out of memory");
+    offer->preprocess = description->preprocess;
+    TD_TRY(td_names_copy(&description->labels, &offer->labels));
+    TD_TRY(td_names_copy(&description->columns, &offer->columns));
+    TD_TRY(td_onnx_import(description->file, &description->format, made));
+    TD_TRY_IN(check_names(offer), "%s", description->file);
+    *model = TD_TAKE(made);
+    return TD_OK;
+}
+
+void td_model_free(td_model *model) {
+    if (!model)
+        return;
+    uint32_t count = model->offer && model->offer->graph ? model->offer->graph->node_count : 0;
+    for (uint32_t i = 0; i < count; i++) {
+        td_secret_free(model->layers[i].weights);
+        td_secret_free(model->layers[i].bias);
+        free(model->node_names[i]);
+    }
+    free(model->layers);
+    free(model->node_names);
+    td_offer_free(model->offer);
+    free(model);
+}

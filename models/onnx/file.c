@@ -1,0 +1,237 @@
+#include "models/onnx/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "models/values.h"
+
+/* A stored byte may become 8 as a double, after a copy by the parser and before one by folding. */
+enum { BUDGET_BASE_BYTES = 96 << 20, BUDGET_PER_BYTE = 24 };
+enum { OLDEST_OPSET = 6, LOCATION_EXTERNAL = 1 };
+#define MAX_FILE_BYTES ((size_t)INT32_MAX) /* protobuf's own limit */
+#define MAX_EXTERNAL_BYTES ((size_t)4 << 30)
+
+bool td_onnx_standard_domain(const char *domain) {
+    return !domain[0] || !strcmp(domain, "ai.onnx");
+}
+
+bool td_onnx_real_type(int64_t data_type, td_type *type) {
+    *type = data_type == TD_ONNX_FLOAT16  ? TD_TYPE_FP16
+            : data_type == TD_ONNX_DOUBLE ? TD_TYPE_FP64
+                                          : TD_TYPE_FP32;
+    return *type != TD_TYPE_FP32 || data_type == TD_ONNX_FLOAT;
+}
+
+/* What people pass by mistake. `bytes` ends in a zero. */
+static const char *diagnose(const uint8_t *bytes) {
+    static const struct {
+        const char *start, *diagnosis;
+    } known[] = {
+        {"version https://git-lfs", "is a Git LFS pointer; fetch the model with `git lfs pull`"},
+        {"PK\x03\x04", "is a ZIP archive, such as a PyTorch checkpoint; export it to ONNX"},
+        {"\x80\x02", "is a Python pickle, such as a PyTorch checkpoint; export it to ONNX"},
+        {"\x89HDF", "is an HDF5 file, such as a Keras model; export it to ONNX"},
+        {"<", "is a web page or XML, not a model; download the model again"},
+    };
+    for (size_t i = 0; i < TD_COUNT(known); i++)
+        if (!strncmp((const char *)bytes, known[i].start, strlen(known[i].start)))
+            return known[i].diagnosis;
+    return "is damaged, cut short or not an ONNX model; copy or export it again";
+}
+
+td_status td_onnx_file_read(td_onnx_file *file, const char *path) {
+    TD_AUTO(td_secret_drop) uint8_t *bytes = NULL;
+    size_t len_bytes;
+    TD_TRY(td_file_read(path, MAX_FILE_BYTES, &bytes, &len_bytes));
+    TD_REQUIRE(len_bytes, TD_EINVAL, "%s is empty, not an ONNX model; copy or export it again",
+               path);
+    file->path = path;
+    file->arena.left_bytes = BUDGET_BASE_BYTES + BUDGET_PER_BYTE * len_bytes;
+    const Onnx__Model *model =
+        td_arena_unpack(&file->arena, &onnx__model__descriptor, bytes, len_bytes);
+    TD_REQUIRE(model && model->graph && model->n_operator_sets, TD_EINVAL, "%s %s", path,
+               diagnose(bytes));
+    file->graph = model->graph;
+    file->opset = OLDEST_OPSET; /* a file with no standard operator need not name their set */
+    for (size_t i = 0; i < model->n_operator_sets; i++)
+        if (td_onnx_standard_domain(model->operator_sets[i]->domain))
+            file->opset = model->operator_sets[i]->version;
+    TD_REQUIRE(file->opset >= OLDEST_OPSET, TD_EUNSUPPORTED,
+               "%s uses opset %" PRId64 "; export it with opset %d or later", path, file->opset,
+               OLDEST_OPSET);
+    return TD_OK;
+}
+
+void td_onnx_file_clear(td_onnx_file *file) {
+    td_arena_clear(&file->arena);
+}
+
+static const char *external_entry(const Onnx__Tensor *tensor, const char *key) {
+    for (size_t i = 0; i < tensor->n_external_data; i++)
+        if (!strcmp(tensor->external_data[i]->key, key))
+            return tensor->external_data[i]->value;
+    return NULL;
+}
+
+static td_status external_number(const Onnx__Tensor *tensor, const char *key, size_t *number) {
+    const char *text = external_entry(tensor, key);
+    if (!text)
+        return TD_OK;
+    size_t digits = strspn(text, "0123456789");
+    TD_REQUIRE(digits && digits <= 18 && !text[digits], TD_EINVAL,
+               "the %s of its external data is not a byte count", key);
+    *number = strtoull(text, NULL, 10);
+    return TD_OK;
+}
+
+/* Whether a path without links lies in the folder of the file `beside`, or below it. */
+static bool lies_beside(const char *real_path, const char *beside) {
+    TD_AUTO(td_drop) char *dot = NULL;
+    if (!beside || td_path_beside(beside, ".", &dot).code)
+        return false;
+    TD_AUTO(td_drop) char *folder = realpath(dot, NULL);
+    size_t length = folder ? strlen(folder) : 0;
+    return folder && !strncmp(real_path, folder, length) &&
+           (length == 1 || real_path[length] == '/');
+}
+
+static bool climbs(const char *location) {
+    for (const char *at = location; (at = strstr(at, "..")); at++)
+        if ((at == location || at[-1] == '/') && (!at[2] || at[2] == '/'))
+            return true;
+    return location[0] == '/';
+}
+
+/* Caches keep a model and its data as two links into one other folder, so that one counts too. */
+static td_status locate_external(const td_onnx_file *file, const char *location, char **real_path) {
+    TD_REQUIRE(location && location[0], TD_EINVAL, "its external data has no location");
+    if (!climbs(location)) {
+        TD_AUTO(td_drop) char *path = NULL, *real_model = realpath(file->path, NULL);
+        TD_TRY(td_path_beside(file->path, location, &path));
+        *real_path = realpath(path, NULL);
+        TD_REQUIRE(*real_path, TD_ENOTFOUND,
+                   "cannot read its external data %s: %s; keep that file beside the model", path,
+                   strerror(errno));
+        if (lies_beside(*real_path, file->path) || lies_beside(*real_path, real_model))
+            return TD_OK;
+    }
+    return td_fail(TD_EINVAL, "its external data '%s' lies outside the model's folder", location);
+}
+
+static void close_file(const int *fd) {
+    if (*fd >= 0)
+        close(*fd);
+}
+
+/* The caller frees *bytes with td_secret_free, also after a failure. */
+static td_status read_external(td_onnx_file *file, const Onnx__Tensor *tensor, size_t len_bytes,
+                               uint8_t **bytes) {
+    TD_AUTO(td_drop) char *path = NULL;
+    size_t offset = 0, length = len_bytes;
+    TD_TRY(locate_external(file, external_entry(tensor, "location"), &path));
+    TD_TRY(external_number(tensor, "offset", &offset));
+    TD_TRY(external_number(tensor, "length", &length));
+    TD_REQUIRE(length == len_bytes, TD_EINVAL,
+               "its shape needs %zu bytes, but its external data has %zu", len_bytes, length);
+
+    TD_AUTO(close_file) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat info;
+    TD_REQUIRE(fd >= 0 && !fstat(fd, &info), TD_EIO, "cannot read %s: %s", path, strerror(errno));
+    TD_REQUIRE(S_ISREG(info.st_mode), TD_EINVAL, "%s is not a regular file", path);
+    TD_REQUIRE(offset + length <= (size_t)info.st_size, TD_EINVAL,
+               "its external data %s is cut short; copy that file again", path);
+    file->external_bytes += length;
+    TD_REQUIRE(file->external_bytes <= MAX_EXTERNAL_BYTES, TD_ELIMIT,
+               "the model has more than %zu bytes of external data", MAX_EXTERNAL_BYTES);
+    file->arena.left_bytes += BUDGET_PER_BYTE * length;
+
+    TD_ALLOC_SECRET(*bytes, length);
+    for (size_t done = 0; done < length;) {
+        ssize_t got = pread(fd, *bytes + done, length - done, (off_t)(offset + done));
+        TD_REQUIRE(got > 0 || (got < 0 && errno == EINTR), TD_EIO, "cannot read %s: %s", path,
+                   got ? strerror(errno) : "it shrank");
+        done += got > 0 ? (size_t)got : 0;
+    }
+    return TD_OK;
+}
+
+/* Elements in memory order, each at the start of its own `stride_bytes`. */
+typedef struct {
+    const void *data;
+    size_t stride_bytes, len_bytes;
+} stored;
+
+#define STORED_FIELD(tensor, field)                                                                \
+    (stored) {                                                                                     \
+        (tensor)->field, sizeof *(tensor)->field, (tensor)->n_##field * sizeof *(tensor)->field    \
+    }
+
+static stored typed_field(const Onnx__Tensor *tensor) {
+    switch (tensor->data_type) {
+    case TD_ONNX_FLOAT: return STORED_FIELD(tensor, float_data);
+    case TD_ONNX_DOUBLE: return STORED_FIELD(tensor, double_data);
+    case TD_ONNX_INT64: return STORED_FIELD(tensor, int64_data);
+    default: return STORED_FIELD(tensor, int32_data);
+    }
+}
+
+static size_t element_bytes(int32_t data_type) {
+    td_type real;
+    if (td_onnx_real_type(data_type, &real))
+        return td_type_bytes(real);
+    return data_type == TD_ONNX_INT64   ? 8
+           : data_type == TD_ONNX_INT32 ? 4
+                                        : data_type == TD_ONNX_BOOL;
+}
+
+static void decode(int32_t data_type, stored from, size_t count, double *values) {
+    td_type real;
+    bool is_real = td_onnx_real_type(data_type, &real);
+    size_t size = element_bytes(data_type);
+    if (is_real && from.stride_bytes == size) {
+        td_type_read(real, from.data, count, values);
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        uint64_t word = 0;
+        memcpy(&word, (const uint8_t *)from.data + i * from.stride_bytes, size);
+        if (is_real)
+            td_type_read(real, &word, 1, &values[i]);
+        else
+            values[i] = (double)td_signed(word, 8 * (unsigned)size);
+    }
+}
+
+td_status td_onnx_file_tensor(td_onnx_file *file, const Onnx__Tensor *tensor, td_shape *shape,
+                              const double **values) {
+    size_t size = element_bytes(tensor->data_type);
+    TD_REQUIRE(size, TD_EUNSUPPORTED,
+               "ONNX element type %d is not supported; export the model in floating point",
+               tensor->data_type);
+    *shape = (td_shape){0};
+    for (size_t axis = 0; axis < tensor->n_dims; axis++)
+        TD_TRY(td_shape_append(shape, tensor->dims[axis]));
+    size_t count = td_shape_count(shape);
+
+    TD_AUTO(td_secret_drop) uint8_t *external = NULL;
+    stored from = typed_field(tensor);
+    if (tensor->data_location == LOCATION_EXTERNAL) {
+        TD_TRY(read_external(file, tensor, count * size, &external));
+        from = (stored){external, size, count * size};
+    } else if (tensor->raw_data.len) {
+        from = (stored){tensor->raw_data.data, size, tensor->raw_data.len};
+    }
+    TD_REQUIRE(from.len_bytes == count * from.stride_bytes, TD_EINVAL,
+               "its shape %s needs %zu values, but it holds %zu; export the model again",
+               td_shape_print(shape).text, count, from.len_bytes / from.stride_bytes);
+    double *decoded;
+    TD_ARENA_ALLOC(&file->arena, decoded, count);
+    decode(tensor->data_type, from, count, decoded);
+    *values = decoded;
+    return TD_OK;
+}

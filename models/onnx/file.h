@@ -1,0 +1,39 @@
+/* An ONNX file in memory, and the values of its tensors. */
+#ifndef TD_MODELS_ONNX_FILE_H
+#define TD_MODELS_ONNX_FILE_H
+
+#include "models/arena.h"
+#include "models/onnx/shape.h"
+#include "proto/onnx.pb-c.h"
+
+/* ONNX's numbers for element types. */
+enum {
+    TD_ONNX_FLOAT = 1,
+    TD_ONNX_INT32 = 6,
+    TD_ONNX_INT64 = 7,
+    TD_ONNX_BOOL = 9,
+    TD_ONNX_FLOAT16 = 10,
+    TD_ONNX_DOUBLE = 11,
+};
+
+typedef struct {
+    const char *path;
+    const Onnx__Graph *graph;
+    int64_t opset;
+    td_arena arena; /* holds the graph and all constants; its budget follows the bytes read */
+    size_t external_bytes;
+} td_onnx_file;
+
+/* `file` starts zeroed and needs td_onnx_file_clear even after a failure. Errors name the file. */
+TD_RESULT td_onnx_file_read(td_onnx_file *file, const char *path);
+void td_onnx_file_clear(td_onnx_file *file);
+
+/* Decodes a tensor into the arena. Integers are exact up to 2^53. */
+TD_RESULT td_onnx_file_tensor(td_onnx_file *file, const Onnx__Tensor *tensor, td_shape *shape,
+                              const double **values);
+
+/* Whether the element type is floating point, and which. */
+bool td_onnx_real_type(int64_t data_type, td_type *type);
+bool td_onnx_standard_domain(const char *domain);
+
+#endif

@@ -1,0 +1,161 @@
+/* The plain fixed-point reference as a program: the oracle for secure runs.
+ *
+ *   reference MODEL INPUT.bin OUTPUT.bin   float32 samples in, the first output out as float32
+ *   reference --fit MODEL INPUT.bin        prints the ring that these inputs need
+ *   reference --graph MODEL                prints the lowered graph, a node a line
+ *   reference --offer MODEL OUTPUT.bin     writes what a peer receives
+ *
+ * With several inputs, INPUT.bin holds all samples of the first, then all of the second, and so on.
+ */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "models/reference.h"
+#include "models/values.h"
+
+typedef struct {
+    td_description *description;
+    td_model *model;
+    size_t samples;
+    double *reals[TD_MAX_PORTS];
+    uint64_t *inputs[TD_MAX_PORTS], *outputs[TD_MAX_PORTS];
+} job;
+
+static void job_clear(job *j) {
+    td_description_free(j->description);
+    td_model_free(j->model);
+    for (size_t p = 0; p < TD_MAX_PORTS; p++) {
+        free(j->reals[p]);
+        free(j->inputs[p]);
+        free(j->outputs[p]);
+    }
+}
+
+static td_status load(job *j, const char *path) {
+    TD_TRY(td_description_open(path, &j->description));
+    return td_model_load(j->description, &j->model);
+}
+
+static td_status read_samples(job *j, const char *path) {
+    const td_graph *graph = j->model->offer->graph;
+    TD_AUTO(td_secret_drop) uint8_t *bytes = NULL;
+    size_t len_bytes, sample_bytes = 0;
+    TD_TRY(td_file_read(path, SIZE_MAX / 4, &bytes, &len_bytes));
+    for (uint32_t p = 0; p < graph->input_count; p++)
+        sample_bytes += td_port_count(&graph->inputs[p]) * sizeof(float);
+    TD_REQUIRE(sample_bytes && len_bytes && len_bytes % sample_bytes == 0, TD_EINVAL,
+               "%s has %zu bytes, but a sample takes %zu", path, len_bytes, sample_bytes);
+    j->samples = len_bytes / sample_bytes;
+    const uint8_t *at = bytes;
+    for (uint32_t p = 0; p < graph->input_count; p++) {
+        size_t count = j->samples * td_port_count(&graph->inputs[p]);
+        TD_ALLOC(j->reals[p], count);
+        td_type_read(TD_TYPE_FP32, at, count, j->reals[p]);
+        at += count * sizeof(float);
+    }
+    return TD_OK;
+}
+
+static td_status evaluate(job *j) {
+    const td_graph *graph = j->model->offer->graph;
+    for (uint32_t p = 0; p < graph->input_count; p++) {
+        const td_port *port = &graph->inputs[p];
+        TD_ALLOC(j->inputs[p], j->samples * td_port_count(port));
+        TD_TRY(td_values_encode(&graph->format, port, j->reals[p], j->samples, j->inputs[p]));
+    }
+    for (uint32_t p = 0; p < graph->output_count; p++)
+        TD_ALLOC(j->outputs[p], j->samples * td_port_count(&graph->outputs[p]));
+    TD_AUTO(td_drop) bool *flags = NULL;
+    TD_ALLOC(flags, j->samples);
+    TD_TRY(td_reference_run(j->model, j->samples, (const uint64_t *const *)j->inputs, j->outputs,
+                            flags));
+    for (size_t s = 0; s < j->samples; s++)
+        if (flags[s])
+            return td_values_out_of_range(&graph->format, s);
+    return TD_OK;
+}
+
+static td_status write_output(const job *j, const char *path) {
+    const td_graph *graph = j->model->offer->graph;
+    size_t count = j->samples * td_port_count(graph->outputs);
+    TD_AUTO(td_drop) double *reals = NULL;
+    TD_AUTO(td_drop) float *elements = NULL;
+    TD_ALLOC(reals, count);
+    TD_ALLOC(elements, count);
+    td_values_decode(&graph->format, graph->outputs, j->outputs[0], j->samples, reals);
+    td_type_write(TD_TYPE_FP32, reals, count, elements);
+    return td_file_write(path, elements, count * sizeof *elements, 0644);
+}
+
+static td_status run(job *j, const char *model, const char *input, const char *output) {
+    TD_TRY(load(j, model));
+    TD_TRY(read_samples(j, input));
+    TD_TRY(evaluate(j));
+    return write_output(j, output);
+}
+
+static td_status print_fit(job *j, const char *model, const char *input) {
+    td_format format;
+    TD_TRY(td_description_open(model, &j->description));
+    td_description widest = *j->description;
+    widest.format.ring_bits = 64;
+    TD_TRY(td_model_load(&widest, &j->model));
+    TD_TRY(read_samples(j, input));
+    TD_TRY(td_reference_fit_format(j->description, j->samples, (const double *const *)j->reals,
+                                   &format));
+    printf("%u\n", format.ring_bits);
+    return TD_OK;
+}
+
+/* Columns: the operator, the count, the inputs, and the ONNX node. */
+static td_status print_graph(job *j, const char *model) {
+    static const char *const names[] = {"input", "linear", "add", "concat",
+                                        "move",  "pool",   "max", "truncate"};
+    TD_TRY(load(j, model));
+    const td_graph *graph = j->model->offer->graph;
+    for (uint32_t i = 0; i < graph->node_count; i++) {
+        const td_node *node = &graph->nodes[i];
+        const char *name = names[node->op];
+        if (node->op == TD_OP_TRUNCATE && !node->truncate.shift)
+            name = "guard";
+        printf("%s%s\t%u\t", name, node->op == TD_OP_TRUNCATE && node->truncate.relu ? "+relu" : "",
+               node->count);
+        for (uint32_t k = 0; k < node->input_count; k++)
+            printf("%s%u", k ? "," : "", node->inputs[k]);
+        printf("\t%s\n", j->model->node_names[i]);
+    }
+    return TD_OK;
+}
+
+static td_status write_offer(job *j, const char *model, const char *path) {
+    TD_AUTO(td_drop) uint8_t *bytes = NULL;
+    TD_AUTO(td_offer_drop) td_offer *received = NULL;
+    size_t len_bytes;
+    TD_TRY(load(j, model));
+    TD_TRY(td_offer_encode(j->model->offer, &bytes, &len_bytes));
+    TD_TRY(td_offer_decode(bytes, len_bytes, &received));
+    return td_file_write(path, bytes, len_bytes, 0644);
+}
+
+int main(int argc, char **argv) {
+    TD_AUTO(job_clear) job j = {0};
+    td_status status;
+    if (argc == 3 && !strcmp(argv[1], "--graph")) {
+        status = print_graph(&j, argv[2]);
+    } else if (argc == 4 && !strcmp(argv[1], "--fit")) {
+        status = print_fit(&j, argv[2], argv[3]);
+    } else if (argc == 4 && !strcmp(argv[1], "--offer")) {
+        status = write_offer(&j, argv[2], argv[3]);
+    } else if (argc == 4) {
+        status = run(&j, argv[1], argv[2], argv[3]);
+    } else {
+        fputs("usage: reference MODEL INPUT.bin OUTPUT.bin | --fit MODEL INPUT.bin |\n"
+              "                 --graph MODEL | --offer MODEL OUTPUT.bin\n",
+              stderr);
+        return 2;
+    }
+    if (status.code)
+        fprintf(stderr, "reference: %s\n", td_error_text());
+    return status.code != TD_SUCCESS;
+}
