@@ -1,0 +1,95 @@
+/* The linear layers' back end: one table of functions, filled by the CPU and by CUDA. Given the
+ * same seeds both give the same bytes. Calls take a piece of a layer (he/tiling.h), block until it
+ * is done, and may come from many threads at once. Wire buffers are aligned to 8 bytes.
+ *
+ * Cheetah's product (Huang, Lu, Hong, Ding 2022) on a random mask r; semi-honest:
+ *   data owner    encrypt: request = Enc(r)
+ *   model owner   apply:   reply = Enc(W r - s) for a fresh uniform s, re-randomised and flooded
+ *   data owner    decrypt: W r - s
+ * Learns: the model owner sees RLWE samples; the data owner sees W r - s, which is uniform, and
+ * noise within the distance that he/noise.h computes of noise that does not depend on W.
+ * Every `seed` must be fresh and secret. */
+#ifndef TD_HE_BACKEND_H
+#define TD_HE_BACKEND_H
+
+#include "base/gate.h"
+#include "he/tiling.h"
+
+typedef struct td_backend td_backend;
+
+/* What a back end holds for a caller. The parameters must outlive it. */
+typedef struct td_resident td_resident;
+struct td_resident {
+    void (*destroy)(td_resident *resident); /* wipes, then frees */
+};
+
+typedef td_resident td_he_secret;  /* the data owner's key */
+typedef td_resident td_he_keys;    /* its public key and automorphism keys, at the model owner */
+typedef td_resident td_he_weights; /* one layer's integer weights */
+
+struct td_backend {
+    const char *kind; /* "cpu" or "cuda" */
+    char name[256];   /* the CPU path, or the card */
+
+    td_status (*secret_new)(td_backend *b, const td_he_params *params, const td_seed *seed,
+                            td_he_secret **secret);
+    td_status (*keys_export)(td_backend *b, const td_he_secret *secret, const td_seed *seed,
+                             uint64_t *wire);
+    td_status (*keys_import)(td_backend *b, const td_he_params *params, const uint64_t *wire,
+                             td_he_keys **keys);
+    /* `values` must outlive the result. */
+    td_status (*weights_new)(td_backend *b, const td_conv *conv, const int32_t *values,
+                             td_he_weights **weights);
+
+    /* r is TD_STREAM_MASK of `mask`. */
+    td_status (*encrypt)(td_backend *b, const td_he_secret *secret, const td_piece *piece,
+                         const td_seed *mask, const td_seed *seed, uint64_t *request);
+    /* These two write the piece's part of the whole output tensor `share`. */
+    td_status (*apply)(td_backend *b, const td_he_keys *keys, const td_he_weights *weights,
+                       const td_piece *piece, const td_seed *seed, const uint64_t *request,
+                       uint64_t *reply, uint64_t *share);
+    td_status (*decrypt)(td_backend *b, const td_he_secret *secret, const td_piece *piece,
+                         const uint64_t *reply, uint64_t *share);
+
+    /* y += W x in the clear, right in the low ring_bits bits. */
+    td_status (*product)(td_backend *b, const td_he_weights *weights, uint32_t ring_bits,
+                         uint32_t batch, const uint64_t *x, uint64_t *y);
+
+    uint64_t (*peak_device_bytes)(td_backend *b);
+    /* After all that it holds has been freed. */
+    void (*destroy)(td_backend *b);
+};
+
+/* `gate` may be NULL. */
+TD_RESULT td_backend_cpu_new(unsigned threads, td_gate *gate, td_backend **backend);
+
+static inline __attribute__((unused)) void td_backend_free(td_backend *backend) {
+    if (backend)
+        backend->destroy(backend);
+}
+TD_DEFINE_DROP(td_backend)
+
+static inline __attribute__((unused)) void td_resident_free(td_resident *resident) {
+    if (resident)
+        resident->destroy(resident);
+}
+TD_DEFINE_DROP(td_resident)
+
+/* The keys are RLWE samples (b, a) mod qP in the NTT domain, with b = e - a s. Sample
+ * level * digits + d adds the automorphism `level` of s on the limbs of digit d; the last sample is
+ * the public key. The wire holds the seed of every a, then every b, limb by limb. */
+TD_SHARED uint32_t td_he_key_count(const td_he_constants *c) {
+    return c->log_n * c->digits + 1;
+}
+
+TD_SHARED size_t td_he_key_word(const td_he_constants *c, uint32_t key, uint32_t limb) {
+    return (sizeof(td_seed) +
+            ((size_t)key * TD_HE_LIMBS + limb) * td_packed_bytes(c->n, TD_PRIME_BITS)) /
+           8;
+}
+
+TD_SHARED size_t td_he_keys_bytes(const td_he_constants *c) {
+    return 8 * td_he_key_word(c, td_he_key_count(c), 0);
+}
+
+#endif

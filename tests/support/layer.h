@@ -1,0 +1,46 @@
+/* One linear layer through a pair of back ends, with everything that they produce kept. */
+#ifndef TD_TESTS_LAYER_H
+#define TD_TESTS_LAYER_H
+
+#include "he/backend.h"
+
+typedef struct {
+    td_backend *backend;
+    td_he_params *params;
+    td_he_secret *secret;
+    td_he_keys *keys;
+    uint64_t *keys_wire;
+} test_keys;
+
+/* Both parties' keys on one back end, from a fixed test seed. */
+TD_RESULT test_keys_init(test_keys *keys, td_backend *backend, uint32_t ring_bits);
+void test_keys_clear(test_keys *keys);
+
+typedef struct {
+    td_tiling tiling;
+    int32_t *weights;
+    td_seed mask_seed;
+    uint64_t *mask;
+    size_t in_count, out_count;
+    uint64_t *model_share, *data_share;
+    uint64_t *wire; /* every piece's request and reply */
+    size_t wire_words;
+} test_layer;
+
+/* Weights are random, with a norm just under the limit. */
+TD_RESULT test_layer_init(test_layer *layer, const td_tiling *tiling, uint64_t seed);
+TD_RESULT test_layer_run(test_layer *layer, const test_keys *keys, uint64_t seed);
+void test_layer_clear(test_layer *layer);
+
+/* y += conv(x), the schoolbook way. */
+void test_convolve(const td_conv *conv, uint32_t batch, const int32_t *weights, const uint64_t *x,
+                   uint64_t *y);
+
+/* A square convolution with the same padding on every side. */
+td_conv test_conv(uint32_t in_channels, uint32_t out_channels, uint32_t size, uint32_t kernel,
+                  uint32_t stride, uint32_t pad);
+
+/* Small, with groups, strides, dilations and padding; the tiling is random too. */
+td_tiling test_random_tiling(const td_he_constants *c, uint64_t *seed);
+
+#endif
