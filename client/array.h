@@ -6,15 +6,15 @@
 #include "base/util.h"
 
 #define TD_ARRAY_MAX_RANK 9 /* a sample's axes and the batch */
-#define TD_SHAPE_TEXT_BYTES (22 * TD_ARRAY_MAX_RANK + 3)
+#define TD_DIMS_TEXT_BYTES (22 * TD_ARRAY_MAX_RANK + 3)
 
 typedef struct {
     uint32_t rank;
     size_t dims[TD_ARRAY_MAX_RANK];
-} td_shape;
+} td_dims;
 
 typedef struct {
-    td_shape shape;
+    td_dims shape;
     double *values; /* row-major, in secret memory */
 } td_array;
 
@@ -25,18 +25,18 @@ typedef struct {
 } td_element;
 
 /* SIZE_MAX if the product overflows. */
-size_t td_shape_count(const td_shape *shape);
-bool td_shape_equal(const td_shape *a, const td_shape *b);
+size_t td_dims_count(const td_dims *shape);
+bool td_dims_equal(const td_dims *a, const td_dims *b);
 
 /* Adds or removes the first axis, which the shape must have room for, or have. */
-td_shape td_shape_batched(const td_shape *sample, size_t samples);
-td_shape td_shape_of_sample(const td_shape *batch);
+td_dims td_dims_batched(const td_dims *sample, size_t samples);
+td_dims td_dims_of_sample(const td_dims *batch);
 
 /* Writes "[3, 224, 224]" and returns `text`. */
-const char *td_shape_text(const td_shape *shape, char text[TD_SHAPE_TEXT_BYTES]);
+const char *td_dims_text(const td_dims *shape, char text[TD_DIMS_TEXT_BYTES]);
 
 /* Zero-filled. */
-TD_RESULT td_array_init(td_array *array, const td_shape *shape);
+TD_RESULT td_array_init(td_array *array, const td_dims *shape);
 void td_array_clear(td_array *array);
 
 bool td_element_supported(td_element element);

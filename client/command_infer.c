@@ -8,17 +8,17 @@
 #include "models/reference.h"
 #include "models/values.h"
 
-static td_status read_inputs(const td_options *options, size_t port_count, const td_shape *sample,
+static td_status read_inputs(const td_options *options, size_t port_count, const td_dims *sample,
                              const td_preprocess *preprocess, td_inputs *inputs) {
     TD_REQUIRE(port_count == 1, TD_EUNSUPPORTED,
                "%s has %zu inputs and this command feeds one; use the gRPC API",
                options->operands[0], port_count);
     TD_TRY(td_inputs_read(options->operands + 1, options->operand_count - 1, sample, preprocess,
                           inputs));
-    char text[TD_SHAPE_TEXT_BYTES];
+    char text[TD_DIMS_TEXT_BYTES];
     if (inputs->has_pictures && !preprocess->present)
         td_note("the model has no \"preprocess\", so pictures are resized to %s and scaled to 0..1",
-                td_shape_text(sample, text));
+                td_dims_text(sample, text));
     return TD_OK;
 }
 
@@ -27,11 +27,11 @@ static td_status read_inputs(const td_options *options, size_t port_count, const
 static td_status run_job(td_grpc_client *client, const td_inputs *inputs, size_t first,
                          size_t samples, double timeout_seconds, td_results *results) {
     const td_remote_model *model = results->model;
-    const double *values = inputs->batch.values + first * td_shape_count(&model->inputs[0].sample);
+    const double *values = inputs->batch.values + first * td_dims_count(&model->inputs[0].sample);
     TD_AUTO(td_drop) double **outputs = NULL;
     TD_ALLOC(outputs, model->output_count);
     for (size_t i = 0; i < model->output_count; i++)
-        outputs[i] = results->outputs[i].values + first * td_shape_count(&model->outputs[i].sample);
+        outputs[i] = results->outputs[i].values + first * td_dims_count(&model->outputs[i].sample);
 
     td_remote_job job = {samples, &values, outputs, timeout_seconds, NULL};
     td_remote_cost cost;
@@ -46,7 +46,7 @@ static td_status run_job(td_grpc_client *client, const td_inputs *inputs, size_t
 static td_status allocate_outputs(td_results *results, size_t samples) {
     TD_ALLOC(results->outputs, results->model->output_count);
     for (size_t i = 0; i < results->model->output_count; i++) {
-        td_shape shape = td_shape_batched(&results->model->outputs[i].sample, samples);
+        td_dims shape = td_dims_batched(&results->model->outputs[i].sample, samples);
         TD_TRY(td_array_init(&results->outputs[i], &shape));
     }
     return TD_OK;
@@ -101,10 +101,14 @@ td_status td_command_infer(const td_options *options) {
 
 static td_status read_inputs_for(const td_description *description, const td_options *options,
                                  td_inputs *inputs) {
+    /* Only the input's shape is wanted, so the model must not fail for a ring not yet chosen. */
+    td_description widest = *description;
+    if (!(description->format_keys & TD_FORMAT_KEY_RING))
+        widest.format.ring_bits = 64;
     TD_AUTO(td_model_drop) td_model *model = NULL;
-    TD_TRY(td_model_load(description, &model));
+    TD_TRY(td_model_load(&widest, &model));
     const td_graph *graph = model->offer->graph;
-    td_shape sample = {.rank = graph->inputs[0].rank};
+    td_dims sample = {.rank = graph->inputs[0].rank};
     for (uint32_t i = 0; i < sample.rank; i++)
         sample.dims[i] = graph->inputs[0].dims[i];
     return read_inputs(options, graph->input_count, &sample, &description->preprocess, inputs);
@@ -132,9 +136,9 @@ static td_status infer_through(const td_daemons *daemons, const char *name, cons
     TD_AUTO(td_grpc_client_drop) td_grpc_client *client = NULL;
     TD_TRY(td_daemons_connect(daemons, TD_TRIAL_DATA_OWNER, &client));
     TD_TRY(td_remote_model_new(client, name, &results->model));
-    td_shape sample = td_shape_of_sample(&inputs->batch.shape);
+    td_dims sample = td_dims_of_sample(&inputs->batch.shape);
     TD_REQUIRE(results->model->input_count == 1 &&
-                   td_shape_equal(&sample, &results->model->inputs[0].sample),
+                   td_dims_equal(&sample, &results->model->inputs[0].sample),
                TD_EINVAL, "%s changed while it was being loaded", options->operands[0]);
     return run_jobs(client, inputs, options, progress, results);
 }

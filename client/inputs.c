@@ -20,32 +20,32 @@ static void array_list_clear(array_list *list) {
     free(list->items);
 }
 
-static td_status read_npy(const uint8_t *bytes, size_t len_bytes, const td_shape *sample,
+static td_status read_npy(const uint8_t *bytes, size_t len_bytes, const td_dims *sample,
                           td_array *batch) {
     TD_TRY(td_npy_parse(bytes, len_bytes, batch));
-    if (td_shape_equal(&batch->shape, sample))
-        batch->shape = td_shape_batched(sample, 1);
-    td_shape wanted = td_shape_batched(sample, batch->shape.dims[0]);
-    char got_text[TD_SHAPE_TEXT_BYTES], sample_text[TD_SHAPE_TEXT_BYTES];
-    TD_REQUIRE(td_shape_equal(&batch->shape, &wanted), TD_EINVAL,
+    if (td_dims_equal(&batch->shape, sample))
+        batch->shape = td_dims_batched(sample, 1);
+    td_dims wanted = td_dims_batched(sample, batch->shape.dims[0]);
+    char got_text[TD_DIMS_TEXT_BYTES], sample_text[TD_DIMS_TEXT_BYTES];
+    TD_REQUIRE(td_dims_equal(&batch->shape, &wanted), TD_EINVAL,
                "the array has shape %s, but the model takes samples of shape %s: save one, or "
                "several stacked along a first axis",
-               td_shape_text(&batch->shape, got_text), td_shape_text(sample, sample_text));
+               td_dims_text(&batch->shape, got_text), td_dims_text(sample, sample_text));
     TD_REQUIRE(wanted.dims[0], TD_EINVAL, "the array holds no samples");
     return TD_OK;
 }
 
-static td_status read_picture(const uint8_t *bytes, size_t len_bytes, const td_shape *sample,
+static td_status read_picture(const uint8_t *bytes, size_t len_bytes, const td_dims *sample,
                               const td_preprocess *preprocess, td_array *batch) {
     TD_AUTO(td_picture_clear) td_picture picture = {0};
-    td_shape one = td_shape_batched(sample, 1);
+    td_dims one = td_dims_batched(sample, 1);
     TD_TRY(td_picture_decode(bytes, len_bytes, &picture));
     TD_TRY(td_array_init(batch, &one));
     return td_picture_to_sample(&picture, preprocess, sample, batch->values);
 }
 
-static td_status read_file(const char *path, const td_shape *sample,
-                           const td_preprocess *preprocess, td_array *batch, bool *has_pictures) {
+static td_status read_file(const char *path, const td_dims *sample, const td_preprocess *preprocess,
+                           td_array *batch, bool *has_pictures) {
     TD_AUTO(td_secret_drop) uint8_t *bytes = NULL;
     size_t len_bytes;
     TD_TRY(td_file_read(path, MAX_FILE_BYTES, &bytes, &len_bytes));
@@ -61,7 +61,7 @@ static td_status read_file(const char *path, const td_shape *sample,
     return TD_OK;
 }
 
-td_status td_inputs_read(const char *const *paths, size_t count, const td_shape *sample,
+td_status td_inputs_read(const char *const *paths, size_t count, const td_dims *sample,
                          const td_preprocess *preprocess, td_inputs *inputs) {
     TD_AUTO(td_inputs_clear) td_inputs made = {.file_count = count};
     TD_AUTO(array_list_clear) array_list parts = {0};
@@ -74,11 +74,11 @@ td_status td_inputs_read(const char *const *paths, size_t count, const td_shape 
         made.samples += made.files[i].samples;
     }
 
-    td_shape shape = td_shape_batched(sample, made.samples);
+    td_dims shape = td_dims_batched(sample, made.samples);
     TD_TRY(td_array_init(&made.batch, &shape));
     for (size_t i = 0; i < count; i++)
-        memcpy(made.batch.values + made.files[i].first * td_shape_count(sample),
-               parts.items[i].values, td_shape_count(&parts.items[i].shape) * sizeof(double));
+        memcpy(made.batch.values + made.files[i].first * td_dims_count(sample),
+               parts.items[i].values, td_dims_count(&parts.items[i].shape) * sizeof(double));
     *inputs = made;
     made = (td_inputs){0};
     return TD_OK;

@@ -19,7 +19,7 @@ typedef struct {
 
 /* Tells .npy, PNG and JPEG apart by content. A .npy holds a batch, or one sample without the batch
  * axis. Errors name the file. The paths must outlive the inputs. */
-TD_RESULT td_inputs_read(const char *const *paths, size_t count, const td_shape *sample,
+TD_RESULT td_inputs_read(const char *const *paths, size_t count, const td_dims *sample,
                          const td_preprocess *preprocess, td_inputs *inputs);
 void td_inputs_clear(td_inputs *inputs);
 

@@ -109,7 +109,7 @@ static td_status make_inputs(bench *b, const char *name) {
     unsigned short seed[3] = {1, 2, 3};
     TD_ALLOC(b->inputs, b->model->input_count);
     for (size_t port = 0; port < b->model->input_count; port++) {
-        size_t count = b->figures->batch * td_shape_count(&b->model->inputs[port].sample);
+        size_t count = b->figures->batch * td_dims_count(&b->model->inputs[port].sample);
         TD_ALLOC(b->inputs[port], count);
         for (size_t i = 0; i < count; i++)
             b->inputs[port][i] = erand48(seed);

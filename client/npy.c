@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
     td_element element;
     bool big_endian, fortran_order;
-    td_shape shape;
+    td_dims shape;
 } header;
 
 bool td_npy_recognise(const uint8_t *bytes, size_t len_bytes) {
@@ -139,7 +139,7 @@ static td_status read_header(cursor *file, header *h) {
 /* ---- Values ---- */
 
 /* Where a column-major file keeps the value whose row-major position is `index`. */
-static size_t column_major_position(const td_shape *shape, size_t index) {
+static size_t column_major_position(const td_dims *shape, size_t index) {
     size_t position = 0;
     for (uint32_t axis = shape->rank; axis-- > 0; index /= shape->dims[axis])
         position = position * shape->dims[axis] + index % shape->dims[axis];
@@ -151,12 +151,12 @@ td_status td_npy_parse(const uint8_t *bytes, size_t len_bytes, td_array *array) 
     header h = {0};
     TD_TRY(read_header(&file, &h));
 
-    char text[TD_SHAPE_TEXT_BYTES];
-    size_t count = td_shape_count(&h.shape), size = h.element.bytes, needed_bytes;
+    char text[TD_DIMS_TEXT_BYTES];
+    size_t count = td_dims_count(&h.shape), size = h.element.bytes, needed_bytes;
     size_t held_bytes = (size_t)(file.end - file.at);
     TD_REQUIRE(!__builtin_mul_overflow(count, size, &needed_bytes) && needed_bytes <= held_bytes,
                TD_EINVAL, "the file is cut short: its %zu bytes of values cannot fill the shape %s",
-               held_bytes, td_shape_text(&h.shape, text));
+               held_bytes, td_dims_text(&h.shape, text));
     TD_REQUIRE(needed_bytes == held_bytes, TD_EINVAL,
                "%zu bytes follow the array; save one array a file", held_bytes - needed_bytes);
 
@@ -172,14 +172,14 @@ td_status td_npy_parse(const uint8_t *bytes, size_t len_bytes, td_array *array) 
 }
 
 td_status td_npy_write(const char *path, const td_array *array, td_element element) {
-    char shape[TD_SHAPE_TEXT_BYTES], text[TD_SHAPE_TEXT_BYTES + 64];
-    td_shape_text(&array->shape, shape);
+    char shape[TD_DIMS_TEXT_BYTES], text[TD_DIMS_TEXT_BYTES + 64];
+    td_dims_text(&array->shape, shape);
     int text_bytes = snprintf(text, sizeof text,
                               "{'descr': '<%c%u', 'fortran_order': False, 'shape': (%.*s%s), }",
                               element.kind, element.bytes, (int)strlen(shape) - 2, shape + 1,
                               array->shape.rank == 1 ? "," : "");
     size_t start = td_round_up(10 + (size_t)text_bytes + 1, 64);
-    size_t count = td_shape_count(&array->shape), len_bytes = start + count * element.bytes;
+    size_t count = td_dims_count(&array->shape), len_bytes = start + count * element.bytes;
 
     TD_AUTO(td_secret_drop) uint8_t *bytes = NULL;
     TD_ALLOC_SECRET(bytes, len_bytes);

@@ -14,9 +14,9 @@ static bool is_channel_count(size_t count) {
     return count == 1 || count == 3;
 }
 
-static td_status find_layout(const td_shape *sample, layout *l) {
+static td_status find_layout(const td_dims *sample, layout *l) {
     const size_t *d = sample->dims;
-    char text[TD_SHAPE_TEXT_BYTES];
+    char text[TD_DIMS_TEXT_BYTES];
     if (sample->rank == 2)
         *l = (layout){1, d[0], d[1], false};
     else if (sample->rank == 3 && is_channel_count(d[0]))
@@ -26,7 +26,7 @@ static td_status find_layout(const td_shape *sample, layout *l) {
     else
         return td_fail(TD_EINVAL,
                        "the model takes samples of shape %s, not pictures; give it a .npy",
-                       td_shape_text(sample, text));
+                       td_dims_text(sample, text));
     return TD_OK;
 }
 
@@ -51,7 +51,7 @@ static td_status plan_axis(const td_preprocess *steps, uint32_t side, uint32_t s
 }
 
 td_status td_picture_to_sample(td_picture *picture, const td_preprocess *steps,
-                               const td_shape *sample, double *values) {
+                               const td_dims *sample, double *values) {
     static const td_preprocess plain = {.scale = 1.0 / 255, .std = {1, 1, 1, 1}};
     if (!steps->present)
         steps = &plain;

@@ -10,6 +10,6 @@
  * 3 channels. Steps that set no size resize the picture to the sample; steps that are not `present`
  * also scale it to 0..1. The picture is changed on the way. */
 TD_RESULT td_picture_to_sample(td_picture *picture, const td_preprocess *steps,
-                               const td_shape *sample, double *values);
+                               const td_dims *sample, double *values);
 
 #endif

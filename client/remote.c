@@ -48,7 +48,7 @@ static td_status read_port(const tensor_metadata *tensor, td_remote_port *port) 
                "the daemon gives '%s' %zu axes", tensor->name, tensor->n_shape);
     for (size_t i = 1; i < tensor->n_shape; i++)
         port->sample.dims[port->sample.rank++] = (size_t)tensor->shape[i];
-    size_t count = td_shape_count(&port->sample);
+    size_t count = td_dims_count(&port->sample);
     TD_REQUIRE(count && count <= MAX_SAMPLE_VALUES, TD_EPEER,
                "the daemon gives '%s' an impossible shape", tensor->name);
     return TD_OK;
@@ -129,7 +129,7 @@ void td_remote_model_free(td_remote_model *model) {
 /* ---- Jobs ---- */
 
 static size_t sample_bytes(const td_remote_port *port) {
-    return td_shape_count(&port->sample) * port->element.bytes;
+    return td_dims_count(&port->sample) * port->element.bytes;
 }
 
 static size_t samples_that_fit(size_t message_bytes, const char *model, const td_remote_port *ports,
@@ -159,14 +159,14 @@ typedef struct {
 static void fill_input(const td_remote_port *port, const double *values, size_t samples,
                        input_slot *slot, uint8_t *bytes) {
     inference__model_infer_request__infer_input_tensor__init(&slot->tensor);
-    td_shape shape = td_shape_batched(&port->sample, samples);
+    td_dims shape = td_dims_batched(&port->sample, samples);
     for (uint32_t i = 0; i < shape.rank; i++)
         slot->shape[i] = (int64_t)shape.dims[i];
     slot->tensor.name = (char *)port->name;
     slot->tensor.datatype = (char *)port->datatype;
     slot->tensor.shape = slot->shape;
     slot->tensor.n_shape = shape.rank;
-    for (size_t i = 0, count = td_shape_count(&shape); i < count; i++)
+    for (size_t i = 0, count = td_dims_count(&shape); i < count; i++)
         td_element_store(port->element, values[i], bytes + i * port->element.bytes);
 }
 
@@ -221,7 +221,7 @@ static td_status read_output(const Inference__ModelInferResponse *response,
                    response->raw_output_contents[at].len == samples * sample_bytes(port),
                TD_EPEER, "the daemon's output '%s' is not what it described", port->name);
     const uint8_t *bytes = response->raw_output_contents[at].data;
-    for (size_t i = 0, count = samples * td_shape_count(&port->sample); i < count; i++)
+    for (size_t i = 0, count = samples * td_dims_count(&port->sample); i < count; i++)
         values[i] = td_element_load(port->element, bytes + i * port->element.bytes);
     return TD_OK;
 }

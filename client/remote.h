@@ -13,7 +13,7 @@ typedef Tandem__V1__StatusResponse td_remote_state;
 typedef struct {
     const char *name, *datatype;
     td_element element;
-    td_shape sample;
+    td_dims sample;
 } td_remote_port;
 
 /* What a daemon says about a model, checked so that it is safe to compute with. */

@@ -81,6 +81,10 @@ td_status td_picture_resize(td_picture *picture, td_resize_axis y, td_resize_axi
                             td_interpolation interpolation) {
     static const kernel kernels[] = {
         [TD_INTERPOLATION_BILINEAR] = {1, triangle}, [TD_INTERPOLATION_BICUBIC] = {2, cubic}};
-    TD_TRY(resample(picture, &kernels[interpolation], x, true));
-    return resample(picture, &kernels[interpolation], y, false);
+    /* Pixels are rounded between the passes, so their order shows. This is Pillow 13's choice. */
+    int64_t rows_lost = (int64_t)picture->height - (int64_t)y.size;
+    int64_t columns_lost = (int64_t)picture->width - (int64_t)x.size;
+    bool x_first = rows_lost <= 0 || rows_lost <= 2 * columns_lost;
+    TD_TRY(resample(picture, &kernels[interpolation], x_first ? x : y, x_first));
+    return resample(picture, &kernels[interpolation], x_first ? y : x, !x_first);
 }

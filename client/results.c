@@ -24,10 +24,10 @@ void td_results_clear(td_results *results) {
 /* ---- JSON. Values go in as text, since a cJSON node for each would weigh 64 bytes. ---- */
 
 static void print_nested(FILE *out, const td_array *array) {
-    const td_shape *shape = &array->shape;
+    const td_dims *shape = &array->shape;
     size_t index[TD_ARRAY_MAX_RANK] = {0};
     uint32_t closed = shape->rank;
-    for (size_t i = 0, count = td_shape_count(shape); i < count; i++) {
+    for (size_t i = 0, count = td_dims_count(shape); i < count; i++) {
         fputs(i ? "," : "", out);
         for (; closed; closed--)
             fputc('[', out);
@@ -101,17 +101,17 @@ static void print_values(const double *values, size_t count) {
         printf(" ... (%zu values; --output or --json gives all)", count);
 }
 
-static bool is_vector(const td_shape *shape) {
+static bool is_vector(const td_dims *shape) {
     for (uint32_t i = 0; i < shape->rank; i++)
-        if (shape->dims[i] == td_shape_count(shape))
+        if (shape->dims[i] == td_dims_count(shape))
             return true;
     return false;
 }
 
 static td_status print_output(const td_results *results, size_t port, size_t sample, size_t top) {
     const td_remote_model *model = results->model;
-    const td_shape *shape = &model->outputs[port].sample;
-    size_t count = td_shape_count(shape);
+    const td_dims *shape = &model->outputs[port].sample;
+    size_t count = td_dims_count(shape);
     const double *values = results->outputs[port].values + sample * count;
     bool labelled = count == model->description->n_labels;
     if (labelled || (is_vector(shape) && (top || count >= MIN_UNLABELLED_CLASSES)))

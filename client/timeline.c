@@ -24,12 +24,13 @@ static void replace_number(td_document *merged, cJSON *event, const char *key, d
     td_put_number(merged, event, key, value);
 }
 
-static void copy_event(td_document *merged, cJSON *events, const cJSON *event, size_t pid,
+/* Returns whether it was a span inside the window. */
+static bool copy_event(td_document *merged, cJSON *events, const cJSON *event, size_t pid,
                        double start_us, double end_us) {
     double from = number_at(event, "ts"), to = from + number_at(event, "dur");
     bool inside = has_text(event, "ph", "X") && from < end_us && to > start_us;
     if (!inside && !(has_text(event, "ph", "M") && has_text(event, "name", "thread_name")))
-        return;
+        return false;
     cJSON *copy = td_put(merged, events, NULL, cJSON_Duplicate(event, true));
     replace_number(merged, copy, "pid", (double)pid);
     if (inside) {
@@ -37,6 +38,7 @@ static void copy_event(td_document *merged, cJSON *events, const cJSON *event, s
         replace_number(merged, copy, "ts", round((from - start_us) * 1e3) / 1e3);
         replace_number(merged, copy, "dur", round((fmin(to, end_us) - from) * 1e3) / 1e3);
     }
+    return inside;
 }
 
 static td_status copy_source(td_document *merged, cJSON *events, const td_timeline_source *source,
@@ -54,8 +56,10 @@ static td_status copy_source(td_document *merged, cJSON *events, const td_timeli
     td_put_text(merged, title, "ph", "M");
     td_put_count(merged, title, "pid", pid);
     td_put_text(merged, td_put_object(merged, title, "args"), "name", source->process_name);
+    size_t spans = 0;
     for (const cJSON *event = given->child; event; event = event->next)
-        copy_event(merged, events, event, pid, start * 1e6, end * 1e6);
+        spans += copy_event(merged, events, event, pid, start * 1e6, end * 1e6);
+    TD_REQUIRE(spans, TD_ELIMIT, "later work pushed the job out of it; use --only cold");
     return TD_OK;
 }
 
