@@ -1,0 +1,140 @@
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "daemon/config.h"
+#include "tests/support/check.h"
+#include "tests/support/loopback.h"
+
+#define IDENTITY "'identity': {'certificate': 'me.crt', 'key': 'me.key'}, "
+#define VENDOR "{'name': 'vendor', 'address': 'vendor.example:7400', 'certificate': 'vendor.crt'}"
+#define DATA_OWNER IDENTITY "'api': '127.0.0.1:8001', 'peers': [" VENDOR "]"
+#define MODEL_OWNER IDENTITY "'listen': '[::]:7400', 'models': [{'file': 'net.onnx'}]"
+#define WITH_PEER(fields) MODEL_OWNER ", 'peers': [{" fields "}]"
+#define CLINIC "'name': 'clinic', 'certificate': 'clinic.crt'"
+
+/* Loads etc/d.json with these members, in which ' stands for ". */
+static td_status load(const char *members, td_config **config) {
+    char text[2048];
+    snprintf(text, sizeof text, "{%s}", members);
+    for (char *quote; (quote = strchr(text, '\''));)
+        *quote = '"';
+    mkdir("etc", 0700);
+    TD_TRY(td_file_write("etc/d.json", text, strlen(text), 0600));
+    return td_config_load("etc/d.json", config);
+}
+
+TEST(a_data_owner_gets_the_defaults) {
+    TD_AUTO(td_config_drop) td_config *config = NULL;
+    assert_ok(load(DATA_OWNER, &config));
+    assert_string_equal(config->certificate, "etc/me.crt");
+    assert_string_equal(config->key, "etc/me.key");
+    assert_string_equal(config->api, "127.0.0.1:8001");
+    assert_true(!config->listen && !config->trace && !config->model_count);
+    assert_int_equal(config->peer_count, 1);
+    assert_string_equal(config->peers[0].name, "vendor");
+    assert_string_equal(config->peers[0].address, "vendor.example:7400");
+    assert_string_equal(config->peers[0].certificate, "etc/vendor.crt");
+    assert_true(config->device == TD_DEVICE_AUTO && config->link == TD_LINK_AUTO);
+    assert_in_range(config->threads, 1, 16);
+    assert_int_equal(config->memory_bytes, UINT64_C(2) << 30);
+    assert_int_equal(config->prepare_ahead, 1);
+    assert_int_equal(config->log_level, TD_LOG_INFO);
+    const td_limits *limits = &config->limits;
+    assert_true(limits->queue == 256 && limits->batch == 4096);
+    assert_int_equal(limits->message_bytes, 256 << 20);
+    assert_true(limits->handshake_seconds == 10 && limits->peer_timeout_seconds == 8 &&
+                limits->stall_seconds == 300);
+}
+
+TEST(one_daemon_may_hold_both_roles_and_set_everything) {
+    TD_AUTO(td_config_drop) td_config *config = NULL;
+    assert_ok(load(MODEL_OWNER ", 'api': 'unix:api.sock', 'peers': [" VENDOR ", "
+                               "{'name': 'clinic', 'certificate': '/c.crt', 'models': ['net']}], "
+                               "'device': 'cuda', 'threads': 64, 'memory_mb': 8192, "
+                               "'prepare_ahead': 0, 'link': 'wan', 'trace': 't.json', "
+                               "'log_level': 'warning', 'limits': {'queue': 1, 'batch': 2, "
+                               "'message_mb': 3, 'handshake_seconds': 4, "
+                               "'peer_timeout_seconds': 0.5, 'stall_seconds': 6}",
+                   &config));
+    assert_string_equal(config->listen, "[::]:7400");
+    assert_string_equal(config->api, "unix:etc/api.sock");
+    assert_string_equal(config->trace, "etc/t.json");
+    assert_int_equal(config->model_count, 1);
+    assert_string_equal(config->models[0]->name, "net");
+    assert_non_null(strstr(config->models[0]->file, "/etc/net.onnx"));
+    const td_peer_config *clinic = &config->peers[1];
+    assert_true(!clinic->address && clinic->model_count == 1 && !config->peers[0].model_count);
+    assert_string_equal(clinic->certificate, "/c.crt");
+    assert_string_equal(clinic->models[0], "net");
+    assert_true(config->device == TD_DEVICE_CUDA && config->link == TD_LINK_WAN);
+    assert_true(config->threads == 64 && config->prepare_ahead == 0);
+    assert_int_equal(config->memory_bytes, UINT64_C(8) << 30);
+    assert_int_equal(config->log_level, TD_LOG_WARNING);
+    const td_limits *limits = &config->limits;
+    assert_true(limits->queue == 1 && limits->batch == 2 && limits->message_bytes == 3 << 20);
+    assert_true(limits->handshake_seconds == 4 && limits->peer_timeout_seconds == 0.5 &&
+                limits->stall_seconds == 6);
+}
+
+TEST(mistakes_name_the_file_and_the_key) {
+    static const char *const cases[][2] = {
+        {DATA_OWNER ",", "line 1"},
+        {DATA_OWNER ", 'thread': 2", "unknown key \"thread\""},
+        {DATA_OWNER ", 'limits': {'que': 2}", "unknown key \"limits.que\""},
+        {DATA_OWNER ", 'limits': 2", "\"limits\" must be"},
+        {DATA_OWNER ", 'limits': {'batch': 0}", "limits.batch"},
+        {DATA_OWNER ", 'limits': {'message_mb': 4096}", "limits.message_mb"},
+        {DATA_OWNER ", 'limits': {'stall_seconds': -1}", "limits.stall_seconds"},
+        {DATA_OWNER ", 'threads': '2'", "\"threads\" must be"},
+        {DATA_OWNER ", 'threads': 65", "from 1 to 64"},
+        {DATA_OWNER ", 'device': 'gpu'", "\"device\" must be"},
+        {DATA_OWNER ", 'api': '[::1]:1'", "duplicate key \"api\""},
+        {DATA_OWNER ", 'listen': '0.0.0.0:1'", "no \"models\""},
+        {DATA_OWNER ", 'models': [{'file': 'a.onnx'}]", "without \"listen\""},
+        {"'api': '127.0.0.1:1'", "\"identity\" is missing"},
+        {"'identity': {'certificate': 'c'}", "\"identity.key\" is missing"},
+        {IDENTITY "'peers': []", "no role"},
+        {IDENTITY "'api': '127.0.0.1:1'", "no peer has an \"address\""},
+        {IDENTITY "'api': '0.0.0.0:8001'", "0.0.0.0:8001 is not a loopback"},
+        {IDENTITY "'api': '8001'", "api: bad address"},
+        {IDENTITY "'listen': 'unix:x'", "listen: peers connect over TCP"},
+        {IDENTITY "'peers': [" VENDOR ", " VENDOR "]", "two peers are named \"vendor\""},
+        {IDENTITY "'peers': ['vendor']", "peers[0]"},
+        {IDENTITY "'models': [{'file': 'a/m.onnx'}, {'file': 'b/m.onnx'}]", "two models are named"},
+        {IDENTITY "'models': [{'file': 'm.onnx', 'lables': []}]", "models[0].lables"},
+        {MODEL_OWNER ", 'peers': [" VENDOR "]", "there is no \"api\""},
+        {WITH_PEER("'name': 'clinic'"), "\"peers[0].certificate\" is missing"},
+        {WITH_PEER("'name': 'a/b', 'certificate': 'c'"), "peers[0].name"},
+        {WITH_PEER(CLINIC ", 'address': 'host:0'"), "peers[0].address"},
+        {WITH_PEER(CLINIC ", 'models': ['net', 'other']"), "peers[0].models[1]: \"other\""},
+        {WITH_PEER(CLINIC ", 'models': ['net', 'net']"), "listed twice"},
+        {WITH_PEER(CLINIC ", 'models': [null]"), "peers[0].models[0]"},
+    };
+    td_config *config;
+    for (size_t i = 0; i < TD_COUNT(cases); i++) {
+        assert_refused(load(cases[i][0], &config), TD_EINVAL, cases[i][1]);
+        assert_non_null(strstr(td_error_text(), "etc/d.json"));
+    }
+    assert_refused(td_config_load("absent.json", &config), TD_ENOTFOUND, "absent.json");
+}
+
+TEST(keys_are_found_beside_the_file) {
+    TD_AUTO(td_config_drop) td_config *config = NULL;
+    TD_AUTO(td_tls_drop) td_tls *tls = NULL;
+    assert_ok(load(DATA_OWNER, &config));
+    assert_ok(td_tls_keygen("me", "etc/me.crt", "etc/me.key"));
+    assert_refused(td_config_tls(config, &tls), TD_ENOTFOUND, "etc/vendor.crt");
+    assert_ok(td_tls_keygen("vendor", "etc/vendor.crt", "vendor.key"));
+    assert_ok(td_config_tls(config, &tls));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_data_owner_gets_the_defaults),
+        cmocka_unit_test(one_daemon_may_hold_both_roles_and_set_everything),
+        cmocka_unit_test(mistakes_name_the_file_and_the_key),
+        cmocka_unit_test(keys_are_found_beside_the_file),
+    };
+    return cmocka_run_group_tests(tests, loopback_enter_folder, loopback_leave_folder);
+}
