@@ -88,7 +88,9 @@ def png(width, height, depth, colour_type, rows, interlace=0):
 # ---- .npy ----
 
 
-@pytest.mark.parametrize("code", "f2 f4 f8 i1 i2 i4 i8 u1 u2 u4 u8 b1".split())
+@pytest.mark.parametrize(
+    "code", ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1"]
+)
 def test_npy_types_in_every_layout(read, code):
     values = (np.arange(48).reshape(2, 2, 3, 4) * 5.25 - 120 * (code[0] in "fi")).astype(code)
     files = [
