@@ -1,0 +1,181 @@
+"""Small ONNX models for tests: built node by node, or at random from a seed."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+
+class Graph:
+    """Builds a model around the input "x". `shape` is a sample's; a batch of None is dynamic."""
+
+    def __init__(self, shape, *, seed=0, batch=None, opset=19, dtype=np.float32):
+        self.rng = np.random.default_rng(seed)
+        self.batch, self.opset, self.dtype = batch, opset, np.dtype(dtype)
+        self.element_type = helper.np_dtype_to_tensor_dtype(self.dtype)
+        self.nodes, self.inputs, self.initializers = [], [], []
+        self.x = self.input("x", shape)
+
+    def input(self, name, shape):
+        shape = [self.batch or "batch", *shape]
+        self.inputs.append(helper.make_tensor_value_info(name, self.element_type, shape))
+        return name
+
+    def constant(self, values, name=None):
+        """Integers become int64, and all else the model's type."""
+        array = np.asarray(values)
+        array = array.astype(np.int64 if array.dtype.kind == "i" else self.dtype)
+        name = name or f"constant{len(self.initializers)}"
+        self.initializers.append(numpy_helper.from_array(array, name))
+        return name
+
+    def random(self, *shape, fan_in=1):
+        return self.constant(self.rng.normal(size=shape) / np.sqrt(fan_in))
+
+    def node(self, op, *inputs, name=None, **attributes):
+        """An input is a tensor's name, or the values of a constant. Returns the output's name."""
+        name = name or f"{op}{len(self.nodes)}"
+        inputs = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+        self.nodes.append(helper.make_node(op, inputs, [f"{name}_out"], name, **attributes))
+        return f"{name}_out"
+
+    def conv(self, x, channels, filters, kernel=(3, 3), *, bias=True, **attributes):
+        shape = (channels // attributes.get("group", 1), *kernel)
+        weights = self.random(filters, *shape, fan_in=np.prod(shape))
+        return self.node("Conv", x, weights, *[self.random(filters)] * bias, **attributes)
+
+    def dense(self, x, depth, width):
+        weights = self.random(width, depth, fan_in=depth)
+        return self.node("Gemm", x, weights, self.random(width), transB=1)
+
+    def batch_norm(self, x, channels, **attributes):
+        gamma, beta, mean = (self.random(channels) for _ in range(3))
+        variance = self.rng.uniform(0.5, 2, channels)
+        return self.node("BatchNormalization", x, gamma, beta, mean, variance, **attributes)
+
+    def model(self, *outputs):
+        ports = [helper.make_tensor_value_info(name, self.element_type, None) for name in outputs]
+        graph = helper.make_graph(self.nodes, "test", self.inputs, ports, self.initializers)
+        opsets = [helper.make_opsetid("", self.opset)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=9)
+
+
+def sample_shape(model):
+    """Of the first input, without the batch."""
+    return tuple(dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim[1:])
+
+
+def random_inputs(model, samples=3, seed=0):
+    shape = (samples, *sample_shape(model))
+    return np.random.default_rng(seed).uniform(-3, 3, shape).astype(np.float32)
+
+
+def run_onnxruntime(model, *inputs):
+    """The first output of a ModelProto or a file."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+    names = [port.name for port in session.get_inputs()]
+    return session.run(None, dict(zip(names, inputs, strict=True)))[0]
+
+
+class _Grower:
+    """Appends random blocks to an image-shaped tensor, and keeps track of its shape."""
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+        self.channels, self.size = self.pick(1, 4), [self.pick(5, 12), self.pick(5, 12)]
+        self.graph = Graph([self.channels, *self.size], seed=seed)
+        self.y = self.graph.x
+
+    def pick(self, low, high):
+        return int(self.rng.integers(low, high + 1))
+
+    def window(self, max_dilation):
+        """Returns a window's attributes, and shrinks the size to its result."""
+        found = {"kernel_shape": [], "strides": [], "dilations": [], "pads": [0] * 4}
+        for axis, size in enumerate(self.size):
+            kernel = self.pick(1, min(size, 4))
+            dilation = self.pick(1, max_dilation) if 2 * kernel - 1 <= size else 1
+            stride, begin, end = (
+                self.pick(1, 2),
+                self.pick(0, kernel // 2),
+                self.pick(0, kernel // 2),
+            )
+            found["kernel_shape"].append(kernel)
+            found["strides"].append(stride)
+            found["dilations"].append(dilation)
+            found["pads"][axis::2] = begin, end
+            self.size[axis] = (begin + size + end - (kernel - 1) * dilation - 1) // stride + 1
+        return found
+
+    def conv(self):
+        groups = int(
+            self.rng.choice([g for g in (1, 1, 2, self.channels) if not self.channels % g])
+        )
+        filters = groups * self.pick(1, max(6 // groups, 1))
+        window = self.window(max_dilation=2)
+        kernel, bias = window["kernel_shape"], self.pick(0, 1)
+        self.y = self.graph.conv(
+            self.y, self.channels, filters, kernel, bias=bias, group=groups, **window
+        )
+        self.channels = filters
+
+    def same_size_conv(self, filters):
+        side = self.pick(0, 1)
+        kernel = (2 * side + 1,) * 2
+        return self.graph.conv(self.y, self.channels, filters, kernel, pads=[side] * 4)
+
+    def residual(self):
+        shortcut = self.same_size_conv(self.channels) if self.pick(0, 1) else self.y
+        self.y = self.graph.node("Add", self.same_size_conv(self.channels), shortcut)
+
+    def concat(self):
+        filters = self.pick(1, 3)
+        self.y = self.graph.node("Concat", self.y, self.same_size_conv(filters), axis=1)
+        self.channels += filters
+
+    def max_pool(self):
+        self.y = self.graph.node("MaxPool", self.y, **self.window(max_dilation=1))
+
+    def average_pool(self):
+        window = self.window(max_dilation=1)
+        self.y = self.graph.node("AveragePool", self.y, count_include_pad=self.pick(0, 1), **window)
+
+    def batch_norm(self):
+        self.y = self.graph.batch_norm(self.y, self.channels)
+
+    def bias(self):
+        shape = [size if self.pick(0, 1) else 1 for size in (self.channels, *self.size)]
+        self.y = self.graph.node("Add", self.y, self.graph.random(*shape))
+
+    def double(self):
+        self.y = self.graph.node("Add", self.y, self.y)
+
+    def relu(self):
+        self.y = self.graph.node("Relu", self.y)
+
+    def head(self):
+        if self.pick(0, 1):
+            self.y, self.size = self.graph.node("GlobalAveragePool", self.y), [1, 1]
+        if self.pick(0, 2):
+            depth = self.channels * self.size[0] * self.size[1]
+            self.y = self.graph.dense(self.graph.node("Flatten", self.y), depth, self.pick(2, 10))
+            if not self.pick(0, 3):
+                self.y = self.graph.node("Softmax", self.y)
+
+
+def random_graph(seed):
+    """A ModelProto with one input, a dynamic batch and one output; see random_inputs."""
+    g = _Grower(seed)
+    blocks = [g.conv, g.conv, g.residual, g.concat, g.max_pool, g.average_pool]
+    blocks += [g.batch_norm, g.bias, g.double]
+    for _ in range(g.pick(2, 6)):
+        blocks[g.pick(0, len(blocks) - 1)]()
+        if g.pick(0, 1):
+            g.relu()
+    g.head()
+    return g.graph.model(g.y)

@@ -1,0 +1,243 @@
+"""Unsupported and damaged models end in one clear message."""
+
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+from graphs import Graph, random_graph, random_inputs, run_onnxruntime
+from oracle import Oracle
+
+
+@pytest.fixture
+def oracle(build, tmp_path):
+    return Oracle(build, tmp_path)
+
+
+def test_one_message_names_every_unsupported_node(oracle):
+    g = Graph([4])
+    y = g.node("Sigmoid", g.node("Sigmoid", g.x, name="gate1"), name="gate2")
+    y = g.node("Relu", g.node("Softmax", g.node("Mul", y, y, name="square"), name="attend"))
+    y = g.node("Relu", g.node("LSTM", y, name="memory"), name="custom", domain="org.example")
+    message = oracle.refusal(g.model(y))
+    for words in (
+        "model.onnx",
+        "Sigmoid at node 'gate1', 'gate2'",
+        "Mul at node 'square'",
+        "Softmax before the end of the model at node 'attend'",
+        "LSTM at node 'memory'",
+        "org.example.Relu at node 'custom'",
+    ):
+        assert words in message
+
+
+def test_many_nodes_of_one_kind_do_not_hide_another(oracle):
+    g = Graph([4])
+    y = g.x
+    for _ in range(1000):
+        y = g.node("Tanh", y)
+    message = oracle.refusal(g.model(g.node("Erf", y, name="last")))
+    assert " more; Erf at node 'last'" in message
+
+
+IMAGE, ROW = [4, 6, 6], [4]
+FILTERS = np.ones((8, 4, 3, 3))
+BAD_NODES = [
+    (IMAGE, "Conv", [FILTERS, np.ones(3)], {}, "'constant1' has the shape [3], but there are 8"),
+    (IMAGE, "Conv", [FILTERS], {"group": 2}, "'group' 2"),
+    (IMAGE, "Conv", [FILTERS], {"group": 0}, "'group' 0"),
+    (IMAGE, "Conv", [FILTERS], {"kernel_shape": [2, 2]}, "'kernel_shape' does not match"),
+    (IMAGE, "Conv", [FILTERS], {"strides": [0, 1]}, "'strides' must be from 1"),
+    (IMAGE, "Conv", [FILTERS], {"pads": [1, 1]}, "'pads' needs 4"),
+    (IMAGE, "Conv", [FILTERS], {"pads": [-1, 0, 0, 0]}, "'pads' must be from 0"),
+    (IMAGE, "Conv", [FILTERS], {"pads": [2**16] * 4}, "a tensor holds 1 to"),
+    (IMAGE, "Conv", [FILTERS], {"dilations": [3, 3]}, "larger than the padded input"),
+    (IMAGE, "Conv", [FILTERS], {"auto_pad": "SAME"}, "unknown 'auto_pad'"),
+    (IMAGE, "Conv", [FILTERS], {"strides": 2}, "'strides' has the wrong type"),
+    (IMAGE, "Conv", [FILTERS], {"layout": "NHWC"}, "'layout' is not supported"),
+    (IMAGE, "Conv", [FILTERS * np.nan], {}, "NaN or infinite"),
+    (IMAGE, "Conv", ["x"], {}, "'x' must be a constant"),
+    (IMAGE, "Conv", [], {}, "it has 1 inputs"),
+    ([1, 4, 4, 4], "Conv", [np.ones((1, 1, 2, 2, 2))], {}, "3-D windows"),
+    (IMAGE, "MaxPool", [], {}, "'kernel_shape' is missing"),
+    (IMAGE, "MaxPool", [], {"kernel_shape": [2, 2], "pads": [2] * 4}, "wholly in the padding"),
+    (IMAGE, "AveragePool", [], {"kernel_shape": [2, 2], "pads": [2] * 4}, "wholly in the padding"),
+    (IMAGE, "ReduceMean", [[1, 3]], {}, "must be adjacent"),
+    (IMAGE, "ReduceMean", [], {}, "batch"),
+    (IMAGE, "BatchNormalization", [np.ones(4)] * 4, {"training_mode": 1}, "training mode"),
+    (IMAGE, "BatchNormalization", [np.ones(3)] * 4, {}, "there are 4 channels"),
+    (IMAGE, "Reshape", [[-1, 36]], {}, "batch"),
+    (IMAGE, "Reshape", [[0, 7, -1]], {}, "cannot become"),
+    (IMAGE, "Flatten", [], {"axis": 2}, "batch"),
+    (ROW, "Concat", ["x"], {"axis": 0}, "batch"),
+    (ROW, "Concat", [np.ones((1, 2))], {"axis": 1}, "joining a constant"),
+    (ROW, "Softmax", [], {"axis": 0}, "batch"),
+    (ROW, "Softmax", [], {"axis": 2}, "no axis 2"),
+    (ROW, "Add", [np.ones((2, 4))], {}, "batch"),
+    (ROW, "Add", [np.ones(3)], {}, "do not broadcast"),
+    (ROW, "Add", [np.full(4, 5000.0)], {}, 'wider "ring"'),
+    (ROW, "Gemm", [np.ones((4, 2))], {"transA": 1}, "'transA'"),
+    (ROW, "Gemm", [np.ones((4, 2)), np.ones(3)], {}, "the bias 'constant1'"),
+    (ROW, "MatMul", [np.ones((5, 2))], {}, "does not fit"),
+    (ROW, "MatMul", [np.full((4, 2), 513.0)], {}, 'lower "weight_bits"'),
+]
+
+
+@pytest.mark.parametrize(
+    ("shape", "op", "inputs", "attributes", "words"),
+    BAD_NODES,
+    ids=[f"{case[1]}-{i}" for i, case in enumerate(BAD_NODES)],
+)
+def test_bad_node(oracle, shape, op, inputs, attributes, words):
+    g = Graph(shape)
+    message = oracle.refusal(g.model(g.node(op, g.x, *inputs, name="culprit", **attributes)))
+    assert "node 'culprit'" in message
+    assert words in message
+
+
+def test_weights_at_the_norm_limit_load(oracle):
+    g = Graph(ROW)
+    model = g.model(g.node("MatMul", g.x, np.full((4, 1), 512.0)))
+    assert oracle.run(model, [1, 0, 0, 0.5]).tolist() == [768]
+
+
+def test_second_output_that_is_used(oracle):
+    g = Graph(IMAGE)
+    g.nodes.append(helper.make_node("MaxPool", [g.x], ["y", "at"], "pool", kernel_shape=[2, 2]))
+    assert "MaxPool with a second output at node 'pool'" in oracle.refusal(g.model("y", "at"))
+    oracle.agrees(g.model("y"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "words"),
+    [([3, "height", 8], "f4", "axis 2 has no fixed size"), ([4], "i8", "float32")],
+)
+def test_bad_input(oracle, shape, dtype, words):
+    g = Graph(shape, dtype=dtype)
+    message = oracle.refusal(g.model(g.node("Relu", g.x)))
+    assert "input 'x'" in message
+    assert words in message
+
+
+@pytest.mark.parametrize(
+    ("edges", "words"),
+    [
+        ([("b", "a"), ("a", "b")], "cycle"),
+        ([("b", "b")], "cycle"),
+        ([("ghost", "b")], "reads 'ghost', which nothing makes"),
+        ([("x", "b"), ("x", "b")], "'b' is defined twice"),
+        ([("x", "a")], "no node makes the output 'b'"),
+    ],
+)
+def test_bad_wiring(oracle, edges, words):
+    g = Graph(ROW)
+    g.nodes += [helper.make_node("Relu", [source], [target]) for source, target in edges]
+    assert words in oracle.refusal(g.model("b"))
+
+
+@pytest.mark.parametrize("key", ["labels", "columns"])
+def test_names_must_match_the_model(oracle, key):
+    g = Graph(ROW)
+    model = g.model(g.node("Relu", g.x))
+    assert f'"{key}" has 3 names' in oracle.refusal(model, **{key: list("abc")})
+    assert oracle.run(model, [1, -2, 3, 4], **{key: list("abcd")}).tolist() == [1, 0, 3, 4]
+
+
+def nested(depth):
+    """A model whose graph holds a node with a graph as an attribute, and so on."""
+    sizes, size = [], 0
+    for tag in b"\x32\x2a\x0a" * depth + b"\x3a":
+        length = bytes(
+            [size & 127 | 128, size >> 7 & 127 | 128, size >> 14 & 127 | 128, size >> 21]
+        )
+        sizes.append(bytes([tag]) + length)
+        size += 5
+    return b"".join(reversed(sizes))
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "is empty"),
+        (random_graph(0).SerializeToString()[:-40], "cut short"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "git lfs pull"),
+        (b"PK\x03\x04" + bytes(100), "PyTorch checkpoint"),
+        (b"<!DOCTYPE html>", "web page"),
+        (b"\x3a\xff\xff\xff\xff\x07", "damaged"),
+        (nested(100_000), "damaged"),
+        (b"\x3a\x02\x0a\x00" * 200_000, "damaged"),
+    ],
+    ids=["empty", "cut", "lfs", "zip", "html", "long field", "deep", "merged"],
+)
+def test_damaged_file(oracle, tmp_path, content, words):
+    (tmp_path / "damaged.onnx").write_bytes(content)
+    message = oracle.refusal(tmp_path / "damaged.onnx")
+    assert "damaged.onnx" in message
+    assert words in message
+
+
+def test_missing_file(oracle, tmp_path):
+    assert "absent.onnx: No such file" in oracle.refusal(tmp_path / "absent.onnx")
+
+
+@pytest.mark.parametrize(
+    ("dims", "words"),
+    [([4, 2**30], "but it holds 8"), ([2**40, 2**40], "claims"), ([4, -2], "size -2")],
+)
+def test_tensor_with_a_false_shape(oracle, dims, words):
+    g = Graph(ROW)
+    y = g.node("MatMul", g.x, g.constant(np.ones((4, 2)), "w"))
+    g.initializers[0].dims[:] = dims
+    message = oracle.refusal(g.model(y))
+    assert "tensor 'w'" in message
+    assert words in message
+
+
+def test_small_file_cannot_ask_for_a_huge_constant(oracle):
+    g = Graph(ROW)
+    y = g.node("MatMul", g.x, g.node("ConstantOfShape", [4, 2**26]))
+    assert "far more memory" in oracle.refusal(g.model(y))
+
+
+def test_external_data(oracle, tmp_path):
+    g = Graph([8])
+    model = g.model(g.dense(g.dense(g.x, 8, 8), 8, 3))
+    x = random_inputs(model)
+    expected = run_onnxruntime(model, x).ravel()
+    folder = tmp_path / "inner"
+    folder.mkdir()
+    path, data = folder / "model.onnx", folder / "weights.data"
+    onnx.save(model, path, save_as_external_data=True, location=data.name, size_threshold=0)
+    assert oracle.run(path, x) == pytest.approx(expected, abs=5e-3)
+
+    outside = tmp_path / "outside.data"
+    outside.write_bytes(data.read_bytes())
+    data.write_bytes(data.read_bytes()[:-1])
+    assert "tensor 'constant3': its external data" in oracle.refusal(path)
+    assert "cut short" in oracle.refusal(path)
+    data.unlink()
+    assert "weights.data: No such file" in oracle.refusal(path)
+
+    data.symlink_to(outside)
+    for location in (data.name, "../outside.data", str(outside)):
+        model = onnx.load(path, load_external_data=False)
+        for entry in model.graph.initializer[0].external_data:
+            entry.value = location if entry.key == "location" else entry.value
+        path.write_bytes(model.SerializeToString())
+        assert f"'{location}' lies outside the model's folder" in oracle.refusal(path)
+
+
+def test_changed_bytes_load_or_are_refused(oracle, tmp_path):
+    rng = np.random.default_rng(0)
+    path, outcomes = tmp_path / "changed.onnx", set()
+    for seed in range(100):
+        content = bytearray(random_graph(seed).SerializeToString())
+        content[rng.integers(min(len(content), 600))] = rng.integers(8)
+        path.write_bytes(content)
+        try:
+            outcomes.add(bool(oracle.graph(path)))
+        except subprocess.CalledProcessError:
+            outcomes.add(not oracle.refusal(path))
+    assert outcomes == {True, False}
