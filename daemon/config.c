@@ -63,8 +63,8 @@ static td_status read_length(td_json list, size_t max, size_t *count) {
     return TD_OK;
 }
 
-static bool has_model(const td_config *config, const char *name) {
-    for (size_t i = 0; i < config->model_count; i++)
+static bool has_model(const td_config *config, size_t among_first, const char *name) {
+    for (size_t i = 0; i < among_first; i++)
         if (!strcmp(config->models[i]->name, name))
             return true;
     return false;
@@ -74,13 +74,14 @@ static td_status read_models(td_json list, td_config *config) {
     size_t count;
     TD_TRY(read_length(list, MAX_MODELS, &count));
     TD_ALLOC(config->models, count);
+    config->model_count = count;
     for (size_t i = 0; i < count; i++) {
         td_json entry = td_json_element(list, i);
         TD_AUTO(td_description_drop) td_description *model = NULL;
         TD_TRY(td_description_parse(entry, config->path, &model));
-        TD_REQUIRE(!has_model(config, model->name), TD_EINVAL, "%s: two models are named \"%s\"",
+        TD_REQUIRE(!has_model(config, i, model->name), TD_EINVAL, "%s: two models are named \"%s\"",
                    entry.path, model->name);
-        config->models[config->model_count++] = TD_TAKE(model);
+        config->models[i] = TD_TAKE(model);
     }
     return TD_OK;
 }
@@ -93,7 +94,7 @@ static td_status read_peer_models(td_json list, const td_config *config, td_peer
     for (size_t i = 0; i < count; i++) {
         td_json entry = td_json_element(list, i);
         TD_TRY(td_json_string(entry, &peer->models[i]));
-        TD_REQUIRE(has_model(config, peer->models[i]), TD_EINVAL,
+        TD_REQUIRE(has_model(config, config->model_count, peer->models[i]), TD_EINVAL,
                    "%s: \"%s\" is not among this file's \"models\"", entry.path, peer->models[i]);
         for (size_t j = 0; j < i; j++)
             TD_REQUIRE(strcmp(peer->models[i], peer->models[j]), TD_EINVAL,

@@ -295,9 +295,10 @@ static void raw_subscribe(nghttp2_session_callbacks *callbacks) {
 }
 
 typedef struct {
-    const char *path, *name, *value; /* one header to add, or to replace */
+    const char *path, *name, *value; /* and one header to add */
     const char *body;
     size_t body_bytes;
+    const char *method, *type;
     bool unfinished;
 } raw_request;
 
@@ -305,19 +306,15 @@ typedef struct {
 
 static void raw_send(raw *me, const raw_request *request) {
     nghttp2_nv headers[6] = {
-        td_http2_header(":method", "POST"),
+        td_http2_header(":method", request->method ? request->method : "POST"),
         td_http2_header(":scheme", "http"),
         td_http2_header(":authority", "test"),
         td_http2_header(":path", request->path ? request->path : "/t/Echo"),
-        td_http2_header("content-type", "application/grpc+proto"),
+        td_http2_header("content-type", request->type ? request->type : "application/grpc+proto"),
     };
-    size_t count = 5, at = 0;
-    if (request->name) {
-        while (at < count && strcmp((char *)headers[at].name, request->name) != 0)
-            at++;
-        headers[at] = td_http2_header(request->name, request->value);
-        count += at == count;
-    }
+    size_t count = 5;
+    if (request->name)
+        headers[count++] = td_http2_header(request->name, request->value);
     *me = (raw){0};
     assert_ok(td_http2_init(&me->http, loopback_connect(port), false, raw_subscribe));
     assert_ok(td_buffer_reserve(&me->body, request->body_bytes));
@@ -360,8 +357,8 @@ TEST(odd_requests_get_the_status_that_grpc_prescribes) {
         {{BODY(EMPTY), .name = "grpc-encoding", .value = "gzip"}, "grpc-status=0;"},
         {{BODY(EMPTY), .name = "grpc-timeout", .value = "99999999H"}, "grpc-status=0;"},
         {{BODY(EMPTY), .name = "grpc-timeout", .value = "soon"}, "grpc-status=13;"},
-        {{BODY(EMPTY), .name = "content-type", .value = "text/plain"}, ":status=415;"},
-        {{BODY(EMPTY), .name = ":method", .value = "PUT"}, ":status=405;"},
+        {{BODY(EMPTY), .type = "text/plain"}, ":status=415;"},
+        {{BODY(EMPTY), .method = "PUT"}, ":status=405;"},
         {{BODY(EMPTY), .name = "padding", .value = long_value}, "grpc-status=8;"},
         {{BODY("")}, "grpc-status=12;"},
         {{BODY(EMPTY EMPTY)}, "grpc-status=12;"},
