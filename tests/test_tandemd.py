@@ -1,0 +1,80 @@
+"""The daemon's command line, and how it starts and stops."""
+
+import resource
+import shutil
+import signal
+import socket
+
+import pytest
+
+from programs import PATIENCE_S, ROOT, ZOO, run_program, wait_for
+
+FASHION = ZOO / "fashion.onnx"
+
+
+def check(daemon, code):
+    return run_program(daemon.program, "--config", daemon.config, "--check", code=code)
+
+
+def test_help_and_version(build):
+    tandemd = build / "bin" / "tandemd"
+    assert "--config FILE" in run_program(tandemd, "--help").stdout
+    assert run_program(tandemd, "--version").stdout.startswith("tandemd ")
+
+
+@pytest.mark.parametrize(
+    "arguments, words",
+    [
+        ([], "--config is missing"),
+        (["--config"], "must follow --config"),
+        (["--fast"], "unknown option --fast"),
+        (["--config", "a.json", "b.json"], "unexpected argument b.json"),
+    ],
+)
+def test_wrong_usage(build, arguments, words):
+    assert words in run_program(build / "bin" / "tandemd", *arguments, code=2).stderr
+
+
+@pytest.mark.parametrize("party", ["model-owner", "data-owner"])
+def test_the_example_configurations_are_valid(build, tandem, tmp_path, party):
+    config = shutil.copy(ROOT / "configs" / f"{party}.json", tmp_path)
+    shutil.copy(FASHION, tmp_path / "resnet18.onnx")
+    for name in ("vendor", "clinic"):
+        tandem("keygen", tmp_path / name)
+    assert (
+        "is valid" in run_program(build / "bin" / "tandemd", "--config", config, "--check").stdout
+    )
+
+
+def test_check_opens_models_and_keys(make_pair, tmp_path):
+    model = tmp_path / "cut.onnx"
+    model.write_bytes(FASHION.read_bytes()[:100])
+    pair = make_pair(model)
+    assert str(model) in check(pair.model_owner, 1).stderr
+    check(pair.data_owner, 0)
+    shutil.copy(pair.folder / "vendor.key", pair.folder / "clinic.key")
+    assert "clinic.key does not match" in check(pair.data_owner, 1).stderr
+    (pair.folder / "clinic.key").unlink()
+    assert "clinic.key" in check(pair.data_owner, 1).stderr
+
+
+def test_a_taken_api_port_is_named(make_pair):
+    daemon = make_pair(FASHION).data_owner
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        daemon.configure(api=address)
+        assert address in run_program(daemon.program, "--config", daemon.config, code=1).stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_stops_it_cleanly(make_pair, number):
+    pair = make_pair(FASHION)
+    daemon = pair.data_owner
+    daemon.configure(api="unix:api.sock")
+    daemon.start()
+    wait_for((pair.folder / "api.sock").exists, "the API's socket")
+    assert resource.prlimit(daemon.process.pid, resource.RLIMIT_CORE) == (0, 0)
+    daemon.process.send_signal(signal.SIGPIPE)
+    daemon.process.send_signal(number)
+    assert daemon.process.wait(PATIENCE_S) == 0
+    assert not (pair.folder / "api.sock").exists()
