@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from inference import FASHION, FASHION_PICTURES, random_pictures, save_doubler
+from inference import FASHION, FASHION_PICTURES, random_pictures, save_doubler, save_perceptron
 from programs import PATIENCE_S, ZOO, Daemon, Pair, free_ports, run_program, wait_for
 
 COMMANDS = ["run", "init", "keygen", "infer", "status", "bench"]
@@ -105,8 +105,9 @@ def pair(build, tmp_path_factory):
     folder = tmp_path_factory.mktemp("commands")
     doubler = save_doubler(folder)
     labelled = {"name": "odd", "file": doubler, "labels": ["a\x1b[2Jb", "c\x9b2Jd", "é %s"]}
+    wide = save_perceptron(folder / "wide.onnx", np.eye(100_000, 1))
     limits = {"batch": 4, "message_mb": 1}
-    with Pair(build, folder, doubler, labelled, limits=limits) as running:
+    with Pair(build, folder, doubler, labelled, wide, limits=limits) as running:
         yield running
 
 
@@ -125,6 +126,12 @@ def test_a_large_input_is_split_and_rows_keep_their_order(infer, tmp_path):
     saved = np.load(tmp_path / "y.npy")
     assert saved.dtype == np.float32
     assert_array_equal(saved, result["outputs"]["y"])
+
+
+def test_jobs_fit_the_message_limit(infer, tmp_path):
+    x = save(tmp_path / "x.npy", np.arange(3).repeat(100_000).reshape(3, -1))
+    result = json.loads(infer("wide", x, "--json").stdout)
+    assert result["outputs"] == {"y": [[0], [1], [2]]} and result["jobs"] == 2
 
 
 def test_values_and_labels_are_printed_as_text(infer, tmp_path):
