@@ -79,7 +79,7 @@ def main() -> None:
 
     pictures, classes = read_split(args.data, "t10k")
     with torch.no_grad():
-        guesses = torch.cat([network(part / 255).argmax(1) for part in pictures.split(500)])
+        guesses = torch.cat([network(part / 255).argmax(1) for part in pictures.chunk(20)])
     right = guesses == classes
     print(f"test accuracy: {int(right.sum())} of {len(right)}")
 

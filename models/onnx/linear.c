@@ -175,7 +175,7 @@ td_status td_lower_add(const td_step *step) {
     TD_TRY(broadcast(step, x, &y->tensor));
     if (other->constant)
         return add_bias(step, other, 1);
-    td_tensor addend;
+    td_tensor addend = other->tensor;
     TD_TRY(broadcast(step, other, &addend));
     return td_builder_add(step->builder, y->tensor, addend, &y->tensor);
 }
