@@ -4,9 +4,9 @@ OPTIMISE ?= -O2
 SANITIZE ?=
 WERROR ?=
 NVCC ?= $(shell command -v nvcc)
-# Machine code for every architecture from Turing on that this nvcc knows, and PTX for later ones.
+# Machine code for each generation from Turing on that this nvcc knows, and PTX for later ones.
 CUDA_ARCHS ?= $(if $(NVCC),$(shell $(NVCC) --list-gpu-code | sed 's/sm_//' | sort -n | \
-	awk '$$1 >= 75'))
+	awk '$$1 == 75 || ($$1 > 75 && $$1 % 10 == 0)'))
 
 MAKEFLAGS += --no-builtin-rules $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc))
 .DELETE_ON_ERROR:
@@ -18,7 +18,7 @@ TD_CPPFLAGS := -I. -isystem $(BUILD)/gen -D_GNU_SOURCE $(SYSTEM_INCLUDES)
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer)
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2 \
-	-Wno-format-nonliteral $(if $(WERROR),-Werror)
+	-Wno-format-nonliteral -Wno-psabi $(if $(WERROR),-Werror)
 TD_CFLAGS := -std=gnu11 $(OPTIMISE) -g -pthread -fstack-protector-strong -ffp-contract=off \
 	$(WARNINGS) $(SANITIZER)
 TD_LDFLAGS := -pthread $(SANITIZER) -Wl,--as-needed -Wl,-z,relro,-z,now
@@ -125,7 +125,7 @@ $(BUILD)/obj/%.o: %.c $(BUILD)/c.flags | $(GENERATED)
 
 define isa_rule
 $(BUILD)/obj/%.$(1).o: %.simd.c $(BUILD)/c.flags | $(GENERATED)
-	$$(COMPILE) $(if $(SANITIZE),,-O3) -Wno-psabi -DTD_ISA=$(1) $(ISA_FLAGS_$(1))
+	$$(COMPILE) $(if $(SANITIZE),,-O3) -DTD_ISA=$(1) $(ISA_FLAGS_$(1))
 endef
 $(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa))))
 

@@ -1,0 +1,78 @@
+/* The circuit that truncates, rectifies and guards additive shares, as a list of gates with the
+ * flight in which each speaks. mpc/truncate.h runs it.
+ *
+ * All of it is carries of the sum of the two shares. Where a gate has a sender and a chooser, the
+ * values are cut in two halves and each party sends on one, so both always have work and every
+ * flight is an exchange of equal sizes. */
+#ifndef TD_MPC_CIRCUIT_H
+#define TD_MPC_CIRCUIT_H
+
+#include "mpc/material.h"
+
+typedef enum {
+    /* Leaves of 3 bits in a chain, each taking the last one's carry as a fourth choice, with the
+     * roles swapping at each so that it costs one flight. Fewest OTs and bytes. */
+    TD_SHAPE_RIPPLE,
+    /* All leaves at once, then a tree of AND gates. Fewest flights. */
+    TD_SHAPE_TREE,
+} td_shape;
+
+/* Inputs are in [-2^(shift + magnitude), 2^(shift + magnitude)), or with `guard` are flagged. */
+typedef struct {
+    uint32_t ring_bits, shift, magnitude_bits;
+    bool relu, guard;
+    bool fast; /* skip the dropped bits' carry: one party rounds its share up, the other down */
+    td_shape shape;
+} td_truncation;
+
+typedef enum {
+    TD_GATE_LEAF,  /* a table of carries, by a leaf OT; chooses in `flight` and answers in the next
+                    */
+    TD_GATE_MERGE, /* (out, out + 1) = (high generate ^ high propagate & low generate, both
+                      propagate) */
+    TD_GATE_ADD_BIT, /* narrow += the carry out of the dropped bits */
+    TD_GATE_SELECT,  /* narrow = 0 where the value is negative */
+    TD_GATE_WIDEN,   /* the high bits, from the two shares' top bits */
+} td_gate_kind;
+
+#define TD_NO_WIRE UINT32_MAX
+
+/* Wires hold XOR shares of a bit. A leaf's second output is its `propagate` bit if it has no carry
+ * in and `propagates`; else the carry into its last bit. */
+typedef struct {
+    td_gate_kind kind;
+    uint32_t flight;
+    uint32_t first_bit, bits; /* of a leaf */
+    bool propagates;
+    uint32_t half;          /* in which the model owner is the sender */
+    uint32_t in, high, out; /* wires */
+    td_supply supply;       /* for one block in each half */
+} td_circuit_gate;
+
+#define TD_MAX_GATES 64
+
+typedef struct {
+    td_truncation spec;
+    uint32_t dropped;        /* bits below `narrow` that the circuit sees: 0 with fast rounding */
+    uint32_t width, narrow;  /* bits that it reads, and that it keeps before widening */
+    uint32_t sign, top;      /* wires: the carries into the sign bit and the guard bit */
+    uint32_t wires, flights; /* counts */
+    uint32_t gate_count;
+    td_circuit_gate gates[TD_MAX_GATES];
+} td_circuit;
+
+/* Needs shift + magnitude_bits + 2 <= 64 and magnitude_bits + 2 <= ring_bits + (relu ? 0 : -1). */
+void td_circuit_build(td_circuit *circuit, const td_truncation *spec);
+
+/* Blocks in each half for this many values. */
+TD_SHARED size_t td_half_blocks(size_t count) {
+    return td_ceil_div(count, 2 * (size_t)TD_BLOCK_VALUES);
+}
+
+/* The material for `count` values: one supply a gate. Returns its size in planes. */
+size_t td_circuit_supplies(const td_circuit *circuit, size_t count, td_supply *supplies);
+
+/* Planes that a gate sends in a flight, for one block in each half. */
+size_t td_gate_message_planes(const td_circuit_gate *gate, uint32_t flight);
+
+#endif

@@ -1,0 +1,33 @@
+/* The range guard. A sample is in range if all its flags are 0, that is, if both parties' shares of
+ * them are equal. Each hashes its shares to a 64-bit digest, which never leaves it. */
+#ifndef TD_MPC_GUARD_H
+#define TD_MPC_GUARD_H
+
+#include <stdatomic.h>
+
+#include "mpc/material.h"
+#include "mpc/party.h"
+
+/* Adds the flags of values [first, first + count) of tensor `node`, which has sample_count values a
+ * sample, to digests[sample]. Threads may add at once and in any order. */
+TD_RESULT td_guard_absorb(_Atomic uint64_t *digests, const td_plane *flags, uint32_t node,
+                          size_t first, size_t count, size_t sample_count);
+
+/* Two OTs for each bit of each digest, which make a key of 128 bits. */
+TD_SHARED td_supply td_guard_supply(size_t samples) {
+    return (td_supply){1, 64, 2 * td_ceil_div(samples, TD_BLOCK_VALUES / 64)};
+}
+
+/* Opens the samples that are in range to the data owner. By OT on its digest's bits it gets a key;
+ * the model owner encrypts a tag and its shares under the key that its own digest would give.
+ * In:     `values`: additive shares, `count` for each sample.
+ * Out:    for the data owner, in_range[sample], and there the values themselves; zeros elsewhere.
+ * Learns: the data owner, whether the digests are equal and only then the values; the model owner,
+ *         a digest under random choices, so nothing.
+ * Cost:   2 flights; 16 bytes a sample one way, and 16 and the packed values the other.
+ * Spends and wipes `material`. */
+TD_RESULT td_guard_reveal(td_party *me, uint32_t ring_bits, td_plane *material,
+                          const _Atomic uint64_t *digests, size_t samples, size_t count,
+                          uint64_t *values, bool *in_range);
+
+#endif

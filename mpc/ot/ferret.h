@@ -1,0 +1,42 @@
+/* Silent random OT in one direction: Ferret (Yang, Weng, Lan, Zhang, Wang 2020) with regular noise
+ * from Half-Trees (Guo et al., ePrint 2022/1431). Semi-honest.
+ *
+ * A round turns 2^log_k + trees * depth correlated OTs into trees * 2^depth, and its first outputs
+ * feed the next. Trees are expanded one at a time as OTs are taken, so nothing large is stored. The
+ * receiver's noise position is its base OTs' random choices, so it sends nothing.
+ * Learns: the receiver sees each level's sum under a base OT's key.
+ * Cost:   depth - 1 blocks a tree, from the sender. */
+#ifndef TD_MPC_OT_FERRET_H
+#define TD_MPC_OT_FERRET_H
+
+#include "base/channel.h"
+#include "base/memory.h"
+#include "mpc/ot/kernels.h"
+
+typedef struct {
+    uint32_t trees, log_k, depth;
+} td_lpn_set;
+
+/* emp-ot's regular-noise sets for 128 bits. Later ones send less and need more cache. */
+#define TD_LPN_SETS 4
+extern const td_lpn_set td_lpn_sets[TD_LPN_SETS];
+
+typedef struct td_ferret td_ferret;
+
+/* Both directions of one lane, from its own base OTs and with its own delta. */
+typedef struct {
+    td_ferret *sender, *receiver;
+} td_ot_pair;
+
+TD_RESULT td_ot_pair_init(td_ot_pair *pair, td_channel *channel, unsigned lpn_set);
+void td_ot_pair_clear(td_ot_pair *pair);
+
+/* Blocks that the sender writes, and the receiver needs, for the next `runs` calls below. */
+size_t td_ferret_message_blocks(const td_ferret *ferret, size_t runs);
+
+/* TD_OT_RUN random OTs with 64-bit pads: the receiver gets pads[choice], and choices are 0 or 1.
+ * Each call moves *message past what it wrote or read. */
+void td_ferret_send(td_ferret *sender, td_block **message, uint64_t *pads0, uint64_t *pads1);
+void td_ferret_receive(td_ferret *receiver, td_block **message, uint64_t *pads, uint64_t *choices);
+
+#endif

@@ -1,0 +1,16 @@
+/* Makes the data owner's share equal to the mask r that its linear layers were prepared for.
+ * In:     additive shares of values [first, first + count) of a tensor.
+ * Out:    the model owner x - r; the data owner r, which is TD_STREAM_MASK of `mask`.
+ * Learns: the model owner sees the other share minus r: uniform, as long as r is used only here.
+ * Cost:   1 flight of ring_bits a value, from the data owner. */
+#ifndef TD_MPC_RESHARE_H
+#define TD_MPC_RESHARE_H
+
+#include "base/chacha.h"
+#include "mpc/party.h"
+
+/* `share` points at value `first`. The model owner passes no mask. */
+TD_RESULT td_reshare(td_party *me, uint32_t ring_bits, const td_seed *mask, size_t first,
+                     uint64_t *share, size_t count);
+
+#endif

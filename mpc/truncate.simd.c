@@ -1,0 +1,403 @@
+/* Runs a circuit on planes. Arithmetic on words is bit-sliced too, so a value is transposed once on
+ * the way in and once on the way out. */
+#include "mpc/truncate.h"
+
+#include <string.h>
+
+enum { MAX_TABLE = 16 };
+
+typedef struct {
+    const td_circuit *circuit;
+    td_role role;
+    size_t half_blocks;
+    td_plane *shares;  /* [block][width]: this party's input */
+    td_plane *results; /* [block][ring_bits]: the narrow value, and then its high bits */
+    td_plane *wires;   /* [wire][block] */
+    td_plane *offsets; /* [leaf][half_blocks][choices]: what leaves' choosers have said */
+    td_plane *flags;
+} state;
+
+/* One gate's place in the material and in a flight's two messages, moving on block by block. */
+typedef struct {
+    const td_circuit_gate *gate;
+    td_plane *sender, *receiver, *out, *in, *offsets;
+} cursor;
+
+static const td_plane zero;
+
+#define MAJORITY(a, b, c) (((a) & (b)) | (((a) | (b)) & (c)))
+#define SELECT(which, if0, if1) ((if0) ^ (((if0) ^ (if1)) & (which)))
+
+TD_SHARED td_plane *wire(const state *s, uint32_t index, size_t block) {
+    return s->wires + (size_t)index * 2 * s->half_blocks + block;
+}
+
+TD_SHARED const td_plane *share_of(const state *s, size_t block) {
+    return s->shares + block * s->circuit->width;
+}
+
+TD_SHARED td_plane *result_of(const state *s, size_t block) {
+    return s->results + block * s->circuit->spec.ring_bits;
+}
+
+/* The first block of the half in which this party is the gate's sender, or its chooser. */
+TD_SHARED size_t first_block(const state *s, const td_circuit_gate *gate, bool sender) {
+    return (gate->half ^ s->role ^ !sender) * s->half_blocks;
+}
+
+/* ---- Leaves. The chooser says how its bits differ from its OTs' choices. The sender answers with
+ * the table for every choice, less the first entry, which becomes its own share. ---- */
+
+static void leaf_choose(const state *s, cursor at) {
+    const td_circuit_gate *g = at.gate;
+    size_t block = first_block(s, g, false);
+    for (size_t end = block + s->half_blocks; block < end; block++) {
+        const td_plane *choice = at.receiver + g->supply.bits;
+        if (g->in != TD_NO_WIRE)
+            *at.out++ = *wire(s, g->in, block) ^ *choice++;
+        for (uint32_t i = 0; i < g->bits; i++)
+            *at.out++ = share_of(s, block)[g->first_bit + i] ^ *choice++;
+        at.receiver += td_receiver_planes(&g->supply);
+    }
+}
+
+TD_SHARED void leaf_tables(const state *s, const td_circuit_gate *g, size_t block,
+                           const td_plane *offset, td_plane tables[2][MAX_TABLE]) {
+    td_plane *carry = tables[0], *second = tables[1];
+    size_t size = 1;
+    carry[0] = zero;
+    second[0] = ~zero;
+    if (g->in != TD_NO_WIRE) {
+        carry[0] = *wire(s, g->in, block) ^ *offset++;
+        carry[size++] = ~carry[0];
+    }
+    for (uint32_t i = 0; i < g->bits; i++, size *= 2) {
+        td_plane mine = share_of(s, block)[g->first_bit + i], theirs = offset[i];
+        for (size_t j = 0; j < size; j++) {
+            td_plane in = carry[j];
+            carry[j] = MAJORITY(mine, theirs, in);
+            carry[size + j] = MAJORITY(mine, ~theirs, in);
+            if (g->propagates) {
+                second[size + j] = second[j] & ~(mine ^ theirs);
+                second[j] &= mine ^ theirs;
+            } else if (g->supply.bits == 2) {
+                second[j] = second[size + j] = in;
+            }
+        }
+    }
+}
+
+static void leaf_answer(const state *s, cursor at) {
+    const td_circuit_gate *g = at.gate;
+    const size_t size = (size_t)1 << g->supply.choices, outputs = g->supply.bits;
+    const size_t bit_pitch = size == 2 ? 1 : size, entry_pitch = size == 2 ? outputs : 1;
+    size_t block = first_block(s, g, true);
+    for (size_t end = block + s->half_blocks; block < end; block++) {
+        td_plane tables[2][MAX_TABLE];
+        leaf_tables(s, g, block, at.offsets, tables);
+        for (uint32_t o = 0; o < outputs; o++) {
+            const td_plane *pads = at.sender + o * bit_pitch;
+            td_plane mine = tables[o][0] ^ pads[0];
+            *wire(s, g->out + o, block) = mine;
+            for (size_t j = 1; j < size; j++)
+                *at.out++ = tables[o][j] ^ pads[j * entry_pitch] ^ mine;
+        }
+        at.offsets += g->supply.choices;
+        at.sender += td_sender_planes(&g->supply);
+    }
+}
+
+static void leaf_open(const state *s, cursor at) {
+    const td_circuit_gate *g = at.gate;
+    const size_t size = (size_t)1 << g->supply.choices;
+    size_t block = first_block(s, g, false);
+    for (size_t end = block + s->half_blocks; block < end; block++) {
+        const td_plane *choices = at.receiver + g->supply.bits;
+        for (uint32_t o = 0; o < g->supply.bits; o++, at.in += size - 1) {
+            td_plane left[MAX_TABLE / 2];
+            left[0] = at.in[0] & choices[0];
+            for (size_t j = 1; j < size / 2; j++)
+                left[j] = SELECT(choices[0], at.in[2 * j - 1], at.in[2 * j]);
+            for (size_t count = size / 4, i = 1; count; count /= 2, i++)
+                for (size_t j = 0; j < count; j++)
+                    left[j] = SELECT(choices[i], left[2 * j], left[2 * j + 1]);
+            *wire(s, g->out + o, block) = left[0] ^ at.receiver[o];
+        }
+        at.receiver += td_receiver_planes(&g->supply);
+    }
+}
+
+/* ---- Merges: an AND of the high propagate bit with the low bits, by a bit OT each way. ---- */
+
+static void merge_speak(const state *s, cursor at) {
+    const td_circuit_gate *g = at.gate;
+    const uint32_t bits = g->supply.bits;
+    for (size_t block = 0; block < 2 * s->half_blocks; block++) {
+        for (uint32_t i = 0; i < bits; i++)
+            *at.out++ = *wire(s, g->in + i, block) ^ at.sender[i] ^ at.sender[bits + i];
+        *at.out++ = *wire(s, g->high + 1, block) ^ at.receiver[bits];
+        at.sender += 2 * (size_t)bits;
+        at.receiver += bits + 1;
+    }
+}
+
+static void merge_listen(const state *s, cursor at) {
+    const td_circuit_gate *g = at.gate;
+    const uint32_t bits = g->supply.bits;
+    for (size_t block = 0; block < 2 * s->half_blocks; block++) {
+        td_plane factor = *wire(s, g->high + 1, block) ^ at.in[bits];
+        for (uint32_t i = 0; i < bits; i++)
+            *wire(s, g->out + i, block) = (factor & *wire(s, g->in + i, block)) ^ at.sender[i] ^
+                                          (at.receiver[bits] & at.in[i]) ^ at.receiver[i];
+        *wire(s, g->out, block) ^= *wire(s, g->high, block);
+        at.in += bits + 1;
+        at.sender += 2 * (size_t)bits;
+        at.receiver += bits + 1;
+    }
+}
+
+/* ---- Products of the chooser's bit b and the sender's word v, in one flight. With pads p0, p1 and
+ * the choice r, the sender says e = v + p0 - p1 and the chooser d = b ^ r. Then r v is
+ * (r e + p_r) - p0, and b v is that or v minus that, as d says. ---- */
+
+typedef struct {
+    td_plane carry;
+} adder;
+
+TD_SHARED td_plane add(adder *chain, td_plane a, td_plane b) {
+    td_plane sum = a ^ b ^ chain->carry;
+    chain->carry = MAJORITY(a, b, chain->carry);
+    return sum;
+}
+
+/* A word of `count` planes, zero above them, and negated where `negate` is set. */
+typedef struct {
+    const td_plane *planes;
+    uint32_t count;
+    td_plane negate;
+} word;
+
+TD_SHARED td_plane word_bit(const word *v, adder *negation, uint32_t i) {
+    return add(negation, (i < v->count ? v->planes[i] : zero) ^ v->negate, zero);
+}
+
+TD_SHARED void product_speak(cursor *at, const word *v, td_plane b) {
+    const uint32_t bits = at->gate->supply.bits;
+    adder negation = {v->negate}, plus = {zero}, minus = {~zero};
+    for (uint32_t i = 0; i < bits; i++)
+        at->out[i] = add(&minus, add(&plus, word_bit(v, &negation, i), at->sender[i]),
+                         ~at->sender[bits + i]);
+    at->out[bits] = b ^ at->receiver[bits];
+}
+
+TD_SHARED void sender_share(const cursor *at, const word *v, td_plane *share) {
+    const uint32_t bits = at->gate->supply.bits;
+    td_plane d = at->in[bits];
+    adder negation = {v->negate}, sum = {~d};
+    for (uint32_t i = 0; i < bits; i++)
+        share[i] = add(&sum, word_bit(v, &negation, i) & d, at->sender[i] ^ ~d);
+}
+
+TD_SHARED void chooser_share(const cursor *at, td_plane *share) {
+    const uint32_t bits = at->gate->supply.bits;
+    td_plane d = at->out[bits], r = at->receiver[bits];
+    adder sum = {zero}, negation = {d};
+    for (uint32_t i = 0; i < bits; i++)
+        share[i] = add(&negation, add(&sum, at->in[i] & r, at->receiver[i]) ^ d, zero);
+}
+
+TD_SHARED void product_next(cursor *at) {
+    const size_t bits = at->gate->supply.bits;
+    at->out += bits + 1;
+    at->in += bits + 1;
+    at->sender += 2 * bits;
+    at->receiver += bits + 1;
+}
+
+/* The bit that both parties multiply: a share of the carry, or a narrow share's top bit. */
+TD_SHARED const td_plane *factor_of(const state *s, const td_circuit_gate *g, size_t block) {
+    return g->kind == TD_GATE_ADD_BIT ? wire(s, g->in, block)
+                                      : result_of(s, block) + s->circuit->narrow - 1;
+}
+
+/* A carry is c0 + c1 - 2 c0 c1. A non-negative value's shares wrapped t0 + t1 - t0 t1 times. */
+TD_SHARED void use_product(const state *s, const td_circuit_gate *g, size_t block,
+                           const td_plane *product) {
+    td_plane *result = result_of(s, block), bit = *factor_of(s, g, block);
+    if (g->kind == TD_GATE_ADD_BIT) {
+        adder plus = {bit}, minus = {~zero};
+        for (uint32_t i = 0; i <= g->supply.bits; i++)
+            result[i] = add(&minus, add(&plus, result[i], zero), i ? ~product[i - 1] : ~zero);
+    } else {
+        adder minus = {zero};
+        for (uint32_t i = 0; i < g->supply.bits; i++)
+            result[s->circuit->narrow + i] = add(&minus, product[i], bit);
+    }
+}
+
+static void bits_product(const state *s, cursor at, bool listening) {
+    const td_circuit_gate *g = at.gate;
+    for (size_t i = 0; i < s->half_blocks; i++, product_next(&at)) {
+        size_t sending = first_block(s, g, true) + i, choosing = first_block(s, g, false) + i;
+        word v = {factor_of(s, g, sending), 1, zero};
+        if (listening) {
+            td_plane share[64];
+            sender_share(&at, &v, share);
+            use_product(s, g, sending, share);
+            chooser_share(&at, share);
+            use_product(s, g, choosing, share);
+        } else {
+            product_speak(&at, &v, *factor_of(s, g, choosing));
+        }
+    }
+}
+
+/* With k = k0 ^ k1 saying "not negative", k z0 = k0 z0 + k1 (1 - 2 k0) z0, and likewise for z1. */
+static void select_sign(const state *s, cursor at, bool listening) {
+    const td_circuit *c = s->circuit;
+    td_plane flip = s->role == TD_MODEL_OWNER ? ~zero : zero;
+    for (size_t block = 0; block < 2 * s->half_blocks; block++, product_next(&at)) {
+        td_plane *z = result_of(s, block);
+        td_plane keep = share_of(s, block)[c->dropped + c->spec.magnitude_bits] ^
+                        *wire(s, c->sign, block) ^ flip;
+        word v = {z, c->narrow, keep};
+        if (listening) {
+            td_plane sent[64], chosen[64];
+            sender_share(&at, &v, sent);
+            chooser_share(&at, chosen);
+            adder first = {zero}, second = {zero};
+            for (uint32_t i = 0; i < c->narrow; i++)
+                z[i] = add(&second, add(&first, z[i] & keep, sent[i]), chosen[i]);
+        } else {
+            product_speak(&at, &v, keep);
+        }
+    }
+}
+
+/* ---- The whole circuit ---- */
+
+static void run_gate(const state *s, cursor at, uint32_t flight, bool listening) {
+    const td_circuit_gate *g = at.gate;
+    switch (g->kind) {
+    case TD_GATE_LEAF:
+        if (flight > g->flight)
+            (listening ? leaf_open : leaf_answer)(s, at);
+        else if (listening)
+            memcpy(at.offsets, at.in, s->half_blocks * g->supply.choices * sizeof *at.in);
+        else
+            leaf_choose(s, at);
+        break;
+    case TD_GATE_MERGE: (listening ? merge_listen : merge_speak)(s, at); break;
+    case TD_GATE_SELECT: select_sign(s, at, listening); break;
+    case TD_GATE_ADD_BIT:
+    case TD_GATE_WIDEN: bits_product(s, at, listening); break;
+    }
+}
+
+/* Returns the planes in each of the flight's messages. A gate's material is wiped as it ends. */
+static size_t run_flight(const state *s, uint32_t flight, bool listening, td_plane *material,
+                         td_plane *out, td_plane *in) {
+    size_t planes = 0;
+    td_plane *offsets = s->offsets;
+    for (const td_circuit_gate *g = s->circuit->gates;
+         g < s->circuit->gates + s->circuit->gate_count; g++) {
+        size_t message = td_gate_message_planes(g, flight) * s->half_blocks;
+        size_t supply = td_supply_planes(&g->supply) * s->half_blocks;
+        if (message) {
+            td_plane *receiver =
+                material + td_sender_planes(&g->supply) * g->supply.blocks * s->half_blocks;
+            run_gate(s, (cursor){g, material, receiver, out + planes, in + planes, offsets}, flight,
+                     listening);
+            if (listening && !td_gate_message_planes(g, flight + 1))
+                td_wipe(material, supply * sizeof *material);
+        }
+        planes += message;
+        material += supply;
+        offsets += g->kind == TD_GATE_LEAF ? g->supply.choices * s->half_blocks : 0;
+    }
+    return planes;
+}
+
+static uint64_t public_offset(const td_truncation *spec) {
+    uint64_t unit = UINT64_C(1) << spec->shift;
+    return (spec->fast ? unit - 1 : unit / 2) + (spec->relu ? 0 : unit << spec->magnitude_bits);
+}
+
+static void load(const state *s, const uint64_t *in, size_t count, td_square *square) {
+    const td_circuit *c = s->circuit;
+    uint64_t offset = s->role == TD_MODEL_OWNER ? public_offset(&c->spec) : 0;
+    uint32_t skipped = c->spec.shift - c->dropped;
+    for (size_t block = 0, at = 0; block < 2 * s->half_blocks; block++, at += TD_BLOCK_VALUES) {
+        size_t have = at < count ? TD_MIN(count - at, (size_t)TD_BLOCK_VALUES) : 0;
+        for (size_t i = 0; i < have; i++)
+            square->values[i] = (in[at + i] + offset) >> skipped;
+        memset(square->values + have, 0, (TD_BLOCK_VALUES - have) * sizeof *in);
+        td_square_transpose(square, c->width);
+        memcpy(s->shares + block * c->width, square->rows, c->width * sizeof(td_plane));
+        memcpy(result_of(s, block), square->rows + c->dropped, c->narrow * sizeof(td_plane));
+    }
+}
+
+static void store(const state *s, uint64_t *out, size_t count, td_square *square) {
+    const td_truncation *spec = &s->circuit->spec;
+    uint64_t offset =
+        s->role == TD_MODEL_OWNER && !spec->relu ? UINT64_C(1) << spec->magnitude_bits : 0;
+    for (size_t block = 0, at = 0; at < count; block++, at += TD_BLOCK_VALUES) {
+        for (uint32_t i = 0; i < 64; i++)
+            square->rows[i] = i < spec->ring_bits ? result_of(s, block)[i] : zero;
+        td_square_transpose(square, 64);
+        for (size_t i = 0, have = TD_MIN(count - at, (size_t)TD_BLOCK_VALUES); i < have; i++)
+            out[at + i] = square->values[i] - offset;
+    }
+}
+
+static void find_flags(const state *s) {
+    const td_circuit *c = s->circuit;
+    for (size_t block = 0; c->spec.guard && block < 2 * s->half_blocks; block++) {
+        const td_plane *top = share_of(s, block) + c->width - 1;
+        s->flags[block] = *top ^ *wire(s, c->top, block);
+        if (c->spec.relu)
+            s->flags[block] ^= top[-1] ^ *wire(s, c->sign, block);
+    }
+}
+
+static size_t largest_message(const td_circuit *c) {
+    size_t largest = 0;
+    for (uint32_t flight = 0; flight < c->flights; flight++) {
+        size_t planes = 0;
+        for (uint32_t i = 0; i < c->gate_count; i++)
+            planes += td_gate_message_planes(&c->gates[i], flight);
+        largest = TD_MAX(largest, planes);
+    }
+    return largest;
+}
+
+td_status TD_VARIANT(td_truncate)(td_party *me, const td_circuit *c, td_plane *material,
+                                  const uint64_t *in, uint64_t *out, size_t count,
+                                  const td_plane **flags) {
+    size_t half = td_half_blocks(count), blocks = 2 * half, message = largest_message(c) * half;
+    size_t secret =
+        TD_COUNT(((td_square *)0)->rows) + blocks * (c->width + c->spec.ring_bits + c->wires);
+    size_t offsets = half * 2 * c->width; /* a leaf has at most twice as many choices as bits */
+    TD_TRY(td_scratch_reserve(&me->scratch,
+                              (secret + blocks + offsets + 2 * message) * sizeof(td_plane)));
+    td_square *square = (td_square *)me->scratch.bytes;
+    state s = {
+        .circuit = c, .role = me->role, .half_blocks = half, .shares = (td_plane *)(square + 1)};
+    s.results = s.shares + blocks * c->width;
+    s.wires = s.results + blocks * c->spec.ring_bits;
+    s.flags = s.wires + blocks * c->wires;
+    s.offsets = s.flags + blocks;
+    td_plane *sent = s.offsets + offsets, *heard = sent + message;
+
+    load(&s, in, count, square);
+    for (uint32_t flight = 0; flight < c->flights; flight++) {
+        size_t len_bytes = run_flight(&s, flight, false, material, sent, heard) * sizeof(td_plane);
+        TD_TRY(td_channel_exchange(me->channel, sent, len_bytes, heard, len_bytes));
+        run_flight(&s, flight, true, material, sent, heard);
+    }
+    find_flags(&s);
+    store(&s, out, count, square);
+    *flags = s.flags;
+    return TD_OK;
+}
