@@ -1,0 +1,138 @@
+/* What the parts of the CUDA back end share on the host: memory, and the streams that calls use. */
+#ifndef TD_GPU_DEVICE_CUH
+#define TD_GPU_DEVICE_CUH
+
+#include <cuda_runtime.h>
+#include <pthread.h>
+#include <string.h>
+
+extern "C" {
+#include "base/random.h"
+#include "gpu/gpu.h"
+#include "he/coefficient.h"
+#include "he/sampling.h"
+}
+
+#define TD_CUDA(call)                                                                              \
+    do {                                                                                           \
+        cudaError_t error_ = (call);                                                               \
+        if (error_ != cudaSuccess)                                                                 \
+            return td_fail(TD_EDEVICE, "the GPU failed: %s (%s)", cudaGetErrorString(error_),      \
+                           #call);                                                                 \
+    } while (0)
+
+/* A kernel argument that is read in place. */
+#define TD_CONSTANT const __grid_constant__
+
+enum { TD_GPU_CHUNKS = 4, TD_GPU_CHUNK_BYTES = 1 << 19, TD_GPU_MARKS = 4 };
+
+/* Device memory that is wiped when it is released. */
+struct td_gpu_buffer {
+    uint8_t *bytes;
+    size_t cap_bytes;
+};
+
+/* All that one call needs. It is kept for the next, so a warm back end allocates nothing. */
+struct td_gpu_space {
+    td_gpu_space *next;
+    unsigned index;
+    cudaStream_t stream;
+    uint8_t *pinned; /* a ring of chunks */
+    cudaEvent_t copied[TD_GPU_CHUNKS], marks[TD_GPU_MARKS];
+    unsigned next_chunk;
+    td_gpu_buffer memory;
+};
+
+struct td_gpu {
+    td_backend base;
+    int device, multiprocessors;
+    pthread_mutex_t lock;
+    pthread_cond_t returned;
+    td_gpu_space *idle[2]; /* for encrypted work, and for the plain product */
+    unsigned spaces[2];
+    uint64_t held_bytes, peak_bytes;
+};
+
+/* A secret key, the keys made from one, or a layer's weights. */
+struct td_gpu_resident {
+    td_resident base;
+    td_gpu *gpu;
+    td_gpu_buffer memory;
+    const td_he_params *params; /* of a key */
+    const uint4 *roots;         /* of a key */
+    uint32_t *words;            /* a key's limbs: NTT domain, times 2^32; or the weights */
+    td_conv conv;               /* of weights */
+};
+
+/* Holds a space until it leaves scope. */
+struct td_gpu_call {
+    td_gpu *gpu;
+    td_gpu_space *space;
+    bool plain;
+    const char *name;
+    cudaStream_t stream;
+    uint8_t *memory;
+};
+
+/* Lays buffers out in a call's memory: returns the next offset and moves it on. */
+static inline size_t td_gpu_carve(size_t *total_bytes, size_t len_bytes) {
+    size_t offset = *total_bytes;
+    *total_bytes += td_round_up(len_bytes, 256);
+    return offset;
+}
+
+/* gpu/device.cu. A call goes: begin, uploads, launching, kernels, launched, downloads, finish. The
+ * plain product runs at a higher priority and waits by spinning, since a job is waiting for it. */
+TD_RESULT td_gpu_call_begin(td_gpu_call *call, td_backend *backend, const char *name, bool plain,
+                            size_t memory_bytes);
+TD_RESULT td_gpu_upload(td_gpu_call *call, void *to, const void *from, size_t len_bytes);
+TD_RESULT td_gpu_launching(td_gpu_call *call);
+TD_RESULT td_gpu_launched(td_gpu_call *call);
+/* Hands over 64-bit words [begin, end) as they arrive. */
+typedef void td_gpu_sink(void *context, uint64_t *words, size_t begin, size_t end);
+TD_RESULT td_gpu_download(td_gpu_call *call, const void *from, size_t words, td_gpu_sink *sink,
+                          void *context);
+td_gpu_sink td_gpu_sink_copy; /* to the array at `context` */
+/* Wipes the first secret_bytes of the call's memory, and reports any late kernel error. */
+TD_RESULT td_gpu_finish(td_gpu_call *call, size_t secret_bytes);
+void td_gpu_call_end(td_gpu_call *call);
+
+TD_RESULT td_gpu_resident_new(td_backend *backend, size_t len_bytes, td_resident **resident);
+void td_gpu_release_spaces(td_gpu *gpu);
+
+/* Downloads the outputs of a piece into their places in `share`. */
+TD_RESULT td_gpu_download_share(td_gpu_call *call, const td_piece *piece, const uint64_t *values,
+                                uint64_t *share);
+
+/* gpu/keys.cu */
+td_status td_gpu_secret_new(td_backend *b, const td_he_params *params, const td_seed *seed,
+                            td_he_secret **secret);
+td_status td_gpu_keys_export(td_backend *b, const td_he_secret *secret, const td_seed *seed,
+                             uint64_t *wire);
+td_status td_gpu_keys_import(td_backend *b, const td_he_params *params, const uint64_t *wire,
+                             td_he_keys **keys);
+
+/* gpu/pack.cu. A wave is a run of leaves (see td_padded_leaves), each a ciphertext mod qP: its b
+ * and then its a, reduced, in the NTT domain. */
+struct td_gpu_wave {
+    uint32_t *leaves;
+    uint32_t *digits; /* TD_HE_LIMBS limbs for every two leaves */
+    uint32_t start, count, padded, tile_leaves;
+};
+
+/* Merges each run of 2^log_pack leaves into its first. */
+void td_gpu_pack(cudaStream_t stream, const td_gpu_resident *keys, td_gpu_wave wave, uint32_t log_g,
+                 uint32_t log_pack);
+
+/* gpu/encrypt.cu, apply.cu and product.cu */
+td_status td_gpu_encrypt(td_backend *b, const td_he_secret *secret, const td_piece *piece,
+                         const td_seed *mask, const td_seed *seed, uint64_t *request);
+td_status td_gpu_decrypt(td_backend *b, const td_he_secret *secret, const td_piece *piece,
+                         const uint64_t *reply, uint64_t *share);
+td_status td_gpu_apply(td_backend *b, const td_he_keys *keys, const td_he_weights *weights,
+                       const td_piece *piece, const td_seed *seed, const uint64_t *request,
+                       uint64_t *reply, uint64_t *share);
+td_status td_gpu_product(td_backend *b, const td_he_weights *weights, uint32_t ring_bits,
+                         uint32_t batch, const uint64_t *x, uint64_t *y);
+
+#endif

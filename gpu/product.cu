@@ -1,0 +1,104 @@
+/* The plain ring product, as a matrix product mod 2^64 whose columns are the output positions of
+ * all samples. Where that gives too few blocks, they share out the fan-in as well. */
+#include "gpu/device.cuh"
+
+enum { TILE = 64, DEPTH = 16, SIDE = 16, EACH = TILE / SIDE, THREADS = SIDE * SIDE };
+
+struct product_shape {
+    td_conv conv;
+    uint32_t columns, group_rows, fan_in;
+    uint32_t column_tiles, row_tiles, part_depth; /* row_tiles: of one group */
+};
+
+/* Grid: tile, part of the fan-in. */
+static __global__ void __launch_bounds__(THREADS)
+    multiply(TD_CONSTANT product_shape shape, const int32_t *weights, const uint64_t *x,
+             uint64_t *y) {
+    __shared__ int32_t w_tile[DEPTH][TILE + 1];
+    __shared__ uint64_t x_tile[DEPTH][TILE];
+    const td_conv &conv = shape.conv;
+    uint32_t run = blockIdx.x / shape.column_tiles, group = run / shape.row_tiles;
+    uint32_t first_row = run % shape.row_tiles * TILE,
+             first_column = blockIdx.x % shape.column_tiles * TILE;
+    uint32_t plane = conv.y.out * conv.x.out, taps = conv.y.kernel * conv.x.kernel;
+    weights += (size_t)group * shape.group_rows * shape.fan_in;
+
+    /* The column that this thread unfolds. */
+    uint32_t column = min(first_column + threadIdx.x % TILE, shape.columns - 1);
+    uint32_t top = column % plane / conv.x.out * conv.y.stride - conv.y.pad;
+    uint32_t left = column % conv.x.out * conv.x.stride - conv.x.pad;
+    x += column / plane * td_conv_in_count(&conv) + group * (td_conv_in_count(&conv) / conv.groups);
+
+    uint64_t sums[EACH][EACH] = {};
+    uint32_t end = min((blockIdx.y + 1) * shape.part_depth, shape.fan_in);
+    for (uint32_t done = blockIdx.y * shape.part_depth; done < end; done += DEPTH) {
+        __syncthreads();
+        for (uint32_t i = threadIdx.x; i < TILE * DEPTH; i += THREADS) {
+            uint32_t row = first_row + i / DEPTH, k = done + i % DEPTH;
+            w_tile[i % DEPTH][i / DEPTH] =
+                row < shape.group_rows && k < end ? weights[(size_t)row * shape.fan_in + k] : 0;
+            k = done + i / TILE;
+            uint32_t iy = top + k % taps / conv.x.kernel * conv.y.dilation;
+            uint32_t ix = left + k % conv.x.kernel * conv.x.dilation;
+            x_tile[i / TILE][i % TILE] =
+                k < end && iy < conv.y.in && ix < conv.x.in
+                    ? x[((size_t)(k / taps) * conv.y.in + iy) * conv.x.in + ix]
+                    : 0;
+        }
+        __syncthreads();
+#pragma unroll 4
+        for (int k = 0; k < DEPTH; k++)
+            for (int r = 0; r < EACH; r++)
+                for (int c = 0; c < EACH; c++)
+                    sums[r][c] += (uint64_t)(int64_t)w_tile[k][r * SIDE + threadIdx.x / SIDE] *
+                                  x_tile[k][c * SIDE + threadIdx.x % SIDE];
+    }
+
+#pragma unroll
+    for (int i = 0; i < EACH * EACH; i++) {
+        uint32_t row = first_row + i / EACH * SIDE + threadIdx.x / SIDE;
+        uint32_t at = first_column + i % EACH * SIDE + threadIdx.x % SIDE;
+        size_t channel = (size_t)(at / plane) * conv.out_channels + group * shape.group_rows + row;
+        if (row < shape.group_rows && at < shape.columns)
+            atomicAdd((unsigned long long *)y + channel * plane + at % plane,
+                      sums[i / EACH][i % EACH]);
+    }
+}
+
+static void add_to(void *context, uint64_t *__restrict words, size_t begin, size_t end) {
+    uint64_t *__restrict y = (uint64_t *)context + begin;
+    for (size_t i = 0; i < end - begin; i++)
+        y[i] += words[i];
+}
+
+td_status td_gpu_product(td_backend *b, const td_he_weights *he_weights, uint32_t, uint32_t batch,
+                         const uint64_t *x, uint64_t *y) {
+    const td_gpu_resident *weights = (const td_gpu_resident *)he_weights;
+    const td_conv *conv = &weights->conv;
+    product_shape shape;
+    shape.conv = *conv;
+    shape.columns = batch * conv->y.out * conv->x.out;
+    shape.group_rows = conv->out_channels / conv->groups;
+    shape.fan_in = (uint32_t)td_conv_fan_in(conv);
+    shape.column_tiles = (uint32_t)td_ceil_div(shape.columns, TILE);
+    shape.row_tiles = (uint32_t)td_ceil_div(shape.group_rows, TILE);
+    uint32_t tiles = shape.column_tiles * shape.row_tiles * conv->groups;
+    uint64_t parts = td_ceil_div(3 * (uint64_t)weights->gpu->multiprocessors, tiles);
+    shape.part_depth = (uint32_t)td_round_up(td_ceil_div(shape.fan_in, parts), 2 * DEPTH);
+
+    size_t in_bytes = 8 * (batch * td_conv_in_count(conv)),
+           out_words = batch * td_conv_out_count(conv);
+    size_t total = 0, x_at = td_gpu_carve(&total, in_bytes),
+           y_at = td_gpu_carve(&total, 8 * out_words);
+    TD_AUTO(td_gpu_call_end) td_gpu_call call = {};
+    TD_TRY(td_gpu_call_begin(&call, b, "product", true, total));
+    TD_CUDA(cudaMemsetAsync(call.memory + y_at, 0, 8 * out_words, call.stream));
+    TD_TRY(td_gpu_upload(&call, call.memory + x_at, x, in_bytes));
+    TD_TRY(td_gpu_launching(&call));
+    multiply<<<dim3(tiles, td_ceil_div(shape.fan_in, shape.part_depth)), THREADS, 0, call.stream>>>(
+        shape, (const int32_t *)weights->words, (const uint64_t *)(call.memory + x_at),
+        (uint64_t *)(call.memory + y_at));
+    TD_TRY(td_gpu_launched(&call));
+    TD_TRY(td_gpu_download(&call, call.memory + y_at, out_words, add_to, y));
+    return td_gpu_finish(&call, 0);
+}

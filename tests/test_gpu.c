@@ -1,0 +1,156 @@
+/* The CUDA back end gives the CPU back end's bytes. Without a GPU these are skipped, unless
+ * TANDEM_REQUIRE_GPU is set. */
+#include <pthread.h>
+#include <stdio.h>
+
+#include "gpu/gpu.h"
+#include "tests/support/check.h"
+#include "tests/support/layer.h"
+#include "tests/support/seeded.h"
+
+static td_backend *cpu, *cuda;
+
+static void assert_same_words(const char *what, const td_tiling *t, const uint64_t *a,
+                              const uint64_t *b, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (a[i] != b[i])
+            stop_test("%s: word %zu of %zu differs (ring %u, kernel %ux%u, g 2^%u, pack 2^%u)",
+                      what, i, count, t->ring_bits, t->conv.y.kernel, t->conv.x.kernel, t->log_g,
+                      t->log_pack);
+}
+
+static void assert_same_layer(const test_layer *a, const test_layer *b) {
+    td_piece first = td_tiling_piece(&a->tiling, 0);
+    assert_same_words("request", &a->tiling, a->wire, b->wire, td_piece_request_bytes(&first) / 8);
+    assert_same_words("wire", &a->tiling, a->wire, b->wire, a->wire_words);
+    assert_same_words("mask", &a->tiling, a->model_share, b->model_share, a->out_count);
+    assert_same_words("result", &a->tiling, a->data_share, b->data_share, a->out_count);
+}
+
+static void make_keys(test_keys keys[2], uint32_t ring_bits) {
+    if (!cuda)
+        skip();
+    assert_ok(test_keys_init(&keys[0], cpu, ring_bits));
+    assert_ok(test_keys_init(&keys[1], cuda, ring_bits));
+    assert_true(
+        !memcmp(keys[0].keys_wire, keys[1].keys_wire, td_he_keys_bytes(&keys[0].params->c)));
+}
+
+static void compare(const test_keys keys[2], const td_tiling *t, uint64_t seed) {
+    test_layer layers[2];
+    for (int i = 0; i < 2; i++) {
+        assert_ok(test_layer_init(&layers[i], t, seed));
+        assert_ok(test_layer_run(&layers[i], &keys[i], seed));
+    }
+    assert_same_layer(&layers[0], &layers[1]);
+
+    TD_AUTO(td_resident_drop) td_he_weights *weights = NULL;
+    assert_ok(cuda->weights_new(cuda, &t->conv, layers[1].weights, &weights));
+    assert_ok(cuda->product(cuda, weights, t->ring_bits, t->batch, layers[1].mask,
+                            layers[1].model_share));
+    test_convolve(&t->conv, t->batch, layers[0].weights, layers[0].mask, layers[0].model_share);
+    for (size_t i = 0; i < layers[0].out_count; i++)
+        assert_int_equal(
+            (layers[0].model_share[i] - layers[1].model_share[i]) & td_low_mask(t->ring_bits), 0);
+    test_layer_clear(&layers[0]);
+    test_layer_clear(&layers[1]);
+}
+
+TEST(random_layers_give_the_same_bytes_on_every_ring) {
+    static const uint32_t rings[][2] = {{40, 40}, {32, 4}, {41, 4}, {53, 4}, {64, 8}};
+    for (size_t r = 0; r < TD_COUNT(rings); r++) {
+        test_keys keys[2];
+        make_keys(keys, rings[r][0]);
+        for (uint64_t i = 0, seed = r; i < rings[r][1]; i++) {
+            td_tiling t = test_random_tiling(&keys[0].params->c, &seed);
+            compare(keys, &t, i);
+        }
+        test_keys_clear(&keys[0]);
+        test_keys_clear(&keys[1]);
+    }
+}
+
+TEST(planned_layers_give_the_same_bytes) {
+    td_conv depthwise = test_conv(100, 100, 7, 3, 1, 1);
+    depthwise.groups = 100;
+    const struct {
+        td_conv conv;
+        uint32_t batch;
+    } cases[] = {{test_conv(3, 8, 64, 7, 2, 3), 1},    {test_conv(3000, 530, 1, 1, 1, 0), 1},
+                 {test_conv(1, 2, 28, 1, 1, 0), 600},  {test_conv(200, 9, 56, 1, 1, 0), 1},
+                 {test_conv(400, 40, 14, 1, 1, 0), 1}, {depthwise, 1}};
+    test_keys keys[2];
+    make_keys(keys, 40);
+    for (size_t i = 0; i < TD_COUNT(cases); i++) {
+        td_tiling t;
+        assert_ok(td_tiling_plan(&keys[0].params->c, &cases[i].conv, cases[i].batch, &t));
+        compare(keys, &t, i);
+    }
+    test_keys_clear(&keys[0]);
+    test_keys_clear(&keys[1]);
+}
+
+typedef struct {
+    const test_keys *keys;
+    test_layer layer;
+    td_status status;
+} caller;
+
+static void *call(void *argument) {
+    caller *c = argument;
+    c->status = test_layer_run(&c->layer, c->keys, 1);
+    return NULL;
+}
+
+TEST(more_callers_than_streams_get_their_own_results) {
+    test_keys keys[2];
+    make_keys(keys, 40);
+    caller callers[10];
+    pthread_t threads[TD_COUNT(callers)];
+    for (uint64_t i = 0, seed = 99; i < TD_COUNT(callers); i++) {
+        td_tiling t = test_random_tiling(&keys[0].params->c, &seed);
+        callers[i].keys = &keys[1];
+        assert_ok(test_layer_init(&callers[i].layer, &t, i));
+    }
+    for (size_t i = 0; i < TD_COUNT(callers); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, call, &callers[i]), 0);
+    for (size_t i = 0; i < TD_COUNT(callers); i++)
+        pthread_join(threads[i], NULL);
+    for (size_t i = 0; i < TD_COUNT(callers); i++) {
+        test_layer expected;
+        assert_int_equal(callers[i].status.code, 0);
+        assert_ok(test_layer_init(&expected, &callers[i].layer.tiling, i));
+        assert_ok(test_layer_run(&expected, &keys[0], 1));
+        assert_same_layer(&expected, &callers[i].layer);
+        test_layer_clear(&expected);
+        test_layer_clear(&callers[i].layer);
+    }
+    test_keys_clear(&keys[0]);
+    test_keys_clear(&keys[1]);
+}
+
+TEST(a_card_that_is_not_there_is_refused_with_the_reason) {
+    td_backend *none = NULL;
+    assert_int_equal(td_backend_cuda_new(4096, &none).code, TD_EDEVICE);
+    assert_true(strstr(td_error_text(), "GPU") || strstr(td_error_text(), "CUDA"));
+}
+
+int main(void) {
+    if (td_backend_cpu_new(4, NULL, &cpu).code)
+        return 1;
+    if (td_backend_cuda_new(0, &cuda).code) {
+        printf("No GPU: %s\n", td_error_text());
+        if (getenv("TANDEM_REQUIRE_GPU"))
+            return 1;
+    }
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_layers_give_the_same_bytes_on_every_ring),
+        cmocka_unit_test(planned_layers_give_the_same_bytes),
+        cmocka_unit_test(more_callers_than_streams_get_their_own_results),
+        cmocka_unit_test(a_card_that_is_not_there_is_refused_with_the_reason),
+    };
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    td_backend_free(cuda);
+    td_backend_free(cpu);
+    return failed;
+}
