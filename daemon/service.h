@@ -11,7 +11,8 @@
 typedef struct td_service td_service;
 typedef struct td_job td_job;
 
-/* Loads the models, opens the devices, listens, and starts to connect. `config` outlives it. */
+/* Loads the models, opens the devices, listens, and starts to connect. `config` outlives it.
+ * A service that is set must be stopped and freed even if this fails. */
 TD_RESULT td_service_new(uv_loop_t *loop, const td_config *config, td_service **service);
 
 /* Fails every job, ends every session and closes the service's handles. */

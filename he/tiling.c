@@ -108,13 +108,20 @@ td_piece_work td_piece_count(const td_piece *p) {
     return work;
 }
 
-/* Microseconds of one core. A byte weighs what it takes at 400 Mbit/s; on eight cores and a link of
+double td_work_to_apply(const td_piece_work *w) {
+    return 100 * w->inputs + 8 * w->products + 3 * w->layers + 280 * w->switches + 400 * w->results;
+}
+
+double td_work_to_encrypt(const td_piece_work *w) {
+    return 100 * w->inputs + 100 * w->results;
+}
+
+/* A byte weighs the microseconds that it takes at 400 Mbit/s; on eight cores and a link of
  * 3 Gbit/s the balance is the same. */
 static double piece_cost(const td_tiling *t, uint32_t index) {
     td_piece piece = td_tiling_piece(t, index);
     td_piece_work w = td_piece_count(&piece);
-    return 0.02 * w.bytes + 200 * w.inputs + 8 * w.products + 3 * w.layers + 280 * w.switches +
-           500 * w.results;
+    return 0.02 * w.bytes + td_work_to_apply(&w) + td_work_to_encrypt(&w);
 }
 
 static double tiling_cost(const td_tiling *t) {

@@ -67,6 +67,10 @@ typedef struct {
 } td_piece_work;
 td_piece_work td_piece_count(const td_piece *piece);
 
+/* Rough microseconds of one core for the model owner's part of that, and for the data owner's. */
+double td_work_to_apply(const td_piece_work *work);
+double td_work_to_encrypt(const td_piece_work *work);
+
 /* Moves values [begin, end) of a piece's outputs, which lie [leaf of a tile][outputs] and start at
  * `values`, to their places in the output tensor. */
 void td_piece_scatter(const td_piece *piece, const uint64_t *values, size_t begin, size_t end,

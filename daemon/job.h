@@ -1,0 +1,38 @@
+/* A caller's request at the data owner: its inputs, and the results and costs of its runs. */
+#ifndef TD_DAEMON_JOB_H
+#define TD_DAEMON_JOB_H
+
+#include "daemon/dialler.h"
+
+struct td_job {
+    struct td_data_owner *owner;
+    td_job *next;
+    td_partner *partner;
+    uint32_t model;
+    td_job_done *done;
+    void *context;
+
+    uint32_t samples, started, finished; /* started: those that a run has taken */
+    uint32_t run_batch;
+    uint64_t **inputs, **outputs; /* by port */
+    double arrived;
+    bool prepared;
+    td_layer_cost *layers;
+    size_t layer_count;
+};
+
+TD_RESULT td_job_new(td_partner *partner, uint32_t model, uint32_t samples,
+                     const uint64_t *const *inputs, td_job **job);
+void td_job_free(td_job *job);
+TD_DEFINE_DROP(td_job)
+
+/* Gives the job's next samples to a run that has its memory and is not yet active. */
+void td_job_fill(td_job *job, td_run *run);
+
+/* Takes a finished run's results. Fails with TD_ERANGE, naming the first sample out of range. */
+TD_RESULT td_job_collect(td_job *job, const td_run *run);
+
+/* Calls `done`. On failure this thread's last error is the message. */
+void td_job_report(const td_job *job, td_status status);
+
+#endif

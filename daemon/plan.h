@@ -1,0 +1,64 @@
+/* A run is one batch through one model. Its plan cuts it into tasks and lays out its memory. Both
+ * parties derive the plan from public facts alone, and compare its hash.
+ *
+ * A step is a linear layer, a chain of other nodes that can go slice by slice, or the opening of
+ * the outputs. Preparation has a task for each piece of a linear layer and for each slice that
+ * needs OTs; evaluation has a task for each slice, and takes the steps in order. */
+#ifndef TD_DAEMON_PLAN_H
+#define TD_DAEMON_PLAN_H
+
+#include "he/tiling.h"
+#include "models/graph.h"
+#include "mpc/circuit.h"
+
+typedef enum { TD_TASK_HE, TD_TASK_OT, TD_TASK_EVALUATE, TD_TASK_KINDS } td_task_kind;
+typedef enum { TD_STEP_LINEAR, TD_STEP_SLICED, TD_STEP_REVEAL } td_step_kind;
+
+#define TD_STEP_CIRCUITS 4 /* the most in one step */
+#define TD_STEP_SUPPLIES (TD_STEP_CIRCUITS * TD_MAX_GATES)
+
+typedef struct {
+    td_step_kind kind;
+    uint32_t first_node, end_node;
+    uint32_t named_node; /* the one that reports know it by */
+    const char *name;
+    size_t values, slice_values;
+    uint32_t first_task[TD_TASK_KINDS], tasks[TD_TASK_KINDS];
+    size_t material_at, slice_material_bytes;
+    td_tiling tiling;
+} td_step;
+
+typedef struct {
+    uint32_t batch, threads;
+    td_shape shape;
+} td_plan_key;
+
+typedef struct {
+    const td_graph *graph;
+    td_plan_key key;
+    td_circuit circuits[5];
+    uint32_t step_count;
+    td_step *steps;
+    uint32_t task_count[TD_TASK_KINDS], *step_of[TD_TASK_KINDS];
+    bool *masked;      /* by tensor: whether it is reshared under a prepared mask */
+    size_t *tensor_at; /* by tensor */
+    size_t output_count, results_at;
+    size_t tensor_bytes, bytes; /* the material follows the tensors */
+    uint8_t hash[32];
+} td_plan;
+
+/* Fails with TD_ELIMIT, stating the need in *needed_bytes too, if the run takes more than
+ * limit_bytes. `graph` has passed td_graph_check and outlives the plan. */
+TD_RESULT td_plan_new(const td_graph *graph, const td_he_constants *c, td_plan_key key,
+                      uint64_t limit_bytes, uint64_t *needed_bytes, td_plan **plan);
+void td_plan_free(td_plan *plan);
+TD_DEFINE_DROP(td_plan)
+
+/* NULL for a node that needs no OT. */
+const td_circuit *td_plan_circuit(const td_plan *plan, uint32_t node);
+
+/* The material for a slice of `values` values: returns how many supplies, and their planes. */
+size_t td_plan_supplies(const td_plan *plan, const td_step *step, size_t values,
+                        td_supply supplies[TD_STEP_SUPPLIES], size_t *planes);
+
+#endif

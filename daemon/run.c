@@ -1,0 +1,55 @@
+#include "daemon/run.h"
+
+#include "base/random.h"
+
+td_status td_run_new(uint64_t id, td_served *served, const td_plan *plan, td_run **run) {
+    *run = calloc(1, sizeof **run);
+    if (!*run) {
+        td_served_put_plan(served, plan);
+        return td_fail(TD_ENOMEM, "out of memory");
+    }
+    (*run)->id = id;
+    (*run)->served = served;
+    (*run)->plan = plan;
+    return TD_OK;
+}
+
+td_status td_run_reserve(td_run *run, td_budget *budget) {
+    const td_plan *plan = run->plan;
+    TD_ALLOC(run->tensors, plan->graph->node_count);
+    TD_ALLOC_SECRET(run->mask, 1);
+    TD_TRY(td_random_bytes(run->mask, sizeof *run->mask));
+    TD_ALLOC_SECRET(run->digests, plan->key.batch);
+    TD_ALLOC_SECRET(run->in_range, plan->key.batch);
+    TD_ALLOC(run->pieces_applied, plan->step_count);
+    TD_ALLOC(run->pieces_done, plan->step_count);
+    TD_ALLOC(run->costs, plan->step_count);
+    for (td_task_kind kind = 0; kind < TD_TASK_KINDS; kind++)
+        TD_ALLOC(run->states[kind], plan->task_count[kind]);
+
+    TD_TRY(td_budget_take(budget, plan->bytes, &run->arena));
+    for (uint32_t i = 0; i < plan->graph->node_count; i++)
+        run->tensors[i] = (uint64_t *)(run->arena->bytes + plan->tensor_at[i]);
+    run->results = (uint64_t *)(run->arena->bytes + plan->results_at);
+    return TD_OK;
+}
+
+void td_run_free(td_run *run) {
+    if (!run)
+        return;
+    const td_plan *plan = run->plan;
+    bool spent = run->done[TD_TASK_EVALUATE] == plan->task_count[TD_TASK_EVALUATE];
+    if (run->arena) /* material is wiped as it is spent */
+        td_budget_give(run->arena, spent ? plan->tensor_bytes : plan->bytes);
+    td_served_put_plan(run->served, plan);
+    for (td_task_kind kind = 0; kind < TD_TASK_KINDS; kind++)
+        free(run->states[kind]);
+    free(run->tensors);
+    td_secret_free(run->mask);
+    td_secret_free((void *)run->digests);
+    td_secret_free(run->in_range);
+    free((void *)run->pieces_applied);
+    free(run->pieces_done);
+    free(run->costs);
+    free(run);
+}

@@ -1,0 +1,129 @@
+#include "daemon/served.h"
+
+enum { KEPT_PLANS = 8 };
+
+struct td_kept_plan {
+    td_kept_plan *next;
+    td_plan *plan;
+    unsigned holders;
+};
+
+static void drop_plans(td_served *served, unsigned keep) {
+    unsigned place = 0;
+    for (td_kept_plan **link = &served->plans; *link;) {
+        td_kept_plan *kept = *link;
+        if (place++ < keep || kept->holders) {
+            link = &kept->next;
+        } else {
+            *link = kept->next;
+            td_plan_free(kept->plan);
+            free(kept);
+        }
+    }
+}
+
+static bool serves(const td_plan *plan, td_plan_key key, uint64_t limit_bytes) {
+    return plan->key.batch == key.batch && plan->key.threads == key.threads &&
+           plan->key.shape == key.shape && plan->bytes <= limit_bytes;
+}
+
+td_status td_served_get_plan(td_served *served, td_plan_key key, uint64_t limit_bytes,
+                             uint64_t *needed_bytes, const td_plan **plan) {
+    td_kept_plan **link = &served->plans, *kept;
+    while (*link && !serves((*link)->plan, key, limit_bytes))
+        link = &(*link)->next;
+    if (*link) {
+        kept = *link;
+        *link = kept->next;
+    } else {
+        TD_AUTO(td_plan_drop) td_plan *made = NULL;
+        TD_TRY(td_plan_new(served->offer->graph, &served->params->c, key, limit_bytes, needed_bytes,
+                           &made));
+        TD_ALLOC(kept, 1);
+        kept->plan = TD_TAKE(made);
+    }
+    kept->next = served->plans;
+    served->plans = kept;
+    kept->holders++;
+    *plan = kept->plan;
+    *needed_bytes = kept->plan->bytes;
+    drop_plans(served, KEPT_PLANS);
+    return TD_OK;
+}
+
+void td_served_put_plan(td_served *served, const td_plan *plan) {
+    for (td_kept_plan *kept = served->plans; kept; kept = kept->next)
+        kept->holders -= kept->plan == plan;
+}
+
+static td_status count_layers(td_served *served, td_devices *devices, td_role role) {
+    const td_graph *graph = served->offer->graph;
+    TD_TRY(td_devices_params(devices, graph->format.ring_bits, &served->params));
+    for (uint32_t i = 0; i < graph->node_count; i++) {
+        if (graph->nodes[i].op != TD_OP_LINEAR)
+            continue;
+        td_tiling tiling;
+        TD_TRY_IN(td_tiling_plan(&served->params->c, &graph->nodes[i].conv, 1, &tiling),
+                  "node \"%s\"", served->model ? served->model->node_names[i] : "");
+        td_piece piece = td_tiling_piece(&tiling, 0);
+        served->layers[td_devices_place_piece(devices, role, &piece)]++;
+    }
+    return TD_OK;
+}
+
+static td_status place_weights(td_served *served, td_backend *backend, td_he_weights ***weights) {
+    const td_graph *graph = served->offer->graph;
+    TD_ALLOC(*weights, graph->node_count);
+    for (uint32_t i = 0; i < graph->node_count; i++)
+        if (graph->nodes[i].op == TD_OP_LINEAR)
+            TD_TRY(backend->weights_new(backend, &graph->nodes[i].conv,
+                                        served->model->layers[i].weights, &(*weights)[i]));
+    return TD_OK;
+}
+
+td_status td_served_load(const td_description *description, td_devices *devices,
+                         uint64_t budget_bytes, td_served **made) {
+    TD_AUTO(td_served_drop) td_served *served = NULL;
+    TD_ALLOC(served, 1);
+    TD_TRY(td_model_load(description, &served->model));
+    served->offer = served->model->offer;
+    TD_TRY(td_offer_encode(served->offer, &served->offer_bytes, &served->offer_len_bytes));
+    TD_TRY(count_layers(served, devices, TD_MODEL_OWNER));
+
+    TD_AUTO(td_plan_drop) td_plan *plan = NULL;
+    uint64_t needed_bytes;
+    TD_TRY(td_plan_new(served->offer->graph, &served->params->c,
+                       (td_plan_key){1, 1, TD_SHAPE_RIPPLE}, budget_bytes, &needed_bytes, &plan));
+    for (td_place place = 0; place < TD_PLACES; place++)
+        if (devices->backends[place])
+            TD_TRY(place_weights(served, devices->backends[place], &served->weights[place]));
+    *made = TD_TAKE(served);
+    return TD_OK;
+}
+
+td_status td_served_accept(const uint8_t *bytes, size_t len_bytes, td_devices *devices,
+                           td_served **made) {
+    TD_AUTO(td_served_drop) td_served *served = NULL;
+    TD_ALLOC(served, 1);
+    TD_TRY(td_offer_decode(bytes, len_bytes, &served->offer));
+    TD_TRY(count_layers(served, devices, TD_DATA_OWNER));
+    *made = TD_TAKE(served);
+    return TD_OK;
+}
+
+void td_served_free(td_served *served) {
+    if (!served)
+        return;
+    drop_plans(served, 0);
+    for (td_place place = 0; place < TD_PLACES; place++) {
+        for (uint32_t i = 0; served->weights[place] && i < served->offer->graph->node_count; i++)
+            td_resident_free(served->weights[place][i]);
+        free(served->weights[place]);
+    }
+    if (served->model)
+        td_model_free(served->model);
+    else
+        td_offer_free(served->offer);
+    free(served->offer_bytes);
+    free(served);
+}

@@ -1,0 +1,39 @@
+/* A model as a daemon runs it. The data owner has the offer; the model owner has the weights too.
+ * Main thread only, but for the fields that never change. */
+#ifndef TD_DAEMON_SERVED_H
+#define TD_DAEMON_SERVED_H
+
+#include "daemon/devices.h"
+#include "daemon/plan.h"
+#include "models/model.h"
+
+typedef struct td_kept_plan td_kept_plan;
+
+typedef struct {
+    td_offer *offer;
+    const td_he_params *params;
+    uint32_t layers[TD_PLACES]; /* where the encrypted products of one sample run */
+    td_kept_plan *plans;        /* most recently used first */
+
+    td_model *model;
+    td_he_weights **weights[TD_PLACES]; /* by node */
+    uint8_t *offer_bytes;
+    size_t offer_len_bytes;
+} td_served;
+
+/* Loads a model and puts its weights on the devices. Refuses one that cannot run in the budget. */
+TD_RESULT td_served_load(const td_description *description, td_devices *devices,
+                         uint64_t budget_bytes, td_served **served);
+/* From a peer's bytes. */
+TD_RESULT td_served_accept(const uint8_t *bytes, size_t len_bytes, td_devices *devices,
+                           td_served **served);
+/* No plan may be held. */
+void td_served_free(td_served *served);
+TD_DEFINE_DROP(td_served)
+
+/* As td_plan_new, but recent plans are kept. Give each back with td_served_put_plan. */
+TD_RESULT td_served_get_plan(td_served *served, td_plan_key key, uint64_t limit_bytes,
+                             uint64_t *needed_bytes, const td_plan **plan);
+void td_served_put_plan(td_served *served, const td_plan *plan);
+
+#endif
