@@ -27,12 +27,14 @@ struct td_pipeline {
     uint32_t lanes_of[TD_TASK_KINDS], lane_count;
     lane *lanes;
     td_keyring keyring;
+    td_ot_pair *ots; /* one for each OT lane */
 
     pthread_mutex_t lock;
     pthread_cond_t changed[TD_TASK_KINDS];
     td_run *runs; /* oldest first */
     uint32_t lanes_ready;
-    bool keys_ready, stopping;
+    bool prepares[TD_TASK_KINDS]; /* the keys, or the OTs, are set up */
+    bool stopping;
     td_error error;
 };
 
@@ -45,7 +47,7 @@ static void wake_all(td_pipeline *p) {
 
 static bool is_ready(const td_pipeline *p, const td_run *run, td_task_kind kind, uint32_t task) {
     if (kind != TD_TASK_EVALUATE)
-        return kind == TD_TASK_OT || p->keys_ready;
+        return p->prepares[kind];
     uint32_t s = run->plan->step_of[kind][task];
     const td_step *step = &run->plan->steps[s];
     uint32_t slice = step->first_task[TD_TASK_OT] + task - step->first_task[kind];
@@ -199,16 +201,16 @@ static td_status follow(lane *l, td_run **run, uint32_t *task) {
     return status;
 }
 
-static bool makes_keys(const lane *l) {
-    return l->kind == TD_TASK_HE && l->index == 0;
-}
-
+/* The first lane of a kind sets up for all of them. */
 static td_status set_up(lane *l) {
     td_pipeline *p = l->pipeline;
-    if (l->kind == TD_TASK_OT)
-        return td_ot_pair_init(&l->worker.ots, l->worker.party.channel, l->lpn_set);
+    td_channel *channel = l->worker.party.channel;
+    if (l->kind == TD_TASK_OT) {
+        TD_TRY(td_ot_pair_init(p->ots, channel, l->lpn_set));
+        return td_ot_pair_fork(p->ots, channel, p->ots + 1, p->lanes_of[TD_TASK_OT] - 1);
+    }
     bool made[TD_COUNT(p->keyring.of)] = {0};
-    for (size_t i = 0; makes_keys(l) && i < p->options.model_count; i++) {
+    for (size_t i = 0; l->kind == TD_TASK_HE && i < p->options.model_count; i++) {
         const td_he_params *params = p->options.models[i]->params;
         if (!made[params->c.ring_bits])
             TD_TRY(td_keyring_add(&p->keyring, &l->worker, params));
@@ -220,13 +222,13 @@ static td_status set_up(lane *l) {
 static td_status work(lane *l) {
     td_pipeline *p = l->pipeline;
     td_gate_enter(p->options.devices->gate, false);
-    td_status status = set_up(l);
+    td_status status = l->index ? TD_OK : set_up(l);
     td_gate_leave();
     TD_TRY(status);
     pthread_mutex_lock(&p->lock);
-    p->keys_ready |= makes_keys(l);
+    p->prepares[l->kind] |= !l->index;
     p->lanes_ready++;
-    pthread_cond_broadcast(&p->changed[TD_TASK_HE]);
+    pthread_cond_broadcast(&p->changed[l->kind]);
     pthread_mutex_unlock(&p->lock);
     uv_async_send(p->options.wake);
 
@@ -274,7 +276,10 @@ td_status td_pipeline_new(const td_pipeline_options *options, td_pipeline **made
     p->lanes_of[TD_TASK_HE] = HE_LANES;
     p->lanes_of[TD_TASK_OT] = options->threads;
     p->lanes_of[TD_TASK_EVALUATE] = TD_MAX(2 * options->threads, (uint32_t)MIN_EVALUATION_LANES);
+    TD_AUTO(td_drop) td_ot_pair *ots = NULL;
+    TD_ALLOC(ots, p->lanes_of[TD_TASK_OT]);
     TD_ALLOC(p->lanes, total(p->lanes_of));
+    p->ots = TD_TAKE(ots);
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
@@ -303,7 +308,8 @@ td_status td_pipeline_attach(td_pipeline *p, uint32_t index, uint32_t lpn_set, t
     l->worker =
         (td_worker){.party = {.role = p->options.role, .channel = td_lane_channel(connection)},
                     .devices = p->options.devices,
-                    .keyring = &p->keyring};
+                    .keyring = &p->keyring,
+                    .ots = l->kind == TD_TASK_OT ? &p->ots[l->index] : NULL};
     if (pthread_create(&l->thread, NULL, run_lane, l)) {
         l->connection = NULL;
         return td_fail(TD_ENOMEM, "cannot start a thread");
@@ -387,9 +393,11 @@ void td_pipeline_free(td_pipeline *p) {
         if (l->connection)
             pthread_join(l->thread, NULL);
         td_lane_free(l->connection);
-        td_ot_pair_clear(&l->worker.ots);
         td_scratch_clear(&l->worker.party.scratch);
     }
+    for (uint32_t i = 0; i < p->lanes_of[TD_TASK_OT]; i++)
+        td_ot_pair_clear(&p->ots[i]);
+    free(p->ots);
     td_keyring_clear(&p->keyring);
     for (td_task_kind kind = 0; kind < TD_TASK_KINDS; kind++)
         pthread_cond_destroy(&p->changed[kind]);

@@ -57,7 +57,7 @@ typedef struct {
     td_party party;
     const td_devices *devices;
     const td_keyring *keyring;
-    td_ot_pair ots;
+    td_ot_pair *ots;
 } td_worker;
 
 /* daemon/tasks.c. The caller has made sure that all which the task needs is done. */

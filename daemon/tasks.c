@@ -120,7 +120,7 @@ static slice slice_of(const td_run *run, const td_step *step, uint32_t part) {
 static td_status prepare_slice(td_worker *w, const td_run *run, const td_step *step, slice s) {
     td_supply supplies[TD_STEP_SUPPLIES];
     size_t planes, count = td_plan_supplies(run->plan, step, s.count, supplies, &planes);
-    return td_material_make(&w->ots, w->party.channel, &w->party.scratch, supplies, count,
+    return td_material_make(w->ots, w->party.channel, &w->party.scratch, supplies, count,
                             s.material);
 }
 

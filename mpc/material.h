@@ -36,7 +36,7 @@ TD_RESULT td_material_make(td_ot_pair *ots, td_channel *channel, td_scratch *scr
                            const td_supply *supplies, size_t count, td_plane *material);
 
 /* One direction of one supply. */
-typedef void td_material_fill_fn(td_ferret *ferret, bool sends, td_block **message,
+typedef void td_material_fill_fn(td_ferret *ferret, bool sends, td_quad **message,
                                  const td_supply *supply, td_plane *planes);
 TD_DECLARE_VARIANTS(td_material_fill_fn, td_material_fill);
 

@@ -81,7 +81,7 @@ TEST(iknp_blocks_differ_by_the_choice_times_delta) {
 typedef struct {
     unsigned set;
     const td_supply *supplies;
-    size_t count, planes, repeats;
+    size_t count, planes, repeats, forks; /* the first repeats are by forked pairs */
     td_plane *material[2];
 } material_case;
 
@@ -89,10 +89,14 @@ static td_status material_party(td_party *me, void *context) {
     const material_case *c = context;
     TD_AUTO(td_ot_pair_clear) td_ot_pair ots = {0};
     TD_TRY(td_ot_pair_init(&ots, me->channel, c->set));
-    for (size_t i = 0; i < c->repeats; i++)
-        TD_TRY(td_material_make(&ots, me->channel, &me->scratch, c->supplies, c->count,
-                                c->material[me->role] + i * c->planes));
-    return TD_OK;
+    td_ot_pair children[2] = {0};
+    td_status status = td_ot_pair_fork(&ots, me->channel, children, c->forks);
+    for (size_t i = 0; !status.code && i < c->repeats; i++)
+        status = td_material_make(i < c->forks ? &children[i] : &ots, me->channel, &me->scratch,
+                                  c->supplies, c->count, c->material[me->role] + i * c->planes);
+    td_ot_pair_clear(&children[0]);
+    td_ot_pair_clear(&children[1]);
+    return status;
 }
 
 static size_t ones_in(td_plane plane) {
@@ -147,43 +151,49 @@ TEST(every_kind_of_material_is_correlated_on_every_instruction_set) {
                                       {2, 2, 5}, {3, 1, 5}, {3, 2, 5},  {4, 1, 7},  {4, 2, 3}};
     for (td_isa isa = TD_ISA_PORTABLE; isa <= td_isa_supported(); isa++) {
         td_isa_limit(isa);
-        check_material((material_case){.supplies = kinds, .count = TD_COUNT(kinds), .repeats = 3});
+        check_material(
+            (material_case){.supplies = kinds, .count = TD_COUNT(kinds), .repeats = 3, .forks = 2});
     }
 }
 
 TEST(ferret_stays_correlated_into_its_next_rounds_for_every_set) {
     for (unsigned set = 0; set < TD_LPN_SETS; set++) {
         size_t round = (size_t)td_lpn_sets[set].trees << td_lpn_sets[set].depth;
-        size_t runs = (set < 2 ? 2 * round : round / 64) / TD_OT_RUN;
+        size_t runs = 2 * round * TD_QUAD_BLOCKS / TD_OT_RUN;
         td_supply words = {1, 2, runs / 7 | 1};
         check_material((material_case){.set = set, .supplies = &words, .count = 1, .repeats = 7});
     }
 }
 
 typedef struct {
-    td_block leaves[1024], sum;
-    uint64_t pads[TD_OT_RUN], bits[TD_OT_RUN];
+    td_quad leaves[1024], sum, encoded[TD_RUN_QUADS];
+    uint64_t pads[4][TD_OT_RUN];
+    uint32_t offsets[TD_LPN_OFFSETS];
 } kernel_outputs;
 
-static void run_kernels(const td_block *table, kernel_outputs *out) {
+static void run_kernels(const td_quad *table, kernel_outputs *out) {
     const td_ot_kernels *k = TD_DISPATCH(td_ot_kernels);
-    td_aes aes = {.round_keys = {table[0]}, .cipher = EVP_CIPHER_CTX_new()};
+    td_aes aes = {.round_keys = {{table[0][0], table[0][1]}}, .cipher = EVP_CIPHER_CTX_new()};
     assert_true(
         EVP_EncryptInit_ex(aes.cipher, EVP_aes_128_ecb(), NULL, (const uint8_t *)table, NULL));
     k->schedule(&aes);
     memset(out, 0, sizeof *out);
     memcpy(out->leaves, table + 1, 2 * sizeof *table);
+    td_quad places = {77, 77, 0, 0, 511, 511, 300, 300};
     for (size_t width = 2; width < TD_COUNT(out->leaves); width *= 2)
-        out->sum ^= k->expand(&aes, out->leaves, width, &(td_patch){table[width], width / 3});
-    k->settle(out->leaves, TD_COUNT(out->leaves), &(td_patch){table[3], 77}, 589);
-    k->encode(&aes, 12345, table, 16, out->leaves);
-    k->hash(&aes, 999, out->leaves, table + 4, out->pads);
-    k->low_bits(out->leaves, out->bits);
+        k->expand(&aes, out->leaves, width, &(td_patch){table[width], places & (width / 2 - 1)},
+                  &out->sum);
+    k->draw(&aes, 4096, 16, out->offsets);
+    td_ot_run run = {{table[3], places},    places,      out->leaves, table, 256,
+                     TD_COUNT(out->leaves), out->offsets};
+    k->encode(&run, out->encoded);
+    k->hash(&run, &aes, 999, table + 4, out->pads[0], out->pads[1]);
+    k->hash(&run, &aes, 5, NULL, out->pads[2], out->pads[3]);
     EVP_CIPHER_CTX_free(aes.cipher);
 }
 
 TEST(every_instruction_set_gives_the_portable_blocks) {
-    static td_block table[1 << 16];
+    static td_quad table[1 << 16];
     static kernel_outputs portable, other;
     td_random_stream(&(td_seed){{1}}, 0, 0, table, sizeof table);
     td_isa_limit(TD_ISA_PORTABLE);

@@ -17,26 +17,32 @@ typedef struct {
     uint32_t trees, log_k, depth;
 } td_lpn_set;
 
-/* emp-ot's regular-noise sets for 128 bits. Later ones send less and need more cache. */
-#define TD_LPN_SETS 4
+/* emp-ot's regular-noise sets for 128 bits. The second sends half as much and needs twice the
+ * cache. */
+#define TD_LPN_SETS 2
 extern const td_lpn_set td_lpn_sets[TD_LPN_SETS];
 
 typedef struct td_ferret td_ferret;
 
-/* Both directions of one lane, from its own base OTs and with its own delta. */
+/* Both directions, for one thread. */
 typedef struct {
     td_ferret *sender, *receiver;
 } td_ot_pair;
 
+/* From base OTs, with a fresh delta. */
 TD_RESULT td_ot_pair_init(td_ot_pair *pair, td_channel *channel, unsigned lpn_set);
+/* Seeds pairs for other threads from disjoint parts of this one's output. They share its delta, and
+ * each direction of each has public AES keys of its own, so no two hash with the same tweak and
+ * key. */
+TD_RESULT td_ot_pair_fork(td_ot_pair *parent, td_channel *channel, td_ot_pair *children,
+                          size_t count);
 void td_ot_pair_clear(td_ot_pair *pair);
 
-/* Blocks that the sender writes, and the receiver needs, for the next `runs` calls below. */
-size_t td_ferret_message_blocks(const td_ferret *ferret, size_t runs);
+/* Quads that the sender writes, and the receiver needs, for the next `runs` calls below. */
+size_t td_ferret_message_quads(const td_ferret *ferret, size_t runs);
 
-/* TD_OT_RUN random OTs with 64-bit pads: the receiver gets pads[choice], and choices are 0 or 1.
- * Each call moves *message past what it wrote or read. */
-void td_ferret_send(td_ferret *sender, td_block **message, uint64_t *pads0, uint64_t *pads1);
-void td_ferret_receive(td_ferret *receiver, td_block **message, uint64_t *pads, uint64_t *choices);
+/* TD_OT_RUN random OTs with 64-bit pads. The sender gets both pads. The receiver gets the pad that
+ * it chose, and its choice as 0 or 1. Moves *message past what it wrote or read. */
+void td_ferret_take(td_ferret *ferret, td_quad **message, uint64_t *first, uint64_t *second);
 
 #endif

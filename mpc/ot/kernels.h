@@ -1,5 +1,8 @@
 /* The loops of silent OT. They use AES under public keys as a random permutation pi: by VAES on the
- * AVX-512 path, and through OpenSSL on the others. */
+ * AVX-512 path, and through OpenSSL on the others.
+ *
+ * Four instances, each with its own secret and noise, run side by side on one public matrix. The
+ * cost of LPN is fetching cache lines, and this way a line serves four OTs instead of one. */
 #ifndef TD_MPC_OT_KERNELS_H
 #define TD_MPC_OT_KERNELS_H
 
@@ -8,8 +11,15 @@
 #include "base/cpu.h"
 #include "mpc/ot/block.h"
 
-#define TD_OT_RUN 512 /* OTs that are hashed or encoded at a time */
-#define TD_LPN_WEIGHT 10
+/* A block of each instance. */
+typedef uint64_t td_quad __attribute__((vector_size(64), aligned(64)));
+
+#define TD_QUAD_BLOCKS 4
+#define TD_OT_RUN 512 /* OTs that are finished at a time */
+#define TD_RUN_QUADS (TD_OT_RUN / TD_QUAD_BLOCKS)
+#define TD_LPN_WEIGHT 10    /* table entries that are added to each leaf */
+#define TD_LPN_ROWS 512     /* leaves whose entries are drawn at a time */
+#define TD_LPN_OFFSETS 5376 /* room for those, and a few that are only prefetched */
 
 typedef struct {
     td_block round_keys[11];
@@ -17,35 +27,42 @@ typedef struct {
 } td_aes;
 
 /* A receiver's pending correction: `value` belongs on both children of node `parent` of the level
- * above. Both are secret, so it is applied under a mask as the level is read. */
+ * above. Both are secret, so it is applied under a mask as the level is read. Indices stand in both
+ * words of their instance's block. */
 typedef struct {
-    td_block value;
-    uint64_t parent;
+    td_quad value, parent;
 } td_patch;
+
+/* TD_RUN_QUADS leaves of a tree, on their way to being correlated OTs. Each is patched, has its low
+ * bit cleared (or set, if it is leaf `noisy`), and gets its entries of the table added. */
+typedef struct {
+    td_patch patch;
+    td_quad noisy;
+    const td_quad *leaves, *table;
+    size_t first, width;
+    const uint32_t *offsets; /* in bytes, from the first leaf's on */
+} td_ot_run;
 
 typedef struct {
     /* Fills round_keys from the first, where this path needs them. */
     void (*schedule)(td_aes *aes);
 
     /* One level of a Half-Tree: x becomes H(x) in its place and x ^ H(x) `width` further on, with
-     * H(x) = pi(s(x)) ^ s(x) and s(low, high) = (high, low ^ high). Returns the XOR of the H(x). */
-    td_block (*expand)(const td_aes *aes, td_block *nodes, size_t width, const td_patch *patch);
+     * H(x) = pi(s(x)) ^ s(x) and s(low, high) = (high, low ^ high). XORs every H(x) onto *sum. */
+    void (*expand)(const td_aes *aes, td_quad *nodes, size_t width, const td_patch *patch,
+                   td_quad *sum);
 
-    /* Patches the leaves and clears their low bits, but for leaf `noisy`'s, which is set. */
-    void (*settle)(td_block *leaves, size_t width, const td_patch *patch, uint64_t noisy);
+    /* A batch of the public matrix, for a table of 2^log_k. */
+    void (*draw)(const td_aes *aes, uint64_t batch, uint32_t log_k, uint32_t *offsets);
 
-    /* Adds TD_LPN_WEIGHT entries of a table of 2^log_k to each of TD_OT_RUN blocks. Which ones is
-     * public, and follows from the key and `run`. */
-    void (*encode)(const td_aes *aes, uint64_t run, const td_block *table, uint32_t log_k,
-                   td_block *blocks);
+    /* The correlated OTs themselves. */
+    void (*encode)(const td_ot_run *run, td_quad *out);
 
-    /* The low words of pi(pi(x) ^ tweak) ^ pi(x) (Guo, Katz, Wang, Yu 2020), for x = block ^ offset
-     * over TD_OT_RUN blocks with consecutive tweaks. */
-    void (*hash)(const td_aes *aes, uint64_t tweak, const td_block *blocks, const td_block *offset,
-                 uint64_t *pads);
-
-    /* The low bits of TD_OT_RUN blocks, a word each. */
-    void (*low_bits)(const td_block *blocks, uint64_t *bits);
+    /* Their pads, with consecutive tweaks: the low word of pi(pi(x) ^ tweak) ^ pi(x) (Guo, Katz,
+     * Wang, Yu 2020). `second` gets the pads of x ^ delta, or if delta is NULL the low bits of x.
+     */
+    void (*hash)(const td_ot_run *run, const td_aes *aes, uint64_t tweak, const td_quad *delta,
+                 uint64_t *first, uint64_t *second);
 } td_ot_kernels;
 
 TD_DECLARE_VARIANTS(const td_ot_kernels, td_ot_kernels);
