@@ -220,7 +220,8 @@ td_status td_gpu_apply(td_backend *b, const td_he_keys *he_keys, const td_he_wei
     size_t digits_at = td_gpu_carve(&total, held / 2 * TD_HE_LIMBS * N * 4);
 
     TD_AUTO(td_gpu_call_end) td_gpu_call call = {};
-    TD_TRY(td_gpu_call_begin(&call, b, "apply", false, total));
+    TD_TRY(td_gpu_call_begin(&call, b, "apply", false, total,
+                             TD_MAX(request_bytes, 8 * (layout.words + layout.b_count))));
     uint64_t *wire = (uint64_t *)(call.memory + wire_at);
     uint32_t *expanded = (uint32_t *)(call.memory + inputs_at);
     wave.leaves = (uint32_t *)(call.memory + leaves_at);
@@ -244,7 +245,7 @@ td_status td_gpu_apply(td_backend *b, const td_he_keys *he_keys, const td_he_wei
     pack_reply<<<td_ceil_div(layout.words, FLAT_THREADS), FLAT_THREADS, 0, call.stream>>>(
         layout, out, c.ring_bits, wire);
     TD_TRY(td_gpu_launched(&call));
-    TD_TRY(td_gpu_download(&call, wire, layout.words, td_gpu_sink_copy, reply));
-    TD_TRY(td_gpu_download_share(&call, piece, out.masks, share));
+    TD_TRY(td_gpu_download(&call, reply, wire, layout.words, td_gpu_sink_copy, NULL));
+    TD_TRY(td_gpu_download(&call, share, out.masks, layout.b_count, td_gpu_sink_share, piece));
     return td_gpu_finish(&call, wire_at);
 }

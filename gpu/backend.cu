@@ -21,7 +21,7 @@ static td_status weights_new(td_backend *b, const td_conv *conv, const int32_t *
     td_gpu_resident *resident = (td_gpu_resident *)made;
     resident->conv = *conv;
     TD_AUTO(td_gpu_call_end) td_gpu_call call = {};
-    TD_TRY(td_gpu_call_begin(&call, b, "weights", true, 0));
+    TD_TRY(td_gpu_call_begin(&call, b, "weights", true, 0, len_bytes));
     TD_TRY(td_gpu_upload(&call, resident->words, values, len_bytes));
     TD_TRY(td_gpu_launching(&call));
     TD_TRY(td_gpu_launched(&call));

@@ -1,4 +1,4 @@
-/* Device memory, streams, and copies through pinned chunks. Each call has a stream of its own, so
+/* Device memory, streams, and copies through pinned buffers. Each call has a stream of its own, so
  * one call's copies run beside another's kernels. */
 #include "gpu/device.cuh"
 
@@ -7,7 +7,12 @@ extern "C" {
 #include "base/trace.h"
 }
 
-enum { MAX_SPACES = 6, GROWTH_BYTES = 32 << 20 };
+enum {
+    MAX_SPACES = 4,
+    GROWTH_BYTES = 32 << 20,
+    PINNED_GROWTH_BYTES = 8 << 20,
+    MIN_CHUNK_BYTES = 1 << 18
+};
 enum { BEGUN, UPLOADED, COMPUTED, FINISHED };
 
 static void account(td_gpu *gpu, int64_t change_bytes) {
@@ -62,8 +67,15 @@ td_status td_gpu_resident_new(td_backend *backend, size_t len_bytes, td_resident
     return TD_OK;
 }
 
+static void unpin(td_gpu_space *space) {
+    td_wipe(space->pinned, space->pinned_bytes);
+    cudaFreeHost(TD_TAKE(space->pinned));
+    space->pinned_bytes = 0;
+}
+
 /* Makes whatever the space still lacks. */
-static td_status space_prepare(td_gpu *gpu, td_gpu_space *space, bool plain, size_t memory_bytes) {
+static td_status space_prepare(td_gpu *gpu, td_gpu_space *space, bool plain, size_t memory_bytes,
+                               size_t copied_bytes) {
     TD_CUDA(cudaSetDevice(gpu->device));
     if (!space->stream) {
         int lowest, highest;
@@ -77,9 +89,13 @@ static td_status space_prepare(td_gpu *gpu, td_gpu_space *space, bool plain, siz
     for (int i = 0; i < TD_GPU_MARKS; i++)
         if (!space->marks[i])
             TD_CUDA(cudaEventCreateWithFlags(&space->marks[i],
-                                             !plain && i == COMPUTED ? cudaEventBlockingSync : 0));
-    if (!space->pinned)
-        TD_CUDA(cudaMallocHost(&space->pinned, TD_GPU_CHUNKS * TD_GPU_CHUNK_BYTES));
+                                             !plain && i == FINISHED ? cudaEventBlockingSync : 0));
+    if (copied_bytes > space->pinned_bytes) {
+        unpin(space);
+        size_t len_bytes = td_round_up(copied_bytes, PINNED_GROWTH_BYTES);
+        TD_CUDA(cudaMallocHost(&space->pinned, len_bytes));
+        space->pinned_bytes = len_bytes;
+    }
     if (memory_bytes > space->memory.cap_bytes)
         TD_TRY(buffer_allocate(gpu, &space->memory, td_round_up(memory_bytes, GROWTH_BYTES)));
     return TD_OK;
@@ -104,22 +120,22 @@ static td_gpu_space *take_space(td_gpu *gpu, bool plain) {
 }
 
 static td_status mark(td_gpu_call *call, int which) {
-    if (td_trace_enabled() || (which == COMPUTED && !call->plain))
+    if (td_trace_enabled() || which == FINISHED)
         TD_CUDA(cudaEventRecord(call->space->marks[which], call->stream));
     return TD_OK;
 }
 
 td_status td_gpu_call_begin(td_gpu_call *call, td_backend *backend, const char *name, bool plain,
-                            size_t memory_bytes) {
+                            size_t memory_bytes, size_t copied_bytes) {
     call->gpu = (td_gpu *)backend;
     call->plain = plain;
     call->name = name;
     call->space = take_space(call->gpu, plain);
     TD_REQUIRE(call->space, TD_ENOMEM, "out of memory");
-    TD_TRY(space_prepare(call->gpu, call->space, plain, memory_bytes));
+    TD_TRY(space_prepare(call->gpu, call->space, plain, memory_bytes, copied_bytes));
     call->stream = call->space->stream;
     call->memory = call->space->memory.bytes;
-    return mark(call, BEGUN);
+    return TD_OK;
 }
 
 void td_gpu_call_end(td_gpu_call *call) {
@@ -133,21 +149,22 @@ void td_gpu_call_end(td_gpu_call *call) {
     pthread_mutex_unlock(&gpu->lock);
 }
 
-static uint8_t *chunk_of(const td_gpu_space *space, size_t index) {
-    return space->pinned + index % TD_GPU_CHUNKS * TD_GPU_CHUNK_BYTES;
+static size_t chunk_bytes(const td_gpu_call *call, size_t len_bytes) {
+    return call->plain ? td_round_up(td_ceil_div(len_bytes, TD_GPU_CHUNKS), MIN_CHUNK_BYTES)
+                       : len_bytes;
 }
 
 td_status td_gpu_upload(td_gpu_call *call, void *to, const void *from, size_t len_bytes) {
-    td_gpu_space *space = call->space;
-    for (size_t at = 0; at < len_bytes; at += TD_GPU_CHUNK_BYTES) {
-        size_t chunk = space->next_chunk++ % TD_GPU_CHUNKS;
-        size_t take = TD_MIN(len_bytes - at, (size_t)TD_GPU_CHUNK_BYTES);
-        TD_CUDA(cudaEventSynchronize(space->copied[chunk]));
-        memcpy(chunk_of(space, chunk), (const uint8_t *)from + at, take);
-        TD_CUDA(cudaMemcpyAsync((uint8_t *)to + at, chunk_of(space, chunk), take,
-                                cudaMemcpyHostToDevice, call->stream));
-        TD_CUDA(cudaEventRecord(space->copied[chunk], call->stream));
+    uint8_t *pinned = call->space->pinned;
+    for (size_t at = 0, take; at < len_bytes; at += take) {
+        take = TD_MIN(len_bytes - at, chunk_bytes(call, len_bytes));
+        memcpy(pinned + at, (const uint8_t *)from + at, take);
+        if (!at)
+            TD_TRY(mark(call, BEGUN));
+        TD_CUDA(cudaMemcpyAsync((uint8_t *)to + at, pinned + at, take, cudaMemcpyHostToDevice,
+                                call->stream));
     }
+    call->uploads = true;
     return TD_OK;
 }
 
@@ -157,81 +174,68 @@ td_status td_gpu_launching(td_gpu_call *call) {
 
 td_status td_gpu_launched(td_gpu_call *call) {
     TD_CUDA(cudaGetLastError());
-    TD_TRY(mark(call, COMPUTED));
-    if (call->plain)
-        return TD_OK;
-    td_gate_pause();
-    cudaError_t kernels = cudaEventSynchronize(call->space->marks[COMPUTED]);
-    td_gate_resume();
-    TD_CUDA(kernels);
-    return TD_OK;
+    return mark(call, COMPUTED);
 }
 
-/* The stream orders these copies after any upload from the same chunks. */
-td_status td_gpu_download(td_gpu_call *call, const void *from, size_t words, td_gpu_sink *sink,
-                          void *context) {
-    td_gpu_space *space = call->space;
-    size_t chunk_words = TD_GPU_CHUNK_BYTES / 8, chunks = td_ceil_div(words, chunk_words);
-    for (size_t asked = 0, taken = 0; taken < chunks; taken++) {
-        for (; asked < TD_MIN(chunks, taken + TD_GPU_CHUNKS); asked++) {
-            size_t at = asked * chunk_words;
-            TD_CUDA(cudaMemcpyAsync(chunk_of(space, asked), (const uint64_t *)from + at,
-                                    8 * TD_MIN(chunk_words, words - at), cudaMemcpyDeviceToHost,
-                                    call->stream));
-            TD_CUDA(cudaEventRecord(space->copied[asked % TD_GPU_CHUNKS], call->stream));
-        }
-        TD_CUDA(cudaEventSynchronize(space->copied[taken % TD_GPU_CHUNKS]));
-        sink(context, (uint64_t *)chunk_of(space, taken), taken * chunk_words,
-             TD_MIN((taken + 1) * chunk_words, words));
+td_status td_gpu_download(td_gpu_call *call, void *to, const void *from, size_t words,
+                          td_gpu_sink *sink, const void *context) {
+    for (size_t at = 0, take; at < words; at += take) {
+        take = TD_MIN(words - at, chunk_bytes(call, 8 * words) / 8);
+        uint64_t *pinned = (uint64_t *)(call->space->pinned + call->pinned_used);
+        TD_CUDA(cudaMemcpyAsync(pinned, (const uint64_t *)from + at, 8 * take,
+                                cudaMemcpyDeviceToHost, call->stream));
+        if (call->plain)
+            TD_CUDA(cudaEventRecord(call->space->copied[call->chunk_count], call->stream));
+        call->chunks[call->chunk_count++] = td_gpu_chunk{sink, context, to, pinned, at, at + take};
+        call->pinned_used += 8 * take;
     }
     return TD_OK;
 }
 
-void td_gpu_sink_copy(void *context, uint64_t *words, size_t begin, size_t end) {
-    memcpy((uint64_t *)context + begin, words, 8 * (end - begin));
+void td_gpu_sink_copy(const void *, void *to, uint64_t *words, size_t begin, size_t end) {
+    memcpy((uint64_t *)to + begin, words, 8 * (end - begin));
 }
 
-struct share_sink {
-    const td_piece *piece;
-    uint64_t *share;
-};
-
-static void scatter(void *context, uint64_t *words, size_t begin, size_t end) {
-    const share_sink *to = (const share_sink *)context;
-    td_piece_scatter(to->piece, words, begin, end, to->share);
+void td_gpu_sink_share(const void *context, void *to, uint64_t *words, size_t begin, size_t end) {
+    td_piece_scatter((const td_piece *)context, words, begin, end, (uint64_t *)to);
     td_wipe(words, 8 * (end - begin));
 }
 
-td_status td_gpu_download_share(td_gpu_call *call, const td_piece *piece, const uint64_t *values,
-                                uint64_t *share) {
-    share_sink to = {piece, share};
-    return td_gpu_download(call, values, td_piece_reply(piece).b_count, scatter, &to);
-}
-
 /* The device's clock gives the lengths, and the host's the end. */
-static td_status trace_call(const td_gpu_call *call) {
-    double now = td_clock_seconds(), at[TD_GPU_MARKS];
-    for (int i = 0; i < TD_GPU_MARKS; i++) {
-        float before_ms;
-        TD_CUDA(
-            cudaEventElapsedTime(&before_ms, call->space->marks[i], call->space->marks[FINISHED]));
-        at[i] = now - before_ms * 1e-3;
-    }
+static td_status trace_call(const td_gpu_call *call, double finished) {
     const char *row = call->plain ? "gpu plain" : "gpu stream";
     const char *names[] = {"upload", call->name, "download"};
-    for (int i = 0; i < FINISHED; i++)
-        td_trace_span_on(row, call->space->index, "gpu", names[i], at[i], at[i + 1]);
+    for (int i = COMPUTED; i >= (call->uploads ? BEGUN : UPLOADED); i--) {
+        float ms;
+        TD_CUDA(cudaEventElapsedTime(&ms, call->space->marks[i], call->space->marks[i + 1]));
+        td_trace_span_on(row, call->space->index, "gpu", names[i], finished - ms * 1e-3, finished);
+        finished -= ms * 1e-3;
+    }
     return TD_OK;
 }
 
 td_status td_gpu_finish(td_gpu_call *call, size_t secret_bytes) {
+    td_gpu_space *space = call->space;
     TD_TRY(mark(call, FINISHED));
-    TD_CUDA(cudaStreamSynchronize(call->stream));
-    if (td_trace_enabled())
-        TD_TRY(trace_call(call));
     if (secret_bytes)
         TD_CUDA(cudaMemsetAsync(call->memory, 0, secret_bytes, call->stream));
-    return TD_OK;
+    double finished = 0;
+    if (!call->plain) {
+        td_gate_pause();
+        cudaError_t work = cudaEventSynchronize(space->marks[FINISHED]);
+        finished = td_clock_seconds();
+        td_gate_resume();
+        TD_CUDA(work);
+    }
+    for (unsigned i = 0; i < call->chunk_count; i++) {
+        const td_gpu_chunk *chunk = &call->chunks[i];
+        if (call->plain)
+            TD_CUDA(cudaEventSynchronize(space->copied[i]));
+        chunk->sink(chunk->context, chunk->to, chunk->words, chunk->begin, chunk->end);
+    }
+    TD_CUDA(cudaEventSynchronize(space->marks[FINISHED]));
+    return td_trace_enabled() ? trace_call(call, call->plain ? td_clock_seconds() : finished)
+                              : TD_OK;
 }
 
 void td_gpu_release_spaces(td_gpu *gpu) {
@@ -240,9 +244,7 @@ void td_gpu_release_spaces(td_gpu *gpu) {
         while (td_gpu_space *space = gpu->idle[plain]) {
             gpu->idle[plain] = space->next;
             buffer_clear(gpu, &space->memory);
-            if (space->pinned)
-                td_wipe(space->pinned, TD_GPU_CHUNKS * TD_GPU_CHUNK_BYTES);
-            cudaFreeHost(space->pinned);
+            unpin(space);
             for (int i = 0; i < TD_GPU_CHUNKS && space->copied[i]; i++)
                 cudaEventDestroy(space->copied[i]);
             for (int i = 0; i < TD_GPU_MARKS && space->marks[i]; i++)

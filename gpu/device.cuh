@@ -24,7 +24,7 @@ extern "C" {
 /* A kernel argument that is read in place. */
 #define TD_CONSTANT const __grid_constant__
 
-enum { TD_GPU_CHUNKS = 4, TD_GPU_CHUNK_BYTES = 1 << 19, TD_GPU_MARKS = 4 };
+enum { TD_GPU_CHUNKS = 12, TD_GPU_MARKS = 4 };
 
 /* Device memory that is wiped when it is released. */
 struct td_gpu_buffer {
@@ -37,9 +37,9 @@ struct td_gpu_space {
     td_gpu_space *next;
     unsigned index;
     cudaStream_t stream;
-    uint8_t *pinned; /* a ring of chunks */
+    uint8_t *pinned;
+    size_t pinned_bytes;
     cudaEvent_t copied[TD_GPU_CHUNKS], marks[TD_GPU_MARKS];
-    unsigned next_chunk;
     td_gpu_buffer memory;
 };
 
@@ -64,6 +64,17 @@ struct td_gpu_resident {
     td_conv conv;               /* of weights */
 };
 
+/* Takes 64-bit words [begin, end) of a download. */
+typedef void td_gpu_sink(const void *context, void *to, uint64_t *words, size_t begin, size_t end);
+
+struct td_gpu_chunk {
+    td_gpu_sink *sink;
+    const void *context;
+    void *to;
+    uint64_t *words;
+    size_t begin, end;
+};
+
 /* Holds a space until it leaves scope. */
 struct td_gpu_call {
     td_gpu *gpu;
@@ -72,6 +83,10 @@ struct td_gpu_call {
     const char *name;
     cudaStream_t stream;
     uint8_t *memory;
+    bool uploads;
+    size_t pinned_used; /* uploads and downloads each start at 0: the stream keeps them apart */
+    td_gpu_chunk chunks[TD_GPU_CHUNKS];
+    unsigned chunk_count;
 };
 
 /* Lays buffers out in a call's memory: returns the next offset and moves it on. */
@@ -81,28 +96,26 @@ static inline size_t td_gpu_carve(size_t *total_bytes, size_t len_bytes) {
     return offset;
 }
 
-/* gpu/device.cu. A call goes: begin, uploads, launching, kernels, launched, downloads, finish. The
- * plain product runs at a higher priority and waits by spinning, since a job is waiting for it. */
+/* gpu/device.cu. A call goes: begin, an upload, launching, kernels, launched, downloads, finish.
+ * Only the last waits. copied_bytes bounds the upload, and the downloads together. A job is waiting
+ * for the plain product, so that runs at a higher priority, copies in chunks and waits by spinning.
+ */
 TD_RESULT td_gpu_call_begin(td_gpu_call *call, td_backend *backend, const char *name, bool plain,
-                            size_t memory_bytes);
+                            size_t memory_bytes, size_t copied_bytes);
 TD_RESULT td_gpu_upload(td_gpu_call *call, void *to, const void *from, size_t len_bytes);
 TD_RESULT td_gpu_launching(td_gpu_call *call);
 TD_RESULT td_gpu_launched(td_gpu_call *call);
-/* Hands over 64-bit words [begin, end) as they arrive. */
-typedef void td_gpu_sink(void *context, uint64_t *words, size_t begin, size_t end);
-TD_RESULT td_gpu_download(td_gpu_call *call, const void *from, size_t words, td_gpu_sink *sink,
-                          void *context);
-td_gpu_sink td_gpu_sink_copy; /* to the array at `context` */
-/* Wipes the first secret_bytes of the call's memory, and reports any late kernel error. */
+TD_RESULT td_gpu_download(td_gpu_call *call, void *to, const void *from, size_t words,
+                          td_gpu_sink *sink, const void *context);
+td_gpu_sink td_gpu_sink_copy;
+td_gpu_sink td_gpu_sink_share; /* the outputs of the piece at `context`, into their tensor */
+/* Runs the sinks, wipes the first secret_bytes of the call's memory, and reports any kernel's
+ * error. */
 TD_RESULT td_gpu_finish(td_gpu_call *call, size_t secret_bytes);
 void td_gpu_call_end(td_gpu_call *call);
 
 TD_RESULT td_gpu_resident_new(td_backend *backend, size_t len_bytes, td_resident **resident);
 void td_gpu_release_spaces(td_gpu *gpu);
-
-/* Downloads the outputs of a piece into their places in `share`. */
-TD_RESULT td_gpu_download_share(td_gpu_call *call, const td_piece *piece, const uint64_t *values,
-                                uint64_t *share);
 
 /* gpu/keys.cu */
 td_status td_gpu_secret_new(td_backend *b, const td_he_params *params, const td_seed *seed,

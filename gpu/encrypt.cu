@@ -63,7 +63,7 @@ td_status td_gpu_encrypt(td_backend *b, const td_he_secret *secret, const td_pie
     size_t wire_at = td_gpu_carve(&total, request_bytes);
 
     TD_AUTO(td_gpu_call_end) td_gpu_call call = {};
-    TD_TRY(td_gpu_call_begin(&call, b, "encrypt", false, total));
+    TD_TRY(td_gpu_call_begin(&call, b, "encrypt", false, total, request_bytes));
     uint64_t *mask = (uint64_t *)(call.memory + mask_at),
              *wire = (uint64_t *)(call.memory + wire_at);
     TD_TRY(td_gpu_launching(&call));
@@ -73,7 +73,7 @@ td_status td_gpu_encrypt(td_backend *b, const td_he_secret *secret, const td_pie
         key->params->c, *piece, *seed, td_seed_derive(seed, td_stream(TD_STREAM_PUBLIC, 0)),
         key->roots, key->words, mask + first % BLOCK_WORDS, wire);
     TD_TRY(td_gpu_launched(&call));
-    TD_TRY(td_gpu_download(&call, wire, request_bytes / 8, td_gpu_sink_copy, request));
+    TD_TRY(td_gpu_download(&call, request, wire, request_bytes / 8, td_gpu_sink_copy, NULL));
     return td_gpu_finish(&call, wire_at);
 }
 
@@ -126,7 +126,8 @@ td_status td_gpu_decrypt(td_backend *b, const td_he_secret *secret, const td_pie
     size_t wire_at = td_gpu_carve(&total, layout.words * 8);
 
     TD_AUTO(td_gpu_call_end) td_gpu_call call = {};
-    TD_TRY(td_gpu_call_begin(&call, b, "decrypt", false, total));
+    TD_TRY(td_gpu_call_begin(&call, b, "decrypt", false, total,
+                             8 * TD_MAX(layout.words, layout.b_count)));
     uint32_t *products = (uint32_t *)(call.memory + products_at);
     uint64_t *values = (uint64_t *)(call.memory + values_at),
              *wire = (uint64_t *)(call.memory + wire_at);
@@ -137,6 +138,6 @@ td_status td_gpu_decrypt(td_backend *b, const td_he_secret *secret, const td_pie
     decode<<<dim3(results, N / FLAT_THREADS), FLAT_THREADS, 0, call.stream>>>(
         key->params->c, *piece, layout, products, wire, values);
     TD_TRY(td_gpu_launched(&call));
-    TD_TRY(td_gpu_download_share(&call, piece, values, share));
+    TD_TRY(td_gpu_download(&call, share, values, layout.b_count, td_gpu_sink_share, piece));
     return td_gpu_finish(&call, wire_at);
 }

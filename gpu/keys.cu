@@ -30,8 +30,10 @@ static td_status key_new(td_gpu_call *call, td_backend *b, const td_he_params *p
         arrange_roots(tables + 4 * l * ROOT_TABLE, params->forward[l]);
         arrange_roots(tables + (4 * l + 2) * ROOT_TABLE, params->backward[l]);
     }
-    TD_TRY(td_gpu_call_begin(call, b, "keys", false, call_bytes));
-    return td_gpu_upload(call, key->memory.bytes, tables, ROOT_QUADS * sizeof(uint4));
+    TD_CUDA(
+        cudaMemcpy(key->memory.bytes, tables, ROOT_QUADS * sizeof(uint4), cudaMemcpyHostToDevice));
+    TD_CUDA(cudaStreamSynchronize(0));
+    return td_gpu_call_begin(call, b, "keys", false, call_bytes, call_bytes);
 }
 
 /* Grid: limb. */
@@ -94,13 +96,14 @@ td_status td_gpu_keys_export(td_backend *b, const td_he_secret *secret, const td
     const td_gpu_resident *key = (const td_gpu_resident *)secret;
     const td_he_constants *c = &key->params->c;
     TD_AUTO(td_gpu_call_end) td_gpu_call call = {};
-    TD_TRY(td_gpu_call_begin(&call, b, "keys", false, td_he_keys_bytes(c)));
+    TD_TRY(td_gpu_call_begin(&call, b, "keys", false, td_he_keys_bytes(c), td_he_keys_bytes(c)));
     TD_TRY(td_gpu_launching(&call));
     export_keys<<<dim3(td_he_key_count(c), TD_HE_LIMBS), THREADS, 0, call.stream>>>(
         *c, *seed, td_seed_derive(seed, td_stream(TD_STREAM_PUBLIC, 0)), key->roots, key->words,
         (uint64_t *)call.memory);
     TD_TRY(td_gpu_launched(&call));
-    TD_TRY(td_gpu_download(&call, call.memory, td_he_keys_bytes(c) / 8, td_gpu_sink_copy, wire));
+    TD_TRY(
+        td_gpu_download(&call, wire, call.memory, td_he_keys_bytes(c) / 8, td_gpu_sink_copy, NULL));
     return td_gpu_finish(&call, 0);
 }
 

@@ -43,8 +43,8 @@ td_status td_gpu_measure(td_backend *backend, const td_he_keys *he_keys, td_gpu_
     const td_gpu_resident *keys = (const td_gpu_resident *)he_keys;
     const td_he_constants &c = keys->params->c;
     TD_AUTO(td_gpu_call_end) td_gpu_call call = {};
-    TD_TRY(
-        td_gpu_call_begin(&call, backend, "measure", false, (size_t)(LIMBS + LIMBS / 4) * N * 4));
+    TD_TRY(td_gpu_call_begin(&call, backend, "measure", false, (size_t)(LIMBS + LIMBS / 4) * N * 4,
+                             0));
     uint32_t *limbs = (uint32_t *)call.memory;
     td_gpu_wave wave = {limbs, limbs + (size_t)LIMBS * N, 0, LEAVES, LEAVES, LEAVES};
     fill<<<LIMBS, THREADS, 0, call.stream>>>(c, limbs);

@@ -65,8 +65,8 @@ static __global__ void __launch_bounds__(THREADS)
     }
 }
 
-static void add_to(void *context, uint64_t *__restrict words, size_t begin, size_t end) {
-    uint64_t *__restrict y = (uint64_t *)context + begin;
+static void add_to(const void *, void *to, uint64_t *__restrict words, size_t begin, size_t end) {
+    uint64_t *__restrict y = (uint64_t *)to + begin;
     for (size_t i = 0; i < end - begin; i++)
         y[i] += words[i];
 }
@@ -91,7 +91,7 @@ td_status td_gpu_product(td_backend *b, const td_he_weights *he_weights, uint32_
     size_t total = 0, x_at = td_gpu_carve(&total, in_bytes),
            y_at = td_gpu_carve(&total, 8 * out_words);
     TD_AUTO(td_gpu_call_end) td_gpu_call call = {};
-    TD_TRY(td_gpu_call_begin(&call, b, "product", true, total));
+    TD_TRY(td_gpu_call_begin(&call, b, "product", true, total, TD_MAX(in_bytes, 8 * out_words)));
     TD_CUDA(cudaMemsetAsync(call.memory + y_at, 0, 8 * out_words, call.stream));
     TD_TRY(td_gpu_upload(&call, call.memory + x_at, x, in_bytes));
     TD_TRY(td_gpu_launching(&call));
@@ -99,6 +99,6 @@ td_status td_gpu_product(td_backend *b, const td_he_weights *he_weights, uint32_
         shape, (const int32_t *)weights->words, (const uint64_t *)(call.memory + x_at),
         (uint64_t *)(call.memory + y_at));
     TD_TRY(td_gpu_launched(&call));
-    TD_TRY(td_gpu_download(&call, call.memory + y_at, out_words, add_to, y));
+    TD_TRY(td_gpu_download(&call, y, call.memory + y_at, out_words, add_to, NULL));
     return td_gpu_finish(&call, 0);
 }
