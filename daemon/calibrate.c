@@ -171,8 +171,11 @@ td_status td_devices_try(td_devices *d, const td_he_params *params, bool timed) 
     for (td_place place = 0; place < TD_PLACES; place++) {
         td_calibration *c = &d->calibration[place];
         *c = (td_calibration){0};
-        for (td_role role = 0; role < 2; role++)
+        for (td_role role = 0; role < 2; role++) {
             fit(&c->encrypted[role], &small[place][role], &large[place][role], 0);
+            if (place == TD_ON_CPU) /* in a job the other threads are busy making OTs */
+                c->encrypted[role].each[0] *= d->threads;
+        }
         fit(&c->product, &tiny[place], &wide[place], 0);
         fit(&c->product, &tiny[place], &deep[place], 1);
         td_log(TD_LOG_DEBUG,

@@ -36,6 +36,7 @@ static td_status open_gpu(td_devices *d, bool timed) {
 }
 
 td_status td_devices_init(td_devices *d, td_device_choice choice, unsigned threads) {
+    d->threads = threads;
     TD_TRY(td_gate_new(threads, &d->gate));
     TD_TRY(td_backend_cpu_new(threads, d->gate, &d->backends[TD_ON_CPU]));
     if (choice == TD_DEVICE_CUDA) {

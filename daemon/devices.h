@@ -15,12 +15,13 @@ typedef struct {
 } td_timing;
 
 typedef struct {
-    td_timing encrypted[2]; /* by role; the size is the work in microseconds of a core */
+    td_timing encrypted[2]; /* by role; the size is td_piece_sizes */
     td_timing product;      /* the sizes are values in and out, and multiplications */
 } td_calibration;
 
 typedef struct {
     td_gate *gate;
+    unsigned threads;
     td_backend *backends[TD_PLACES]; /* NULL for one that is not in use */
     td_calibration calibration[TD_PLACES];
     td_he_params *params[65]; /* by ring */
