@@ -5,7 +5,7 @@
 
 #include "base/util.h"
 
-enum { HEADER_BYTES = 64, MAP_FROM_BYTES = 1 << 19, HUGE_PAGE_BYTES = 1 << 21 };
+enum { HEADER_BYTES = 64, HUGE_PAGE_BYTES = 1 << 21 };
 
 typedef struct {
     void *base;
@@ -43,7 +43,7 @@ void *td_secret_alloc(size_t count, size_t size) {
     if (__builtin_mul_overflow(count, size, &h.len_bytes) || h.len_bytes > SIZE_MAX / 2)
         return NULL;
     uint8_t *block =
-        map_large_blocks && h.len_bytes >= MAP_FROM_BYTES ? map_block(&h) : heap_block(&h);
+        map_large_blocks && h.len_bytes >= TD_OWN_PAGES_BYTES ? map_block(&h) : heap_block(&h);
     if (block)
         memcpy(block - HEADER_BYTES, &h, sizeof h);
     return block;

@@ -41,8 +41,10 @@ static inline __attribute__((unused)) void td_drop(void *address) {
 }
 void td_secret_drop(void *address);
 
-/* Zeroed, aligned to 64 bytes, and wiped by td_secret_free, which accepts NULL. Large blocks use
- * huge pages where the kernel grants them and stay out of core dumps. */
+/* Zeroed, aligned to 64 bytes, and wiped by td_secret_free, which accepts NULL. Blocks from
+ * TD_OWN_PAGES_BYTES on have pages of their own, huge where the kernel grants that, and stay out of
+ * core dumps. */
+#define TD_OWN_PAGES_BYTES ((size_t)1 << 19)
 void *td_secret_alloc(size_t count, size_t size);
 void td_secret_free(void *block);
 

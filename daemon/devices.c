@@ -61,6 +61,10 @@ void td_devices_clear(td_devices *d) {
     td_gate_free(d->gate);
 }
 
+td_place td_devices_best(const td_devices *d) {
+    return d->backends[TD_ON_GPU] ? TD_ON_GPU : TD_ON_CPU;
+}
+
 static double seconds(const td_timing *timing, const double sizes[2]) {
     return timing->fixed + timing->each[0] * sizes[0] + timing->each[1] * sizes[1];
 }
@@ -68,7 +72,7 @@ static double seconds(const td_timing *timing, const double sizes[2]) {
 static td_place faster(const td_devices *d, const td_timing *cpu, const td_timing *gpu,
                        const double sizes[2]) {
     if (!d->backends[TD_ON_CPU] || !d->backends[TD_ON_GPU])
-        return d->backends[TD_ON_CPU] ? TD_ON_CPU : TD_ON_GPU;
+        return td_devices_best(d);
     return seconds(cpu, sizes) <= seconds(gpu, sizes) ? TD_ON_CPU : TD_ON_GPU;
 }
 

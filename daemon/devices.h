@@ -35,6 +35,8 @@ void td_devices_clear(td_devices *devices);
 /* Main thread only. The parameters last as long as `devices`. */
 TD_RESULT td_devices_params(td_devices *devices, uint32_t ring_bits, const td_he_params **params);
 
+/* The GPU if there is one. */
+td_place td_devices_best(const td_devices *devices);
 td_place td_devices_place_piece(const td_devices *devices, td_role role, const td_piece *piece);
 td_place td_devices_place_product(const td_devices *devices, const td_conv *conv, uint32_t batch);
 

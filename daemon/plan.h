@@ -55,7 +55,7 @@ void td_plan_free(td_plan *plan);
 TD_DEFINE_DROP(td_plan)
 
 /* NULL for a node that needs no OT. */
-const td_circuit *td_plan_circuit(const td_plan *plan, uint32_t node);
+const td_circuit *td_plan_circuit(const td_plan *plan, uint32_t index);
 
 /* The material for a slice of `values` values: returns how many supplies, and their planes. */
 size_t td_plan_supplies(const td_plan *plan, const td_step *step, size_t values,

@@ -22,7 +22,7 @@ static td_status send_keys(td_resident **secrets, td_worker *w, const td_he_para
     for (td_place place = 0; place < TD_PLACES; place++)
         if (backends[place])
             TD_TRY(backends[place]->secret_new(backends[place], params, &secret, &secrets[place]));
-    td_place best = backends[TD_ON_GPU] ? TD_ON_GPU : TD_ON_CPU;
+    td_place best = td_devices_best(w->devices);
     TD_TRY(backends[best]->keys_export(backends[best], secrets[best], &errors, wire));
     return td_channel_send(w->party.channel, wire, td_he_keys_bytes(&params->c));
 }

@@ -72,6 +72,7 @@ td_status td_backend_cuda_new(unsigned device, td_backend **backend) {
     b->apply = td_gpu_apply;
     b->decrypt = td_gpu_decrypt;
     b->product = td_gpu_product;
+    b->pin = td_gpu_pin_new;
     b->peak_device_bytes = peak_device_bytes;
     b->destroy = destroy;
     *backend = b;

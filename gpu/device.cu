@@ -154,17 +154,24 @@ static size_t chunk_bytes(const td_gpu_call *call, size_t len_bytes) {
                        : len_bytes;
 }
 
+td_status td_gpu_copy_pinned(td_gpu_call *call, void *to, const void *from, size_t len_bytes,
+                             cudaMemcpyKind way) {
+    if (way == cudaMemcpyHostToDevice && !call->uploads) {
+        call->uploads = true;
+        TD_TRY(mark(call, BEGUN));
+    }
+    TD_CUDA(cudaMemcpyAsync(to, from, len_bytes, way, call->stream));
+    return TD_OK;
+}
+
 td_status td_gpu_upload(td_gpu_call *call, void *to, const void *from, size_t len_bytes) {
     uint8_t *pinned = call->space->pinned;
     for (size_t at = 0, take; at < len_bytes; at += take) {
         take = TD_MIN(len_bytes - at, chunk_bytes(call, len_bytes));
         memcpy(pinned + at, (const uint8_t *)from + at, take);
-        if (!at)
-            TD_TRY(mark(call, BEGUN));
-        TD_CUDA(cudaMemcpyAsync((uint8_t *)to + at, pinned + at, take, cudaMemcpyHostToDevice,
-                                call->stream));
+        TD_TRY(td_gpu_copy_pinned(call, (uint8_t *)to + at, pinned + at, take,
+                                  cudaMemcpyHostToDevice));
     }
-    call->uploads = true;
     return TD_OK;
 }
 
@@ -182,8 +189,8 @@ td_status td_gpu_download(td_gpu_call *call, void *to, const void *from, size_t 
     for (size_t at = 0, take; at < words; at += take) {
         take = TD_MIN(words - at, chunk_bytes(call, 8 * words) / 8);
         uint64_t *pinned = (uint64_t *)(call->space->pinned + call->pinned_used);
-        TD_CUDA(cudaMemcpyAsync(pinned, (const uint64_t *)from + at, 8 * take,
-                                cudaMemcpyDeviceToHost, call->stream));
+        TD_TRY(td_gpu_copy_pinned(call, pinned, (const uint64_t *)from + at, 8 * take,
+                                  cudaMemcpyDeviceToHost));
         if (call->plain)
             TD_CUDA(cudaEventRecord(call->space->copied[call->chunk_count], call->stream));
         call->chunks[call->chunk_count++] = td_gpu_chunk{sink, context, to, pinned, at, at + take};

@@ -43,6 +43,15 @@ struct td_gpu_space {
     td_gpu_buffer memory;
 };
 
+/* Host memory that the device can reach. */
+struct td_gpu_pin {
+    td_resident base;
+    struct td_gpu *gpu;
+    td_gpu_pin *next;
+    uint8_t *block;
+    size_t len_bytes;
+};
+
 struct td_gpu {
     td_backend base;
     int device, multiprocessors;
@@ -50,6 +59,7 @@ struct td_gpu {
     pthread_cond_t returned;
     td_gpu_space *idle[2]; /* for encrypted work, and for the plain product */
     unsigned spaces[2];
+    td_gpu_pin *pins;
     uint64_t held_bytes, peak_bytes;
 };
 
@@ -107,6 +117,9 @@ TD_RESULT td_gpu_launching(td_gpu_call *call);
 TD_RESULT td_gpu_launched(td_gpu_call *call);
 TD_RESULT td_gpu_download(td_gpu_call *call, void *to, const void *from, size_t words,
                           td_gpu_sink *sink, const void *context);
+/* An upload or a download of pinned memory, which needs no room in copied_bytes. */
+TD_RESULT td_gpu_copy_pinned(td_gpu_call *call, void *to, const void *from, size_t len_bytes,
+                             cudaMemcpyKind way);
 td_gpu_sink td_gpu_sink_copy;
 td_gpu_sink td_gpu_sink_share; /* the outputs of the piece at `context`, into their tensor */
 /* Runs the sinks, wipes the first secret_bytes of the call's memory, and reports any kernel's
@@ -116,6 +129,10 @@ void td_gpu_call_end(td_gpu_call *call);
 
 TD_RESULT td_gpu_resident_new(td_backend *backend, size_t len_bytes, td_resident **resident);
 void td_gpu_release_spaces(td_gpu *gpu);
+
+/* gpu/pin.cu */
+td_status td_gpu_pin_new(td_backend *b, void *block, size_t len_bytes, td_resident **pin);
+bool td_gpu_is_pinned(td_gpu *gpu, const void *bytes, size_t len_bytes);
 
 /* gpu/keys.cu */
 td_status td_gpu_secret_new(td_backend *b, const td_he_params *params, const td_seed *seed,

@@ -87,18 +87,30 @@ td_status td_gpu_product(td_backend *b, const td_he_weights *he_weights, uint32_
     shape.part_depth = (uint32_t)td_round_up(td_ceil_div(shape.fan_in, parts), 2 * DEPTH);
 
     size_t in_bytes = 8 * (batch * td_conv_in_count(conv)),
-           out_words = batch * td_conv_out_count(conv);
-    size_t total = 0, x_at = td_gpu_carve(&total, in_bytes),
-           y_at = td_gpu_carve(&total, 8 * out_words);
+           out_bytes = 8 * (batch * td_conv_out_count(conv));
+    size_t total = 0, x_at = td_gpu_carve(&total, in_bytes), y_at = td_gpu_carve(&total, out_bytes);
+
+    /* Pinned tensors go there and back as they are. Others are staged, and then it is cheaper to
+     * add to y on the way out than to send it. */
+    bool direct =
+        td_gpu_is_pinned(weights->gpu, x, in_bytes) && td_gpu_is_pinned(weights->gpu, y, out_bytes);
     TD_AUTO(td_gpu_call_end) td_gpu_call call = {};
-    TD_TRY(td_gpu_call_begin(&call, b, "product", true, total, TD_MAX(in_bytes, 8 * out_words)));
-    TD_CUDA(cudaMemsetAsync(call.memory + y_at, 0, 8 * out_words, call.stream));
-    TD_TRY(td_gpu_upload(&call, call.memory + x_at, x, in_bytes));
+    TD_TRY(td_gpu_call_begin(&call, b, "product", true, total,
+                             direct ? 0 : TD_MAX(in_bytes, out_bytes)));
+    uint64_t *device_x = (uint64_t *)(call.memory + x_at),
+             *device_y = (uint64_t *)(call.memory + y_at);
+    if (direct) {
+        TD_TRY(td_gpu_copy_pinned(&call, device_x, x, in_bytes, cudaMemcpyHostToDevice));
+        TD_TRY(td_gpu_copy_pinned(&call, device_y, y, out_bytes, cudaMemcpyHostToDevice));
+    } else {
+        TD_CUDA(cudaMemsetAsync(device_y, 0, out_bytes, call.stream));
+        TD_TRY(td_gpu_upload(&call, device_x, x, in_bytes));
+    }
     TD_TRY(td_gpu_launching(&call));
     multiply<<<dim3(tiles, td_ceil_div(shape.fan_in, shape.part_depth)), THREADS, 0, call.stream>>>(
-        shape, (const int32_t *)weights->words, (const uint64_t *)(call.memory + x_at),
-        (uint64_t *)(call.memory + y_at));
+        shape, (const int32_t *)weights->words, device_x, device_y);
     TD_TRY(td_gpu_launched(&call));
-    TD_TRY(td_gpu_download(&call, y, call.memory + y_at, out_words, add_to, NULL));
-    return td_gpu_finish(&call, 0);
+    TD_TRY(direct ? td_gpu_copy_pinned(&call, y, device_y, out_bytes, cudaMemcpyDeviceToHost)
+                  : td_gpu_download(&call, y, device_y, out_bytes / 8, add_to, NULL));
+    return td_gpu_finish(&call, total);
 }

@@ -55,6 +55,10 @@ struct td_backend {
     td_status (*product)(td_backend *b, const td_he_weights *weights, uint32_t ring_bits,
                          uint32_t batch, const uint64_t *x, uint64_t *y);
 
+    /* Lets `product` copy to and from a block of whole pages directly, until *pin is freed. NULL in
+     * a back end that copies nothing. */
+    td_status (*pin)(td_backend *b, void *block, size_t len_bytes, td_resident **pin);
+
     uint64_t (*peak_device_bytes)(td_backend *b);
     /* After all that it holds has been freed. */
     void (*destroy)(td_backend *b);
@@ -74,6 +78,16 @@ static inline __attribute__((unused)) void td_resident_free(td_resident *residen
         resident->destroy(resident);
 }
 TD_DEFINE_DROP(td_resident)
+
+/* For the start of a block from td_secret_alloc. NULL where pinning does not apply or is refused,
+ * which only costs time. */
+static inline __attribute__((unused)) td_resident *td_backend_try_pin(td_backend *b, void *block,
+                                                                      size_t len_bytes) {
+    td_resident *pin = NULL;
+    return b && b->pin && len_bytes >= TD_OWN_PAGES_BYTES && !b->pin(b, block, len_bytes, &pin).code
+               ? pin
+               : NULL;
+}
 
 /* The keys are RLWE samples (b, a) mod qP in the NTT domain, with b = e - a s. Sample
  * level * digits + d adds the automorphism `level` of s on the limbs of digit d; the last sample is

@@ -40,7 +40,7 @@ static bool cut_pieces(td_tiling *t) {
     uint64_t results = td_ceil_div((uint64_t)t->piece_groups * t->group_outputs, 1u << t->log_pack);
     uint64_t tile_size = TD_MAX((uint64_t)t->piece_groups * t->group_inputs, results);
     uint64_t runs = td_ceil_div(t->tiles, TD_MAX(PIECE_POLYNOMIALS / tile_size, UINT64_C(1)));
-    t->piece_tiles = (uint32_t)td_ceil_div(t->tiles, runs);
+    t->piece_tiles = TD_MAX((uint32_t)td_ceil_div(t->tiles, runs), 1u);
     uint64_t pieces = td_ceil_div(t->tiles, t->piece_tiles) * td_ceil_div(groups, t->piece_groups);
     t->pieces = (uint32_t)pieces;
     return pieces <= INT32_MAX;

@@ -90,6 +90,29 @@ TEST(planned_layers_give_the_same_bytes) {
     test_keys_clear(&keys[1]);
 }
 
+TEST(the_plain_product_is_the_same_on_pinned_memory) {
+    if (!cuda)
+        skip();
+    td_conv conv = test_conv(20, 70, 30, 3, 1, 1);
+    size_t in_count = td_conv_in_count(&conv), out_count = td_conv_out_count(&conv);
+    size_t words = in_count + 2 * out_count,
+           weight_count = conv.out_channels * td_conv_fan_in(&conv);
+    TD_AUTO(td_secret_drop) uint64_t *x = td_secret_alloc(words, sizeof *x);
+    TD_AUTO(td_drop) int32_t *values = calloc(weight_count, sizeof *values);
+    uint64_t seed = 4, *y = x + in_count, *expected = y + out_count;
+    seeded_fill(&seed, x, words * sizeof *x);
+    seeded_fill(&seed, values, weight_count * sizeof *values);
+    memcpy(expected, y, out_count * sizeof *y);
+    test_convolve(&conv, 1, values, x, expected);
+
+    TD_AUTO(td_resident_drop) td_resident *pin = NULL;
+    TD_AUTO(td_resident_drop) td_he_weights *weights = NULL;
+    assert_ok(cuda->pin(cuda, x, words * sizeof *x, &pin));
+    assert_ok(cuda->weights_new(cuda, &conv, values, &weights));
+    assert_ok(cuda->product(cuda, weights, 64, 1, x, y));
+    assert_memory_equal(y, expected, out_count * sizeof *y);
+}
+
 typedef struct {
     const test_keys *keys;
     test_layer layer;
@@ -146,6 +169,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_layers_give_the_same_bytes_on_every_ring),
         cmocka_unit_test(planned_layers_give_the_same_bytes),
+        cmocka_unit_test(the_plain_product_is_the_same_on_pinned_memory),
         cmocka_unit_test(more_callers_than_streams_get_their_own_results),
         cmocka_unit_test(a_card_that_is_not_there_is_refused_with_the_reason),
     };
