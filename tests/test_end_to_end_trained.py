@@ -31,13 +31,14 @@ def preprocessed(path, steps):
     return np.float32((pixels / 255 - steps["mean"]) / steps["std"]).transpose(2, 0, 1)[None]
 
 
-@pytest.mark.skipif(
-    not (ZOO / "resnet18.onnx").exists(), reason="scripts/export_models.py has not made ResNet-18"
-)
-def test_resnet18_calls_a_kitten_a_cat(tandem, samples, tmp_path):
-    description, kitten = ZOO / "resnet18.json", samples / "kitten_224.png"
+@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+def test_a_pretrained_resnet_calls_a_kitten_a_cat(tandem, samples, tmp_path, name):
+    model, kitten = ZOO / f"{name}.onnx", samples / "kitten_224.png"
+    if not model.exists():
+        pytest.skip(f"scripts/export_models.py has not made {model.name}")
+    description = model.with_suffix(".json")
     printed = tandem("run", description, kitten, "--top", 1, "--output", tmp_path / "y.npy").stdout
     steps = json.loads(description.read_text())["preprocess"]
-    expected = run_onnxruntime(ZOO / "resnet18.onnx", preprocessed(kitten, steps))[0]
+    expected = run_onnxruntime(model, preprocessed(kitten, steps))[0]
     assert_array_equal(np.argsort(-np.load(tmp_path / "y.npy")[0])[:5], np.argsort(-expected)[:5])
     assert any(word in printed.removeprefix(str(kitten)) for word in ["cat", "tabby"])
