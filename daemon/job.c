@@ -16,6 +16,7 @@ td_status td_job_new(td_partner *partner, uint32_t model, uint32_t samples,
     *job = (td_job){.partner = partner,
                     .model = model,
                     .samples = samples,
+                    .first_out_of_range = samples,
                     .arrived = td_clock_seconds(),
                     .prepared = true};
     const td_graph *graph = offer_of(job)->graph;
@@ -80,8 +81,8 @@ td_status td_job_collect(td_job *job, const td_run *run) {
     const td_graph *graph = run->plan->graph;
     const uint64_t *from = run->results;
     for (size_t s = 0, sample = run->first_sample; s < run->plan->key.batch; s++, sample++) {
-        if (!run->in_range[s])
-            return td_values_out_of_range(&graph->format, sample);
+        if (!run->in_range[s] && sample < job->first_out_of_range)
+            job->first_out_of_range = (uint32_t)sample;
         for (uint32_t i = 0; i < graph->output_count; i++) {
             size_t count = td_port_count(&graph->outputs[i]);
             if (!job->outputs[i])
@@ -91,6 +92,8 @@ td_status td_job_collect(td_job *job, const td_run *run) {
         }
     }
     job->finished += run->plan->key.batch;
+    if (job->finished == job->samples && job->first_out_of_range < job->samples)
+        return td_values_out_of_range(&graph->format, job->first_out_of_range);
     return add_costs(job, run);
 }
 

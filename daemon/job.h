@@ -14,6 +14,7 @@ struct td_job {
 
     uint32_t samples, started, finished; /* started: those that a run has taken */
     uint32_t run_batch;
+    uint32_t first_out_of_range;  /* `samples` while there is none */
     uint64_t **inputs, **outputs; /* by port */
     double arrived;
     bool prepared;
@@ -29,7 +30,8 @@ TD_DEFINE_DROP(td_job)
 /* Gives the job's next samples to a run that has its memory and is not yet active. */
 void td_job_fill(td_job *job, td_run *run);
 
-/* Takes a finished run's results. Fails with TD_ERANGE, naming the first sample out of range. */
+/* Takes a finished run's results. With the job's last, fails with TD_ERANGE if a sample was out of
+ * range, and names the first. A job that stopped sooner would tell the model owner about it. */
 TD_RESULT td_job_collect(td_job *job, const td_run *run);
 
 /* Calls `done`. On failure this thread's last error is the message. */
