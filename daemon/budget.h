@@ -1,6 +1,6 @@
-/* The daemon's one budget for prepared material. A run reserves all its memory before any of its
- * work starts, so runs cannot starve each other halfway. Blocks are wiped off the main thread and
- * kept for the next run, which then touches no new page. Main thread only. */
+/* A role's budget for prepared material. A run reserves all its memory before any of its work
+ * starts, so runs cannot starve each other halfway. Blocks are wiped off the main thread and kept
+ * for the next run, which then touches no new page. Main thread only. */
 #ifndef TD_DAEMON_BUDGET_H
 #define TD_DAEMON_BUDGET_H
 

@@ -30,7 +30,7 @@ static td_status release_runs(td_partner *p) {
 }
 
 static uint64_t room_bytes(const td_partner *p) {
-    return TD_MIN(p->session.host->budget.limit_bytes, p->peer_budget_bytes);
+    return TD_MIN(p->session.host->budgets[TD_DATA_OWNER].limit_bytes, p->peer_budget_bytes);
 }
 
 static td_status get_plan(td_partner *p, uint32_t model, uint32_t batch, uint64_t limit_bytes,
@@ -70,9 +70,10 @@ static td_status open_run(td_partner *p, uint32_t model, uint32_t batch, bool ah
     TD_AUTO(td_run_drop) td_run *run = NULL;
     TD_TRY(get_plan(p, model, batch, room_bytes(p), &needed_bytes, &plan));
     TD_TRY(td_run_new(++p->last_run, s->models[model], plan, &run));
-    if (s->run_count >= TD_SESSION_RUNS || !td_budget_has(&s->host->budget, plan->bytes))
+    td_budget *budget = &s->host->budgets[TD_DATA_OWNER];
+    if (s->run_count >= TD_SESSION_RUNS || !td_budget_has(budget, plan->bytes))
         return TD_OK;
-    TD_TRY(td_run_reserve(run, &s->host->budget));
+    TD_TRY(td_run_reserve(run, budget));
 
     Tandem__Peer__Open open = TANDEM__PEER__OPEN__INIT;
     open.run = run->id;
@@ -148,15 +149,14 @@ static td_status advance(td_job *job) {
     return TD_OK;
 }
 
+static bool room_is_coming(const td_data_owner *owner) {
+    return owner->host->budgets[TD_DATA_OWNER].wiping_bytes;
+}
+
 static void make_room(td_data_owner *owner) {
-    if (owner->host->budget.wiping_bytes)
-        return;
-    bool any = false;
-    for (size_t i = 0; i < owner->dialler_count; i++)
+    for (size_t i = 0; !room_is_coming(owner) && i < owner->dialler_count; i++)
         if (td_dialler_ready(&owner->diallers[i]))
-            any |= evict(owner->diallers[i].current);
-    if (!any)
-        owner->short_of_room(owner);
+            evict(owner->diallers[i].current);
 }
 
 /* Prepares for the batch size that each model last had. */
@@ -191,13 +191,15 @@ static void on_schedule(uv_idle_t *handle) {
             finish(job, status); /* which schedules again */
             return;
         }
-        if (job->started < job->samples && job->partner->session.run_count < TD_SESSION_RUNS) {
+        if (job->started == job->samples)
+            continue;
+        if (job->partner->session.run_count < TD_SESSION_RUNS) {
             make_room(owner);
             return;
         }
+        evict(job->partner); /* runs prepared ahead may hold all of the session's places */
     }
-    for (size_t i = 0;
-         !owner->jobs && !owner->host->budget.wiping_bytes && i < owner->dialler_count; i++) {
+    for (size_t i = 0; !owner->jobs && !room_is_coming(owner) && i < owner->dialler_count; i++) {
         td_partner *p = td_dialler_ready(&owner->diallers[i]);
         for (uint32_t m = 0;
              p && td_clock_seconds() >= p->ahead_after && m < p->session.model_count; m++)
@@ -280,8 +282,8 @@ static td_status on_progress(void *context, td_partner *p) {
 static void on_ended(void *context, td_partner *p, const td_error *why) {
     enum td_code code =
         why->code == TD_EDEVICE || why->code == TD_ENOMEM ? why->code : TD_EUNAVAILABLE;
-    for (;
-         ;) { /* from the start each time, since a caller that hears of one job may cancel others */
+    /* From the start each time, since a caller that hears of one job may cancel others. */
+    for (;;) {
         td_job *job = ((td_data_owner *)context)->jobs;
         while (job && job->partner != p)
             job = job->next;

@@ -12,10 +12,9 @@ typedef struct td_data_owner {
     td_job *jobs; /* oldest first */
     uv_idle_t scheduling;
     bool stopped;
-    void (*short_of_room)(struct td_data_owner *owner); /* with nothing of its own to give up */
 } td_data_owner;
 
-/* Set `host` and `short_of_room` first. It must be stopped and cleared even if this fails. */
+/* Set `host` first. It must be stopped and cleared even if this fails. */
 TD_RESULT td_data_owner_start(td_data_owner *owner);
 void td_data_owner_stop(td_data_owner *owner);
 void td_data_owner_clear(td_data_owner *owner);

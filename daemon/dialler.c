@@ -10,7 +10,7 @@ enum { FIRST_RETRY_MS = 20, LAST_RETRY_MS = 2000, ECHOES = 3, OFFER_FRAME_SLACK 
 
 /* From this round trip on, fewer flights and bytes are worth more OTs and a larger table. */
 static const double wide_area_seconds = 0.008;
-static const uint32_t lpn_sets[] = {[TD_SHAPE_RIPPLE] = 0, [TD_SHAPE_TREE] = 2};
+static const uint32_t lpn_sets[] = {[TD_SHAPE_RIPPLE] = 0, [TD_SHAPE_TREE] = 1};
 
 struct td_dialling {
     td_partner *partner;
@@ -139,6 +139,9 @@ static td_status on_welcome(td_partner *p, const Tandem__Peer__Welcome *welcome)
 static td_status on_offer(td_partner *p, const Tandem__Peer__Offer *offer) {
     td_session *s = &p->session;
     TD_REQUIRE(s->model_count < p->offered, TD_EPEER, "the peer sent an offer out of turn");
+    p->offer_bytes += offer->offer.len;
+    TD_REQUIRE(p->offer_bytes <= TD_LINK_QUEUE_BYTES, TD_ELIMIT, /* all that a peer can queue */
+               "the peer's offers take over %zu MiB", TD_LINK_QUEUE_BYTES >> 20);
     TD_TRY(td_served_accept(offer->offer.data, offer->offer.len, &s->host->devices,
                             &s->models[s->model_count]));
     p->remote[s->model_count++] = (td_remote_model){

@@ -19,7 +19,7 @@ typedef struct {
     td_dialler *dialler;
     td_remote_model *remote; /* beside session.models */
     uint32_t offered, max_batch;
-    uint64_t peer_budget_bytes, last_run;
+    uint64_t peer_budget_bytes, offer_bytes, last_run;
     td_shape shape;
     double ahead_after; /* no preparing ahead until then */
 

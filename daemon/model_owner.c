@@ -14,6 +14,8 @@ typedef struct guest {
     td_model_owner *owner;
     struct guest *next;
     uint64_t last_run;
+    uint64_t tasks_done; /* of the runs that it holds, at the last tick */
+    double idle_since;   /* while a run has been waiting for room */
 } guest;
 
 /* A connection that has not yet said whether it is a session or a lane. */
@@ -44,7 +46,7 @@ static td_status answer(td_session *s, uint64_t run, const char *refusal) {
 
 static td_status grant(td_session *s, td_run *run) {
     uint64_t id = run->id;
-    if (td_run_reserve(run, &s->host->budget).code) {
+    if (td_run_reserve(run, &s->host->budgets[TD_MODEL_OWNER]).code) {
         td_session_free_run(s, run);
         return answer(s, id, td_error_text());
     }
@@ -67,7 +69,8 @@ static td_run *first_waiting(const guest *g) {
     return run;
 }
 
-void td_model_owner_evict(td_model_owner *owner) {
+/* Asks peers to give up their runs that no job is waiting for. */
+static void evict_all(td_model_owner *owner) {
     for (guest *g = owner->guests, *next; g; g = next) {
         next = g->next;
         bool holds = false;
@@ -84,7 +87,7 @@ void td_model_owner_evict(td_model_owner *owner) {
 
 /* Sessions take turns, and none passes one that is waiting, or a large run might never start. */
 void td_model_owner_grant(td_model_owner *owner) {
-    td_budget *budget = &owner->host->budget;
+    td_budget *budget = &owner->host->budgets[TD_MODEL_OWNER];
     for (;;) {
         guest *g = owner->guests;
         while (g && !first_waiting(g))
@@ -94,7 +97,7 @@ void td_model_owner_grant(td_model_owner *owner) {
         td_run *run = first_waiting(g);
         if (!td_budget_has(budget, run->plan->bytes)) {
             if (!budget->wiping_bytes)
-                td_model_owner_evict(owner);
+                evict_all(owner);
             return;
         }
         *link_to(owner, g) = TD_TAKE(g->next);
@@ -103,11 +106,36 @@ void td_model_owner_grant(td_model_owner *owner) {
     }
 }
 
-static bool has_room_to_spare(const td_model_owner *owner, size_t len_bytes) {
+static bool any_waiting(const td_model_owner *owner) {
     for (const guest *g = owner->guests; g; g = g->next)
         if (first_waiting(g))
-            return false;
-    const td_budget *budget = &owner->host->budget;
+            return true;
+    return false;
+}
+
+/* A peer that neither uses its room nor gives it back would keep the others waiting for ever. */
+static td_status check_use_of_room(guest *g, bool wanted) {
+    td_session *s = &g->session;
+    uint64_t done = 0;
+    bool holds = false;
+    for (const td_run *run = s->runs; run && run->granted; run = run->next) {
+        done += td_pipeline_progress(s->pipeline, run).done;
+        holds = true;
+    }
+    double now = td_clock_seconds(), limit = s->host->config->limits.stall_seconds;
+    if (!wanted || !holds || done != g->tasks_done)
+        g->idle_since = now;
+    g->tasks_done = done;
+    TD_REQUIRE(now - g->idle_since <= limit, TD_EPEER,
+               "the peer left its room unused for %g s while a run waited (limits.stall_seconds)",
+               limit);
+    return TD_OK;
+}
+
+static bool has_room_to_spare(const td_model_owner *owner, size_t len_bytes) {
+    if (any_waiting(owner))
+        return false;
+    const td_budget *budget = &owner->host->budgets[TD_MODEL_OWNER];
     return budget->held_bytes - budget->wiping_bytes + len_bytes <= budget->limit_bytes;
 }
 
@@ -123,7 +151,9 @@ static td_status open_run(guest *g, const Tandem__Peer__Open *open) {
     const td_plan *plan;
     uint64_t needed_bytes;
     TD_AUTO(td_run_drop) td_run *run = NULL;
-    if (td_served_get_plan(served, key, s->host->budget.limit_bytes, &needed_bytes, &plan).code ||
+    if (td_served_get_plan(served, key, s->host->budgets[TD_MODEL_OWNER].limit_bytes, &needed_bytes,
+                           &plan)
+            .code ||
         td_run_new(open->run, served, plan, &run).code)
         return answer(s, open->run, td_error_text());
     TD_REQUIRE(open->plan_hash.len == sizeof plan->hash &&
@@ -153,6 +183,11 @@ static td_status release_run(td_session *s, const Tandem__Peer__Release *release
     td_run *run = td_session_find_run(s, release->run);
     TD_REQUIRE(run && run->granted && !run->stopped, TD_EPEER,
                "the peer released a run that it does not hold");
+    uint64_t tasks = 0;
+    for (td_task_kind kind = 0; kind < TD_TASK_KINDS; kind++)
+        tasks += run->plan->task_count[kind];
+    TD_REQUIRE(release->tasks <= tasks, TD_EPEER,
+               "the peer released a run after more tasks than it has");
     run->released_after = release->tasks;
     run->ahead = false;
     td_pipeline_stop_run(s->pipeline, run);
@@ -188,7 +223,7 @@ static td_status send_offers(td_session *s) {
     welcome.session = (ProtobufCBinaryData){sizeof s->id, s->id};
     welcome.threads = s->threads;
     welcome.uses_gpu = s->host->devices.backends[TD_ON_GPU] != NULL;
-    welcome.budget_bytes = s->host->budget.limit_bytes;
+    welcome.budget_bytes = s->host->budgets[TD_MODEL_OWNER].limit_bytes;
     welcome.max_batch = s->host->config->limits.batch;
     welcome.model_count = (uint32_t)s->model_count;
     TD_TRY(td_control_send(s->control, TD_CONTROL(WELCOME, welcome, &welcome)));
@@ -242,6 +277,7 @@ static td_status begin_session(const newcomer *n, td_link **link,
     *link = NULL;
     guest *g = TD_TAKE(made);
     g->owner = n->owner;
+    g->idle_since = g->session.began;
     *link_to(n->owner, NULL) = g;
     td_session_end(&g->session, welcome(g, hello));
     return TD_OK;
@@ -323,6 +359,11 @@ void td_model_owner_tick(td_model_owner *owner) {
         if (n->opened < oldest)
             forget(n);
     }
+    bool wanted = any_waiting(owner);
+    for (guest *g = owner->guests, *next; g; g = next) {
+        next = g->next;
+        td_session_end(&g->session, check_use_of_room(g, wanted));
+    }
     td_model_owner_grant(owner); /* a session that was holding up the others may have ended */
 }
 
@@ -334,8 +375,8 @@ td_status td_model_owner_new(td_host *host, td_model_owner **made) {
     owner->host = host;
     TD_ALLOC(owner->models, config->model_count);
     for (size_t i = 0; i < config->model_count; i++)
-        TD_TRY_IN(td_served_load(config->models[i], &host->devices, config->memory_bytes,
-                                 &owner->models[i]),
+        TD_TRY_IN(td_served_load(config->models[i], &host->devices,
+                                 host->budgets[TD_MODEL_OWNER].limit_bytes, &owner->models[i]),
                   "model \"%s\"", config->models[i]->name);
     td_listen_options options = {.address = config->listen,
                                  .tls = host->tls,

@@ -14,9 +14,6 @@ void td_model_owner_free(td_model_owner *owner);
 /* Grants what the budget now has room for. */
 void td_model_owner_grant(td_model_owner *owner);
 
-/* Asks peers to give up their runs that no job is waiting for. */
-void td_model_owner_evict(td_model_owner *owner);
-
 /* A few times a second. */
 void td_model_owner_tick(td_model_owner *owner);
 

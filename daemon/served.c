@@ -1,6 +1,7 @@
 #include "daemon/served.h"
 
-enum { KEPT_PLANS = 8 };
+/* Tiling a layer takes the main thread up to half a millisecond, and a peer picks how many. */
+enum { KEPT_PLANS = 8, MAX_LINEAR_LAYERS = 2048 };
 
 struct td_kept_plan {
     td_kept_plan *next;
@@ -59,9 +60,12 @@ void td_served_put_plan(td_served *served, const td_plan *plan) {
 static td_status count_layers(td_served *served, td_devices *devices, td_role role) {
     const td_graph *graph = served->offer->graph;
     TD_TRY(td_devices_params(devices, graph->format.ring_bits, &served->params));
-    for (uint32_t i = 0; i < graph->node_count; i++) {
+    for (uint32_t i = 0, count = 0; i < graph->node_count; i++) {
         if (graph->nodes[i].op != TD_OP_LINEAR)
             continue;
+        TD_REQUIRE(count < MAX_LINEAR_LAYERS, TD_ELIMIT,
+                   "a model may have %d linear layers at most", MAX_LINEAR_LAYERS);
+        count++;
         td_tiling tiling;
         TD_TRY_IN(td_tiling_plan(&served->params->c, &graph->nodes[i].conv, 1, &tiling),
                   "node \"%s\"", served->model ? served->model->node_names[i] : "");

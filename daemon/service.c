@@ -19,17 +19,28 @@ struct td_service {
 
 /* ---- Life ---- */
 
-static void on_freed(td_budget *budget) {
-    td_service *service = TD_CONTAINER(budget, td_service, host.budget);
-    if (service->model_owner)
-        td_model_owner_grant(service->model_owner);
+static void on_freed_for_peers(td_budget *budget) {
+    td_service *service = TD_CONTAINER(budget, td_service, host.budgets[TD_MODEL_OWNER]);
+    td_model_owner_grant(service->model_owner);
+}
+
+static void on_freed_for_jobs(td_budget *budget) {
+    td_service *service = TD_CONTAINER(budget, td_service, host.budgets[TD_DATA_OWNER]);
     td_data_owner_schedule(&service->data_owner);
 }
 
-static void on_short_of_room(td_data_owner *owner) {
-    td_service *service = TD_CONTAINER(owner, td_service, data_owner);
-    if (service->model_owner)
-        td_model_owner_evict(service->model_owner);
+/* A data owner holds its own room while it waits for the model owner's. If both roles drew on one
+ * pool, two daemons that use each other's models could each fill theirs and wait for ever. */
+static void share_memory(td_host *host) {
+    const td_config *config = host->config;
+    bool both = config->listen && config->api;
+    uint64_t each = config->memory_bytes / (both ? 2 : 1);
+    if (both)
+        td_log(TD_LOG_INFO, "each of the two roles has half of memory_mb");
+    host->budgets[TD_MODEL_OWNER] =
+        (td_budget){.loop = host->loop, .limit_bytes = each, .freed = on_freed_for_peers};
+    host->budgets[TD_DATA_OWNER] =
+        (td_budget){.loop = host->loop, .limit_bytes = each, .freed = on_freed_for_jobs};
 }
 
 static void on_tick(uv_timer_t *timer) {
@@ -45,9 +56,8 @@ td_status td_service_new(uv_loop_t *loop, const td_config *config, td_service **
     td_host *host = &service->host;
     host->loop = loop;
     host->config = config;
-    host->budget =
-        (td_budget){.loop = loop, .limit_bytes = config->memory_bytes, .freed = on_freed};
-    service->data_owner = (td_data_owner){.host = host, .short_of_room = on_short_of_room};
+    share_memory(host);
+    service->data_owner = (td_data_owner){.host = host};
     uv_timer_init(loop, &service->tick);
     service->tick.data = service;
     uv_timer_start(&service->tick, on_tick, TICK_MS, TICK_MS);
@@ -72,7 +82,8 @@ void td_service_free(td_service *service) {
     td_host *host = &service->host;
     td_model_owner_free(service->model_owner);
     td_data_owner_clear(&service->data_owner);
-    td_budget_clear(&host->budget);
+    td_budget_clear(&host->budgets[TD_MODEL_OWNER]);
+    td_budget_clear(&host->budgets[TD_DATA_OWNER]);
     td_devices_clear(&host->devices);
     td_tls_free(host->tls);
     if (td_trace_enabled() && td_trace_finish(host->config->trace).code)
@@ -185,8 +196,9 @@ td_status td_service_describe(td_service *service, td_service_state *state) {
                                 .device = best->kind,
                                 .device_name = best->name,
                                 .threads = host->config->threads,
-                                .material_bytes = host->budget.held_bytes,
-                                .budget_bytes = host->budget.limit_bytes,
+                                .material_bytes = host->budgets[TD_MODEL_OWNER].held_bytes +
+                                                  host->budgets[TD_DATA_OWNER].held_bytes,
+                                .budget_bytes = host->config->memory_bytes,
                                 .peak_gpu_bytes = best->peak_device_bytes(best)};
     for (size_t i = 0, used = 0; i < peers; used += service->peer_states[i++].model_count) {
         service->peer_states[i] = describe_peer(service, i, service->model_states + used);

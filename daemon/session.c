@@ -140,11 +140,14 @@ static void on_wake(uv_async_t *handle) {
         td_session_end(s, check_lanes(s));
 }
 
+/* After a late beat, what the peer sent meanwhile may still lie unread in the socket. */
 static td_status beat(td_session *s) {
-    double limit = s->host->config->limits.peer_timeout_seconds;
-    TD_REQUIRE(td_link_silent_seconds(s->control) <= limit, TD_EUNAVAILABLE,
+    double now = td_clock_seconds(), limit = s->host->config->limits.peer_timeout_seconds;
+    bool late = now - s->last_beat > 4e-3 * HEARTBEAT_MS;
+    s->last_beat = now;
+    TD_REQUIRE(late || td_link_silent_seconds(s->control) <= limit, TD_EUNAVAILABLE,
                "nothing was heard for %.1f s (limits.peer_timeout_seconds)", limit);
-    TD_REQUIRE(s->ready || td_clock_seconds() - s->began <= SETUP_SECONDS, TD_EUNAVAILABLE,
+    TD_REQUIRE(s->ready || now - s->began <= SETUP_SECONDS, TD_EUNAVAILABLE,
                "the session was not set up within %d s", SETUP_SECONDS);
     Tandem__Peer__Ping ping = TANDEM__PEER__PING__INIT;
     return td_control_send(s->control, TD_CONTROL(PING, ping, &ping));
@@ -166,7 +169,7 @@ td_status td_session_begin(td_session *s, td_host *host, const td_session_role *
     s->role = role;
     s->peer = peer;
     s->control = control;
-    s->began = td_clock_seconds();
+    s->began = s->last_beat = td_clock_seconds();
     td_link_set_owner(control, &events, s);
     uv_timer_start(&s->heartbeat, on_heartbeat, HEARTBEAT_MS, HEARTBEAT_MS);
     return TD_OK;

@@ -26,7 +26,7 @@ typedef struct {
     const td_config *config;
     td_tls *tls;
     td_devices devices;
-    td_budget budget;
+    td_budget budgets[2]; /* by role */
 } td_host;
 
 typedef struct td_session td_session;
@@ -55,7 +55,7 @@ struct td_session {
     size_t run_count;
     bool ready, ended;
 
-    double began;
+    double began, last_beat;
     uv_async_t wake;
     uv_timer_t heartbeat;
     uv_work_t joining;
