@@ -40,8 +40,9 @@ static bool cut_pieces(td_tiling *t) {
     uint64_t results = td_ceil_div((uint64_t)t->piece_groups * t->group_outputs, 1u << t->log_pack);
     uint64_t tile_size = TD_MAX((uint64_t)t->piece_groups * t->group_inputs, results);
     uint64_t runs = td_ceil_div(t->tiles, TD_MAX(PIECE_POLYNOMIALS / tile_size, UINT64_C(1)));
-    t->piece_tiles = TD_MAX((uint32_t)td_ceil_div(t->tiles, runs), 1u);
-    uint64_t pieces = td_ceil_div(t->tiles, t->piece_tiles) * td_ceil_div(groups, t->piece_groups);
+    t->piece_tiles = (uint32_t)td_ceil_div(t->tiles, runs);
+    t->group_runs = (uint32_t)td_ceil_div(groups, fit);
+    uint64_t pieces = td_ceil_div(t->tiles, t->piece_tiles) * t->group_runs;
     t->pieces = (uint32_t)pieces;
     return pieces <= INT32_MAX;
 }
@@ -75,7 +76,7 @@ bool td_tiling_make(const td_he_constants *c, const td_conv *conv, uint32_t batc
 }
 
 td_piece td_tiling_piece(const td_tiling *t, uint32_t index) {
-    uint32_t group_runs = (uint32_t)td_ceil_div(t->conv.groups, t->piece_groups);
+    uint32_t group_runs = t->group_runs;
     td_piece p = {.t = *t};
     p.first_tile = index / group_runs * t->piece_tiles;
     p.tiles = TD_MIN(t->piece_tiles, t->tiles - p.first_tile);
@@ -125,7 +126,7 @@ static double piece_cost(const td_tiling *t, uint32_t index) {
 }
 
 static double tiling_cost(const td_tiling *t) {
-    uint32_t group_runs = (uint32_t)td_ceil_div(t->conv.groups, t->piece_groups);
+    uint32_t group_runs = t->group_runs;
     double tile_runs = (double)td_ceil_div(t->tiles, t->piece_tiles), cost = 0;
     for (uint32_t last_tiles = 0; last_tiles < 2; last_tiles++) {
         uint32_t first = last_tiles ? t->pieces - group_runs : 0;

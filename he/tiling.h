@@ -39,7 +39,8 @@ typedef struct {
     uint32_t halo, step; /* tile i starts at slot i * step */
     uint64_t signal;     /* slots */
     uint32_t tiles;
-    uint32_t piece_tiles, piece_groups, pieces;
+    uint32_t piece_tiles, piece_groups;
+    uint32_t group_runs, pieces; /* pieces are numbered [run of tiles][run of groups] */
 } td_tiling;
 
 typedef struct {
