@@ -6,13 +6,23 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_array_equal
 
+from graphs import Graph
 from inference import FASHION, infer, random_pictures, reference, refusal, save_doubler
 from programs import Pair, free_ports
 
 X, Y = np.float32([[1, -2, 3]]), [[2, 0, 6]]
+
+
+def save_adder(folder):
+    """y = relu(x + x), which needs no encryption, for tests that take many runs."""
+    graph = Graph([3])
+    y = graph.node("Relu", graph.node("Add", graph.x, graph.x))
+    onnx.save(graph.model(y), path := folder / "adder.onnx")
+    return path
 
 
 def settings(daemon):
@@ -88,7 +98,7 @@ def test_two_daemons_in_both_roles_serve_each_other_at_once(build, tandem, make_
 
 
 def test_a_job_gets_a_place_in_a_session_full_of_prepared_runs(make_pair, tmp_path):
-    file = save_doubler(tmp_path)
+    file = save_adder(tmp_path)
     pair = make_pair(file, {"name": "other", "file": file}, prepare_ahead=64).start()
     pair.wait_until(lambda status: prepared_jobs(status) == 64, "every place to be taken")
     assert_array_equal(infer(pair, "other", X).rows, Y)
@@ -122,10 +132,10 @@ def test_the_model_owner_cannot_tell_that_a_sample_was_out_of_range(make_pair, t
     x = np.repeat(X, 80, axis=0)
     x[[1, 70], 0] = 700
     trace = tmp_path / "trace.json"
-    pair = make_pair(save_doubler(tmp_path))
+    pair = make_pair(save_adder(tmp_path))
     pair.model_owner.configure(limits={"batch": 1}, trace=str(trace))
     with pair:
-        assert "sample 1" in refusal("OUT_OF_RANGE", infer, pair, "doubler", x)
+        assert "sample 1" in refusal("OUT_OF_RANGE", infer, pair, "adder", x)
     spans = [(e.get("cat"), e["name"]) for e in json.loads(trace.read_text())["traceEvents"]]
     assert spans.count(("evaluate", "reveal")) == len(x)
 
