@@ -37,11 +37,12 @@ static const char *device_used(uint32_t gpu_layers) {
 /* ---- JSON ---- */
 
 static void put_party(td_document *json, cJSON *object, const td_party_usage *party) {
-    td_put_text(json, object, "device", device_used(party->gpu_layers));
+    td_put_text(json, object, "device", device_used(party->gpu_layers + party->gpu_products));
     td_put_text(json, object, "device_name", party->state->device_name);
     td_put_count(json, object, "threads", party->state->threads);
     td_put_count(json, object, "gpu_layers", party->gpu_layers);
     td_put_count(json, object, "cpu_layers", party->cpu_layers);
+    td_put_count(json, object, "gpu_products", party->gpu_products);
     td_put_count(json, object, "peak_rss_bytes", party->peak_rss_bytes);
     td_put_count(json, object, "peak_gpu_bytes", party->peak_gpu_bytes);
 }
@@ -64,7 +65,8 @@ static td_status print_json(const td_options *options, const td_description *mod
     td_put_count(&json, root, "rounds", figures->cost.rounds);
     td_put_count(&json, root, "peak_rss_bytes", TD_MAX(a->peak_rss_bytes, b->peak_rss_bytes));
     td_put_count(&json, root, "peak_gpu_bytes", TD_MAX(a->peak_gpu_bytes, b->peak_gpu_bytes));
-    td_put_text(&json, root, "device", device_used(a->gpu_layers + b->gpu_layers));
+    td_put_text(&json, root, "device",
+                device_used(a->gpu_layers + a->gpu_products + b->gpu_layers + b->gpu_products));
     td_put_count(&json, root, "threads", TD_MAX(a->state->threads, b->state->threads));
     put_party(&json, td_put_object(&json, root, "model_owner"), a);
     put_party(&json, td_put_object(&json, root, "data_owner"), b);
@@ -95,11 +97,12 @@ static void print_layers(const cJSON *layers) {
 
 static void print_party(td_trial_party party, const td_party_usage *usage) {
     char host[TD_BYTES_TEXT_BYTES], device[TD_BYTES_TEXT_BYTES];
-    printf("%-12s %s, %u thread%s; linear layers: %u on the GPU, %u on the CPU; peak %s host, "
-           "%s GPU\n",
+    printf("%-12s %s, %u thread%s; linear layers: %u on the GPU, %u on the CPU; ",
            td_trial_party_title(party), usage->state->device_name, usage->state->threads,
-           usage->state->threads == 1 ? "" : "s", usage->gpu_layers, usage->cpu_layers,
-           td_bytes_text(usage->peak_rss_bytes, host),
+           usage->state->threads == 1 ? "" : "s", usage->gpu_layers, usage->cpu_layers);
+    if (party == TD_TRIAL_MODEL_OWNER)
+        printf("plain products on the GPU: %u; ", usage->gpu_products);
+    printf("peak %s host, %s GPU\n", td_bytes_text(usage->peak_rss_bytes, host),
            td_bytes_text(usage->peak_gpu_bytes, device));
 }
 

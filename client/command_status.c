@@ -50,6 +50,7 @@ static void put_peer(td_document *json, cJSON *object, const Tandem__V1__PeerSta
         PUT_COUNT(json, model, peer->models[i], cpu_layers);
         PUT_COUNT(json, model, peer->models[i], peer_gpu_layers);
         PUT_COUNT(json, model, peer->models[i], peer_cpu_layers);
+        PUT_COUNT(json, model, peer->models[i], gpu_products);
     }
 }
 
@@ -97,9 +98,11 @@ static void print_peer(const Tandem__V1__PeerState *peer) {
     for (size_t i = 0; i < peer->n_models; i++) {
         const Tandem__V1__ModelState *model = peer->models[i];
         print_field("  model   ", model->name, "");
-        printf(": %u prepared; linear layers on a GPU: %u of %u here, %u of %u at the peer\n",
+        printf(": %u prepared; linear layers on a GPU: %u of %u here, %u of %u at the peer; "
+               "plain products on a GPU: %u\n",
                model->prepared_jobs, model->gpu_layers, model->gpu_layers + model->cpu_layers,
-               model->peer_gpu_layers, model->peer_gpu_layers + model->peer_cpu_layers);
+               model->peer_gpu_layers, model->peer_gpu_layers + model->peer_cpu_layers,
+               model->gpu_products);
     }
 }
 

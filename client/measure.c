@@ -89,6 +89,7 @@ static td_status stop(bench *b, td_trial_party party) {
         usage->cpu_layers = model->cpu_layers;
         parties[TD_TRIAL_MODEL_OWNER].gpu_layers = model->peer_gpu_layers;
         parties[TD_TRIAL_MODEL_OWNER].cpu_layers = model->peer_cpu_layers;
+        parties[TD_TRIAL_MODEL_OWNER].gpu_products = model->gpu_products;
     }
     TD_TRY(td_daemons_stop(b->daemons, party));
     usage->peak_rss_bytes = td_daemons_peak_rss_bytes(b->daemons, party);

@@ -7,7 +7,7 @@
 
 typedef struct {
     td_remote_state *state; /* its last Status */
-    uint32_t gpu_layers, cpu_layers;
+    uint32_t gpu_layers, cpu_layers, gpu_products;
     uint64_t peak_rss_bytes, peak_gpu_bytes;
 } td_party_usage;
 

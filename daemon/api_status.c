@@ -46,6 +46,7 @@ static void describe_peer(const td_peer_state *peer, peer_entry *entry,
         model->cpu_layers = from->cpu_layers;
         model->peer_gpu_layers = from->peer_gpu_layers;
         model->peer_cpu_layers = from->peer_cpu_layers;
+        model->gpu_products = from->gpu_products;
     }
     Tandem__V1__PeerState *message = &entry->message;
     tandem__v1__peer_state__init(message);

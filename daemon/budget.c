@@ -9,6 +9,7 @@ static td_arena *unlink_spare(td_budget *budget, td_arena **link) {
 
 static void drop_spare(td_budget *budget) {
     td_arena *arena = unlink_spare(budget, &budget->spare);
+    td_resident_free(arena->pin);
     td_secret_free(arena->bytes);
     free(arena);
 }

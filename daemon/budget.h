@@ -7,13 +7,14 @@
 #include <stdbool.h>
 #include <uv.h>
 
-#include "base/memory.h"
+#include "he/backend.h"
 
 typedef struct td_budget td_budget;
 
 typedef struct td_arena {
     uint8_t *bytes;
     size_t cap_bytes, dirty_bytes;
+    td_resident *pin; /* of its start, for a GPU; may be NULL */
     td_budget *budget;
     struct td_arena *next;
     uv_work_t wiping;

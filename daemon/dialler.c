@@ -144,6 +144,7 @@ static td_status on_offer(td_partner *p, const Tandem__Peer__Offer *offer) {
                "the peer's offers take over %zu MiB", TD_LINK_QUEUE_BYTES >> 20);
     TD_TRY(td_served_accept(offer->offer.data, offer->offer.len, &s->host->devices,
                             &s->models[s->model_count]));
+    s->models[s->model_count]->gpu_products = offer->gpu_products;
     p->remote[s->model_count++] = (td_remote_model){
         .peer_layers = {[TD_ON_CPU] = offer->cpu_layers, [TD_ON_GPU] = offer->gpu_layers},
         .ahead_batch = 1};

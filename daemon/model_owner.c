@@ -233,6 +233,7 @@ static td_status send_offers(td_session *s) {
             (ProtobufCBinaryData){s->models[i]->offer_len_bytes, s->models[i]->offer_bytes};
         offer.gpu_layers = s->models[i]->layers[TD_ON_GPU];
         offer.cpu_layers = s->models[i]->layers[TD_ON_CPU];
+        offer.gpu_products = s->models[i]->gpu_products;
         TD_TRY(td_control_send(s->control, TD_CONTROL(OFFER, offer, &offer)));
     }
     return TD_OK;

@@ -233,8 +233,8 @@ static td_status work(lane *l) {
     uv_async_send(p->options.wake);
 
     for (;;) {
-        td_run *run;
-        uint32_t task;
+        td_run *run = NULL;
+        uint32_t task = 0;
         TD_TRY(p->options.role == TD_DATA_OWNER ? lead(l, &run, &task) : follow(l, &run, &task));
         td_channel before = *l->worker.party.channel;
         double started = td_clock_seconds();

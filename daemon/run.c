@@ -28,6 +28,9 @@ td_status td_run_reserve(td_run *run, td_budget *budget) {
         TD_ALLOC(run->states[kind], plan->task_count[kind]);
 
     TD_TRY(td_budget_take(budget, plan->bytes, &run->arena));
+    if (!run->arena->pin)
+        run->arena->pin =
+            td_backend_try_pin(run->served->gpu, run->arena->bytes, plan->tensor_bytes);
     for (uint32_t i = 0; i < plan->graph->node_count; i++)
         run->tensors[i] = (uint64_t *)(run->arena->bytes + plan->tensor_at[i]);
     run->results = (uint64_t *)(run->arena->bytes + plan->results_at);

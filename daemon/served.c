@@ -71,6 +71,8 @@ static td_status count_layers(td_served *served, td_devices *devices, td_role ro
                   "node \"%s\"", served->model ? served->model->node_names[i] : "");
         td_piece piece = td_tiling_piece(&tiling, 0);
         served->layers[td_devices_place_piece(devices, role, &piece)]++;
+        served->gpu_products += role == TD_MODEL_OWNER &&
+                                td_devices_place_product(devices, &tiling.conv, 1) == TD_ON_GPU;
     }
     return TD_OK;
 }
@@ -91,6 +93,7 @@ td_status td_served_load(const td_description *description, td_devices *devices,
     TD_ALLOC(served, 1);
     TD_TRY(td_model_load(description, &served->model));
     served->offer = served->model->offer;
+    served->gpu = devices->backends[TD_ON_GPU];
     TD_TRY(td_offer_encode(served->offer, &served->offer_bytes, &served->offer_len_bytes));
     TD_TRY(count_layers(served, devices, TD_MODEL_OWNER));
 

@@ -13,9 +13,11 @@ typedef struct {
     td_offer *offer;
     const td_he_params *params;
     uint32_t layers[TD_PLACES]; /* where the encrypted products of one sample run */
+    uint32_t gpu_products;      /* how many of the model owner's plain products run on the GPU */
     td_kept_plan *plans;        /* most recently used first */
 
     td_model *model;
+    td_backend *gpu;                    /* NULL unless the weights are on one */
     td_he_weights **weights[TD_PLACES]; /* by node */
     uint8_t *offer_bytes;
     size_t offer_len_bytes;

@@ -168,7 +168,8 @@ static td_peer_state describe_peer(const td_service *service, size_t peer, td_mo
         const td_served *served = s->models[m];
         models[m] = (td_model_state){.offer = served->offer,
                                      .gpu_layers = served->layers[TD_ON_GPU],
-                                     .cpu_layers = served->layers[TD_ON_CPU]};
+                                     .cpu_layers = served->layers[TD_ON_CPU],
+                                     .gpu_products = served->gpu_products};
         if (dialler) {
             models[m].prepared_jobs = td_partner_prepared(dialler->current, served);
             models[m].peer_gpu_layers = dialler->current->remote[m].peer_layers[TD_ON_GPU];

@@ -68,6 +68,7 @@ typedef struct {
     uint32_t prepared_jobs;
     uint32_t gpu_layers, cpu_layers;           /* where this daemon runs the linear layers */
     uint32_t peer_gpu_layers, peer_cpu_layers; /* and where the peer does */
+    uint32_t gpu_products; /* the model owner's plain products that run on its GPU */
 } td_model_state;
 
 typedef struct {

@@ -120,7 +120,7 @@ TD_SHARED uint32_t td_he_rounded_residue_lazy(const td_prime *prime, uint64_t hi
 }
 
 /* The message round(b + a * s) mod 2^ring_bits. In: n * a * s on the first three limbs, where
- * |a * s| < 2^87 is an integer with TD_HE_A_EXTRA_BITS bits after the point. */
+ * |a * s| < 2^88 is an integer with TD_HE_A_EXTRA_BITS bits after the point. */
 TD_SHARED uint64_t td_he_decode(const td_he_constants *c, const uint32_t *product, size_t pitch,
                                 uint64_t b_high, uint32_t b_low) {
     const td_he_limb *last = &c->limbs[2];

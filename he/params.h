@@ -14,7 +14,7 @@
 #define TD_HE_MAX_DIGITS 6    /* of a key switch */
 #define TD_HE_DECRYPT_LIMBS 3 /* hold the integer product of a rounded `a` and the secret */
 #define TD_HE_MAX_LOG_PACK 8
-#define TD_HE_A_EXTRA_BITS 10 /* a result's precision beyond the ring's */
+#define TD_HE_A_EXTRA_BITS 11 /* a result's precision beyond the ring's */
 #define TD_HE_B_EXTRA_BITS 3
 
 typedef struct {

@@ -101,7 +101,7 @@ void td_job_cancel(td_job *job) {
 
 td_status td_service_describe(td_service *service, td_service_state *state) {
     (void)service;
-    static const td_model_state model = {&pair, 1, 2, 3, 4, 5};
+    static const td_model_state model = {&pair, 1, 2, 3, 4, 5, 6};
     static const td_peer_state peers[] = {
         {"clinic", NULL, false, "said \xff", "", NULL, 0},
         {"vendor", "vendor.example:7400", true, "", "cuda", &model, 1}};
@@ -410,7 +410,8 @@ TEST(status_carries_the_whole_state) {
     const Tandem__V1__ModelState *model = status->peers[1]->models[0];
     assert_string_equal(model->name, "pair");
     assert_true(model->prepared_jobs == 1 && model->gpu_layers == 2 && model->cpu_layers == 3 &&
-                model->peer_gpu_layers == 4 && model->peer_cpu_layers == 5);
+                model->peer_gpu_layers == 4 && model->peer_cpu_layers == 5 &&
+                model->gpu_products == 6);
 }
 
 TEST(a_description_has_what_a_caller_needs_to_prepare_inputs) {
