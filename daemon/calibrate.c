@@ -132,6 +132,7 @@ static td_status try_product(trial *t, td_conv conv, point points[TD_PLACES]) {
         uint64_t *y = (uint64_t *)s->outputs.bytes, *x = y + count;
         td_random_stream(&t->seed, 1, 0, x, 8 * count);
         TD_AUTO(td_resident_drop) td_resident *pin = td_backend_try_pin(s->backend, y, 16 * count);
+        (void)pin; /* as a run's tensors are */
         for (unsigned i = 0; i < t->repeats; i++) {
             double start = td_clock_seconds();
             TD_TRY(s->backend->product(s->backend, s->weights, ring_bits, 1, x, y));
