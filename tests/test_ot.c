@@ -171,12 +171,17 @@ typedef struct {
     uint32_t offsets[TD_LPN_OFFSETS];
 } kernel_outputs;
 
+static td_aes aes_under(td_block key) {
+    td_aes aes = {.round_keys = {key}, .cipher = EVP_CIPHER_CTX_new()};
+    assert_true(
+        EVP_EncryptInit_ex(aes.cipher, EVP_aes_128_ecb(), NULL, (const uint8_t *)&key, NULL));
+    TD_DISPATCH(td_ot_kernels)->schedule(&aes);
+    return aes;
+}
+
 static void run_kernels(const td_quad *table, kernel_outputs *out) {
     const td_ot_kernels *k = TD_DISPATCH(td_ot_kernels);
-    td_aes aes = {.round_keys = {{table[0][0], table[0][1]}}, .cipher = EVP_CIPHER_CTX_new()};
-    assert_true(
-        EVP_EncryptInit_ex(aes.cipher, EVP_aes_128_ecb(), NULL, (const uint8_t *)table, NULL));
-    k->schedule(&aes);
+    td_aes aes = aes_under((td_block){table[0][0], table[0][1]});
     memset(out, 0, sizeof *out);
     memcpy(out->leaves, table + 1, 2 * sizeof *table);
     td_quad places = {77, 77, 0, 0, 511, 511, 300, 300};
@@ -189,6 +194,34 @@ static void run_kernels(const td_quad *table, kernel_outputs *out) {
     k->encode(&run, out->encoded);
     k->hash(&run, &aes, 999, table + 4, out->pads[0], out->pads[1]);
     k->hash(&run, &aes, 5, NULL, out->pads[2], out->pads[3]);
+    EVP_CIPHER_CTX_free(aes.cipher);
+}
+
+/* The correlation would hold for a lopsided matrix too, which would hide nothing. */
+TEST(the_matrix_reaches_the_whole_table_evenly_and_does_not_repeat) {
+    enum { BATCHES = 64, USED = TD_LPN_WEIGHT * TD_LPN_ROWS };
+    static uint32_t offsets[BATCHES][TD_LPN_OFFSETS];
+    static const td_block key = {7, 8};
+    td_aes aes = aes_under(key);
+    for (unsigned set = 0; set < TD_LPN_SETS; set++) {
+        uint32_t log_k = td_lpn_sets[set].log_k;
+        size_t ones[32] = {0}, repeats = 0;
+        for (size_t batch = 0; batch < BATCHES; batch++) {
+            TD_DISPATCH(td_ot_kernels)->draw(&aes, batch, log_k, offsets[batch]);
+            for (size_t i = 0; i < USED; i++) {
+                size_t entry = offsets[batch][i] / sizeof(td_quad);
+                assert_true(offsets[batch][i] % sizeof(td_quad) == 0 && entry >> log_k == 0);
+                for (uint32_t bit = 0; bit < log_k; bit++)
+                    ones[bit] += entry >> bit & 1;
+                repeats += batch && offsets[batch][i] == offsets[batch - 1][i];
+                repeats +=
+                    offsets[batch][i] == offsets[batch][(i + TD_LPN_OFFSETS / 3) % TD_LPN_OFFSETS];
+            }
+        }
+        for (uint32_t bit = 0; bit < log_k; bit++)
+            assert_balanced(ones[bit], (size_t)BATCHES * USED);
+        assert_true(repeats < 40); /* ten are expected of the smaller table */
+    }
     EVP_CIPHER_CTX_free(aes.cipher);
 }
 
@@ -214,6 +247,7 @@ int main(void) {
         cmocka_unit_test(iknp_blocks_differ_by_the_choice_times_delta),
         cmocka_unit_test(every_kind_of_material_is_correlated_on_every_instruction_set),
         cmocka_unit_test(ferret_stays_correlated_into_its_next_rounds_for_every_set),
+        cmocka_unit_test(the_matrix_reaches_the_whole_table_evenly_and_does_not_repeat),
         cmocka_unit_test(every_instruction_set_gives_the_portable_blocks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
