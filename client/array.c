@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/half.h"
+
 size_t td_dims_count(const td_dims *shape) {
     size_t count = 1;
     for (uint32_t i = 0; i < shape->rank; i++)
@@ -60,27 +62,6 @@ bool td_element_supported(td_element element) {
     }
 }
 
-static double half_value(uint64_t bits) {
-    int exponent = (int)(bits >> 10 & 31), fraction = (int)(bits & 1023);
-    double magnitude = ldexp(exponent ? fraction + 1024 : fraction, TD_MAX(exponent, 1) - 25);
-    if (exponent == 31)
-        magnitude = fraction ? NAN : INFINITY;
-    return bits >> 15 ? -magnitude : magnitude;
-}
-
-static uint64_t half_bits(double value) {
-    uint64_t sign = signbit(value) ? 0x8000 : 0;
-    double magnitude = fabs(value);
-    if (isnan(value))
-        return 0x7e00;
-    if (magnitude >= 65520)
-        return sign | 0x7c00;
-    /* The significand's leading bit, or a carry out of its rounding, adds to the exponent field. */
-    int exponent = magnitude < 0x1p-14 ? -14 : ilogb(magnitude);
-    uint64_t significand = (uint64_t)nearbyint(ldexp(magnitude, 10 - exponent));
-    return sign | (((uint64_t)(exponent + 14) << 10) + significand);
-}
-
 typedef union {
     uint64_t bits;
     float f32;
@@ -95,7 +76,7 @@ double td_element_load(td_element element, const uint8_t *bytes) {
     if (element.kind != 'f')
         return (double)w.bits;
     if (element.bytes == 2)
-        return half_value(w.bits);
+        return td_half_value((uint16_t)w.bits);
     return element.bytes == 4 ? w.f32 : w.f64;
 }
 
@@ -115,7 +96,7 @@ void td_element_store(td_element element, double value, uint8_t *bytes) {
     if (element.kind != 'f')
         w.bits = integer_bits(element, value);
     else if (element.bytes == 2)
-        w.bits = half_bits(value);
+        w.bits = td_half_nearest(value);
     else if (element.bytes == 4)
         w.f32 = (float)value;
     else

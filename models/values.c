@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/half.h"
+
 #define RANGE_REMEDY                                                                               \
     "check the input's scaling, or have the model's owner set a wider \"ring\" in its \"format\""
 
@@ -76,27 +78,6 @@ const char *td_type_name(td_type type) {
     return type == TD_TYPE_FP16 ? "FP16" : type == TD_TYPE_FP32 ? "FP32" : "FP64";
 }
 
-static double from_half(uint16_t half) {
-    int exponent = half >> 10 & 31, fraction = half & 1023;
-    double magnitude = exponent == 31 ? (fraction ? NAN : INFINITY)
-                       : exponent     ? ldexp(1024 + fraction, exponent - 25)
-                                      : ldexp(fraction, -24);
-    return half >> 15 ? -magnitude : magnitude;
-}
-
-static uint16_t to_half(double real) {
-    unsigned sign = signbit(real) ? 0x8000 : 0;
-    double magnitude = fabs(real);
-    if (isnan(real))
-        return 0x7e00;
-    if (magnitude >= 65520)
-        return (uint16_t)(sign | 0x7c00);
-    /* The significand's leading one, and a carry from rounding, add to the exponent field. */
-    int exponent = magnitude < 0x1p-14 ? -14 : ilogb(magnitude);
-    unsigned significand = (unsigned)rint(ldexp(magnitude, 10 - exponent));
-    return (uint16_t)(sign | (((unsigned)(exponent + 14) << 10) + significand));
-}
-
 void td_type_read(td_type type, const void *elements, size_t count, double *reals) {
     const uint8_t *at = elements;
     for (size_t i = 0; i < count; i++, at += td_type_bytes(type)) {
@@ -104,7 +85,7 @@ void td_type_read(td_type type, const void *elements, size_t count, double *real
         float single;
         if (type == TD_TYPE_FP16) {
             memcpy(&half, at, sizeof half);
-            reals[i] = from_half(half);
+            reals[i] = td_half_value(half);
         } else if (type == TD_TYPE_FP32) {
             memcpy(&single, at, sizeof single);
             reals[i] = single;
@@ -118,7 +99,7 @@ void td_type_write(td_type type, const double *reals, size_t count, void *elemen
     uint8_t *at = elements;
     for (size_t i = 0; i < count; i++, at += td_type_bytes(type)) {
         if (type == TD_TYPE_FP16)
-            memcpy(at, &(uint16_t){to_half(reals[i])}, sizeof(uint16_t));
+            memcpy(at, &(uint16_t){td_half_nearest(reals[i])}, sizeof(uint16_t));
         else if (type == TD_TYPE_FP32)
             memcpy(at, &(float){(float)reals[i]}, sizeof(float));
         else
