@@ -199,15 +199,6 @@ td_status td_json_choice(td_json value, const char *const *choices, int *index) 
     return TD_OK;
 }
 
-td_status td_json_bool(td_json value, bool *out) {
-    if (!value.item)
-        return TD_OK;
-    if (!cJSON_IsBool(value.item))
-        return must_be(&value, "true or false");
-    *out = cJSON_IsTrue(value.item);
-    return TD_OK;
-}
-
 td_status td_json_number(td_json value, double low, double high, double *out) {
     if (!value.item)
         return TD_OK;

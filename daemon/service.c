@@ -189,8 +189,7 @@ td_status td_service_describe(td_service *service, td_service_state *state) {
     free(TD_TAKE(service->model_states));
     TD_ALLOC(service->model_states, models);
 
-    td_backend *gpu = host->devices.backends[TD_ON_GPU],
-               *best = gpu ? gpu : host->devices.backends[TD_ON_CPU];
+    td_backend *best = host->devices.backends[td_devices_best(&host->devices)];
     *state = (td_service_state){.ready = true,
                                 .peers = service->peer_states,
                                 .peer_count = peers,
