@@ -150,4 +150,5 @@ $(TOOLS): $(BUILD)/tests/%: $(BUILD)/obj/tests/tools/%.o $(TEST_SUPPORT) $(LIBRA
 $(BENCHMARKS): $(BUILD)/tests/%: $(BUILD)/obj/tests/bench/%.o $(TEST_SUPPORT) $(LIBRARY)
 	$(LINK)
 
+include $(wildcard scripts/make/*.mk)
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
