@@ -8,10 +8,13 @@
 #include "base/file.h"
 
 enum { MAX_LABELS_BYTES = 8 << 20 };
-#define MAX_PREPROCESS_NUMBER 1e9
+#define MAX_NUMBER 1e9
 
 static const char *const interpolations[] = {"bilinear", "bicubic", NULL};
 static const char *const roundings[] = {"exact", "fast", NULL};
+static const char *const reveals[] = {"scores", "label", NULL};
+static const char *const protocols[] = {"cheetah", "he", NULL};
+static const char *const feature_types[] = {"native", "float32", NULL};
 /* In the order of the TD_FORMAT_KEY bits. */
 static const char *const format_keys[] = {"ring", "weight_bits", "activation_bits", "rounding",
                                           NULL};
@@ -99,7 +102,7 @@ static td_status parse_channels(td_json value, double *numbers, uint32_t *channe
     }
     for (uint32_t c = 0; c < TD_MAX_PICTURE_CHANNELS; c++)
         TD_TRY(td_json_number(list ? td_json_element(value, TD_MIN(c, count - 1)) : value,
-                              -MAX_PREPROCESS_NUMBER, MAX_PREPROCESS_NUMBER, &numbers[c]));
+                              -MAX_NUMBER, MAX_NUMBER, &numbers[c]));
     return TD_OK;
 }
 
@@ -118,7 +121,7 @@ static td_status parse_preprocess(td_json object, td_preprocess *p) {
         p->crop_height = p->crop_width = crop_side;
     TD_TRY(td_json_choice(td_json_member(object, "interpolation"), interpolations, &interpolation));
     p->interpolation = (td_interpolation)interpolation;
-    TD_TRY(td_json_number(td_json_member(object, "scale"), 0, MAX_PREPROCESS_NUMBER, &p->scale));
+    TD_TRY(td_json_number(td_json_member(object, "scale"), 0, MAX_NUMBER, &p->scale));
     TD_TRY(parse_channels(td_json_member(object, "mean"), p->mean, &p->channel_count));
     TD_TRY(parse_channels(td_json_member(object, "std"), p->std, &p->channel_count));
     TD_TRY_IN(td_preprocess_check(p), "\"%s\"", object.path);
@@ -141,23 +144,37 @@ static td_status parse_format(td_json object, td_description *description) {
     return TD_OK;
 }
 
-static td_status require_default(td_json value, const char *supported, const char *unsupported) {
-    int choice = 0;
-    TD_TRY(td_json_choice(value, TD_JSON_NAMES(supported, unsupported), &choice));
-    TD_REQUIRE(!choice, TD_EUNSUPPORTED, "\"%s\": \"%s\" is not supported; use \"%s\"", value.path,
-               unsupported, supported);
+static td_status parse_choices(td_json entry, td_description *description) {
+    int reveal = 0, protocol = 0, features = 0;
+    TD_TRY(td_json_choice(td_json_member(entry, "reveal"), reveals, &reveal));
+    TD_TRY(td_json_choice(td_json_member(entry, "protocol"), protocols, &protocol));
+    TD_TRY(td_json_choice(td_json_member(entry, "features"), feature_types, &features));
+    description->reveal = (td_reveal)reveal;
+    description->protocol = (td_protocol)protocol;
+    description->float32_features = features;
+    return TD_OK;
+}
+
+static td_status parse_input_range(td_json range, td_description *description) {
+    if (!range.item)
+        return TD_OK;
+    double *ends = description->input_range;
+    size_t count = 0;
+    TD_REQUIRE(description->protocol == TD_PROTOCOL_HE, TD_EINVAL,
+               "\"%s\" belongs to the protocol \"he\"; remove it or set \"protocol\"", range.path);
+    TD_TRY(td_json_array(range, &count));
+    for (size_t i = 0; count == 2 && i < 2; i++)
+        TD_TRY(td_json_number(td_json_element(range, i), -MAX_NUMBER, MAX_NUMBER, &ends[i]));
+    TD_REQUIRE(ends[0] < ends[1], TD_EINVAL, "\"%s\" must be [low, high] with low below high",
+               range.path);
+    description->has_input_range = true;
     return TD_OK;
 }
 
 td_status td_description_parse(td_json entry, const char *source, td_description **description) {
-    TD_TRY(td_json_object(entry, TD_JSON_NAMES("name", "file", "labels", "preprocess", "columns",
-                                               "format", "reveal", "protocol", "input_range")));
-    TD_TRY(require_default(td_json_member(entry, "reveal"), "scores", "label"));
-    TD_TRY(require_default(td_json_member(entry, "protocol"), "cheetah", "he"));
-    td_json range = td_json_member(entry, "input_range");
-    TD_REQUIRE(!range.item, TD_EUNSUPPORTED,
-               "\"%s\" belongs to the protocol \"he\", which is not supported; remove it",
-               range.path);
+    TD_TRY(td_json_object(entry,
+                          TD_JSON_NAMES("name", "file", "labels", "preprocess", "columns", "format",
+                                        "reveal", "protocol", "input_range", "features")));
 
     TD_AUTO(td_drop) char *beside = NULL;
     TD_AUTO(td_description_drop) td_description *made = NULL;
@@ -172,6 +189,8 @@ td_status td_description_parse(td_json entry, const char *source, td_description
     TD_TRY(parse_names(td_json_member(entry, "columns"), &made->columns));
     TD_TRY(parse_preprocess(td_json_member(entry, "preprocess"), &made->preprocess));
     TD_TRY(parse_format(td_json_member(entry, "format"), made));
+    TD_TRY(parse_choices(entry, made));
+    TD_TRY(parse_input_range(td_json_member(entry, "input_range"), made));
     *description = TD_TAKE(made);
     return TD_OK;
 }
@@ -255,6 +274,11 @@ static bool put_format(cJSON *entry, const td_format *format, unsigned keys) {
                   cJSON_AddStringToObject(object, "rounding", roundings[format->rounding]));
 }
 
+/* The first choice is the default, and is left out. */
+static bool put_choice(cJSON *entry, const char *key, const char *const *choices, unsigned index) {
+    return !index || cJSON_AddStringToObject(entry, key, choices[index]);
+}
+
 td_status td_description_to_json(const td_description *d, cJSON **entry) {
     TD_AUTO(td_json_drop) cJSON *made = cJSON_CreateObject();
     TD_REQUIRE(made && cJSON_AddStringToObject(made, "name", d->name) &&
@@ -263,7 +287,12 @@ td_status td_description_to_json(const td_description *d, cJSON **entry) {
                                    : put_names(made, "labels", &d->labels)) &&
                    put_names(made, "columns", &d->columns) &&
                    put_preprocess(made, &d->preprocess) &&
-                   put_format(made, &d->format, d->format_keys),
+                   put_format(made, &d->format, d->format_keys) &&
+                   put_choice(made, "reveal", reveals, d->reveal) &&
+                   put_choice(made, "protocol", protocols, d->protocol) &&
+                   put_choice(made, "features", feature_types, d->float32_features) &&
+                   (!d->has_input_range ||
+                    put(made, "input_range", cJSON_CreateDoubleArray(d->input_range, 2))),
                TD_ENOMEM, "out of memory");
     *entry = TD_TAKE(made);
     return TD_OK;

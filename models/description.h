@@ -14,6 +14,9 @@ enum {
     TD_FORMAT_KEY_ROUNDING = 8,
 };
 
+typedef enum { TD_REVEAL_SCORES, TD_REVEAL_LABEL } td_reveal;
+typedef enum { TD_PROTOCOL_CHEETAH, TD_PROTOCOL_HE } td_protocol;
+
 typedef struct {
     char *name; /* by default the file's name without its extension */
     char *file; /* absolute */
@@ -22,11 +25,15 @@ typedef struct {
     td_preprocess preprocess;
     td_format format;     /* TD_FORMAT_DEFAULT where no key says otherwise */
     unsigned format_keys; /* those that were set; only they are written back */
+    td_reveal reveal;
+    td_protocol protocol;
+    bool has_input_range;  /* only with TD_PROTOCOL_HE, whose loader needs it */
+    double input_range[2]; /* low < high */
+    bool float32_features; /* "features": "float32", for a LightGBM file */
 } td_description;
 
 /* `source` is the file that `entry` stood in, and paths are relative to it. Reads a file of labels,
- * but not the model. The only "reveal" is "scores" and the only "protocol" is "cheetah"; "label"
- * and "he" give TD_EUNSUPPORTED. */
+ * but not the model. */
 TD_RESULT td_description_parse(td_json entry, const char *source, td_description **description);
 
 /* For a MODEL argument: a description or a model file, told apart by content. */

@@ -27,6 +27,10 @@ static td_status check_names(const td_offer *offer) {
 }
 
 td_status td_model_load(const td_description *description, td_model **model) {
+    TD_REQUIRE(description->reveal == TD_REVEAL_SCORES, TD_EUNSUPPORTED,
+               "%s: \"reveal\": \"label\" is not supported", description->file);
+    TD_REQUIRE(description->protocol == TD_PROTOCOL_CHEETAH, TD_EUNSUPPORTED,
+               "%s: \"protocol\": \"he\" is not supported", description->file);
     TD_AUTO(td_model_drop) td_model *made = NULL;
     TD_ALLOC(made, 1);
     TD_ALLOC(made->offer, 1);

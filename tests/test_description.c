@@ -66,6 +66,9 @@ static void assert_full(const td_description *d) {
     assert_true(p->channel_count == 3 && p->mean[2] == 0.3 && p->std[0] == 2 && p->std[2] == 2);
     assert_true(d->format.ring_bits == 48 && d->format.rounding == TD_ROUNDING_FAST);
     assert_int_equal(d->format_keys, TD_FORMAT_KEY_RING | TD_FORMAT_KEY_ROUNDING);
+    assert_true(d->reveal == TD_REVEAL_LABEL && d->protocol == TD_PROTOCOL_HE);
+    assert_true(d->has_input_range && d->input_range[0] == -0.5 && d->input_range[1] == 3);
+    assert_true(d->float32_features);
 }
 
 TEST(every_key_survives_writing_back) {
@@ -74,7 +77,8 @@ TEST(every_key_survives_writing_back) {
     write_text("labels.txt", "\xef\xbb\xbf"
                              "cat\r\ndog\nguinea pig\n\n");
     assert_ok(parse("{'name': 'pets', 'file': '/models/a.onnx', 'labels': 'labels.txt',"
-                    " 'columns': ['a', 'b'], 'reveal': 'scores', 'protocol': 'cheetah',"
+                    " 'columns': ['a', 'b'], 'reveal': 'label', 'protocol': 'he',"
+                    " 'input_range': [-0.5, 3], 'features': 'float32',"
                     " 'format': {'ring': 48, 'rounding': 'fast'},"
                     " 'preprocess': {'resize': 256, 'crop': [224, 200], 'interpolation': 'bicubic',"
                     "                'mean': [0.1, 0.2, 0.3], 'std': 2}}",
@@ -130,6 +134,9 @@ TEST(errors_name_the_key) {
         {"'preprocess': {'mean': [1, 2, 3, 4, 5]}", "1 to 4 numbers"},
         {"'preprocess': {'std': 0}", "above zero"},
         {"'reveal': 'all'", "\"reveal\" must be"},
+        {"'input_range': [0, 1]", "belongs to the protocol \"he\""},
+        {"'protocol': 'he', 'input_range': [1, 1]", "low below high"},
+        {"'protocol': 'he', 'input_range': [0, 1, 2]", "[low, high]"},
         {"'name': 'a'} {", "not valid JSON"},
     };
     td_description *d = NULL;
@@ -143,8 +150,7 @@ TEST(errors_name_the_key) {
     }
     assert_refused(parse("{}", &d), TD_EINVAL, "\"file\" is missing");
     assert_refused(parse("[]", &d), TD_EINVAL, "top level must be an object");
-    assert_refused(parse("{'file': 'a', 'reveal': 'label'}", &d), TD_EUNSUPPORTED, "\"label\"");
-    assert_refused(parse("{'file': 'a', 'protocol': 'he'}", &d), TD_EUNSUPPORTED, "\"he\"");
+
     assert_null(d);
 }
 
