@@ -2,41 +2,116 @@
 
 #include <stdarg.h>
 #include <stdatomic.h>
+#include <stdint.h>
 #include <stdio.h>
-#include <time.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <syslog.h>
+#include <unistd.h>
 
-static atomic_int shown = TD_LOG_INFO;
+#include "base/clock.h"
+#include "base/utf8.h"
+
+enum { TEXT_BYTES = TD_ERROR_BYTES + 256, ESCAPED_BYTES = 2 * TEXT_BYTES, BURST_LINES = 20 };
+
+static atomic_int shown = TD_LOG_INFO, chosen_format = TD_LOG_TEXT;
 
 void td_log_set_level(td_log_level level) {
     shown = level;
 }
 
-void td_escape_controls(char *out, size_t cap_bytes, const char *text) {
-    size_t used = 0;
-    for (; *text && used + sizeof "\\xNN" <= cap_bytes; text++) {
+/* The variable is inherited by children whose standard error leads elsewhere, so it names the
+ * stream: systemd.exec(5). */
+static bool writes_to_journal(void) {
+    const char *named = getenv("JOURNAL_STREAM");
+    struct stat info;
+    if (!named || fstat(STDERR_FILENO, &info))
+        return false;
+    char actual[48];
+    snprintf(actual, sizeof actual, "%ju:%ju", (uintmax_t)info.st_dev, (uintmax_t)info.st_ino);
+    return !strcmp(named, actual);
+}
+
+void td_log_set_format(td_log_format format) {
+    if (format == TD_LOG_AUTO)
+        format = writes_to_journal() ? TD_LOG_JOURNAL : TD_LOG_TEXT;
+    chosen_format = format;
+}
+
+/* `spelling` is a format for a control character's code; a backslash goes before each `quoted`. */
+static void escape(char *out, size_t cap_bytes, const char *text, const char *spelling,
+                   const char *quoted) {
+    size_t used = 0, longest = (size_t)snprintf(NULL, 0, spelling, 0);
+    for (; *text && used + longest < cap_bytes; text++) {
         unsigned char c = (unsigned char)*text;
-        if (c < 0x20 || c == 0x7f)
-            used += (size_t)snprintf(out + used, cap_bytes - used, "\\x%02x", c);
-        else
-            out[used++] = *text;
+        if (c < 0x20 || c == 0x7f) {
+            used += (size_t)snprintf(out + used, cap_bytes - used, spelling, c);
+            continue;
+        }
+        if (strchr(quoted, c))
+            out[used++] = '\\';
+        out[used++] = *text;
     }
     out[used] = '\0';
 }
 
-void td_log(td_log_level level, const char *format, ...) {
-    static const char *const names[] = {"error", "warning", "info", "debug"};
-    if ((int)level > shown)
-        return;
-    char text[TD_ERROR_BYTES + 256], escaped[2 * sizeof text], stamp[32];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
-    td_escape_controls(escaped, sizeof escaped, text);
+void td_escape_controls(char *out, size_t cap_bytes, const char *text) {
+    escape(out, cap_bytes, text, "\\x%02x", "");
+}
 
+static void write_line(td_log_level level, const char *text) {
+    static const char *const names[] = {"error", "warning", "info", "debug"};
+    static const int priorities[] = {LOG_ERR, LOG_WARNING, LOG_INFO, LOG_DEBUG};
+    td_log_format format = chosen_format;
+    char escaped[ESCAPED_BYTES], stamp[32];
+    if (format == TD_LOG_JSON)
+        escape(escaped, sizeof escaped, text, "\\u%04x", "\"\\");
+    else
+        td_escape_controls(escaped, sizeof escaped, text);
+    td_utf8_repair(escaped);
+    if (format == TD_LOG_JOURNAL) {
+        fprintf(stderr, "<%d>%s\n", priorities[level], escaped);
+        return;
+    }
     struct timespec now;
     struct tm utc;
     clock_gettime(CLOCK_REALTIME, &now);
     strftime(stamp, sizeof stamp, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &utc));
-    fprintf(stderr, "%s.%03ldZ %s: %s\n", stamp, now.tv_nsec / 1000000, names[level], escaped);
+    fprintf(stderr,
+            format == TD_LOG_JSON ? "{\"time\":\"%s.%03ldZ\",\"level\":\"%s\",\"message\":\"%s\"}\n"
+                                  : "%s.%03ldZ %s: %s\n",
+            stamp, now.tv_nsec / 1000000, names[level], escaped);
+}
+
+void td_log(td_log_level level, const char *format, ...) {
+    if ((int)level > shown)
+        return;
+    char text[TEXT_BYTES];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    write_line(level, text);
+}
+
+void td_log_limited(td_log_limit *limit, td_log_level level, const char *format, ...) {
+    if ((int)level > shown)
+        return;
+    double now = td_clock_seconds();
+    if (limit->busy_until > now + (BURST_LINES - 1)) {
+        limit->skipped++;
+        return;
+    }
+    limit->busy_until = (limit->busy_until > now ? limit->busy_until : now) + 1;
+    char text[TEXT_BYTES];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    if (limit->skipped)
+        td_log(level, "%s (%lu more such events were not logged)", text, limit->skipped);
+    else
+        write_line(level, text);
+    limit->skipped = 0;
 }
