@@ -3,7 +3,10 @@ BUILD ?= build
 OPTIMISE ?= -O2
 SANITIZE ?=
 WERROR ?=
-NVCC ?= $(shell command -v nvcc)
+CLANG ?= clang
+# sudo's PATH often lacks nvcc, and `sudo make install` must not drop the kernels that `make` built.
+NVCC ?= $(or $(shell command -v nvcc),$(if $(filter install deb,$(MAKECMDGOALS)),$(wildcard \
+	$(firstword $(file <$(BUILD)/cuda.flags)))))
 # Machine code for each generation from Turing on that this nvcc knows, and PTX for later ones.
 CUDA_ARCHS ?= $(if $(NVCC),$(shell $(NVCC) --list-gpu-code | sed 's/sm_//' | sort -n | \
 	awk '$$1 == 75 || ($$1 > 75 && $$1 % 10 == 0)'))
@@ -32,15 +35,17 @@ ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.simd.c %/main.c,$(1))) \
 	$(foreach isa,$(ISAS),$(patsubst %.simd.c,$(BUILD)/obj/%.$(isa).o,$(filter %.simd.c,$(1))))
-sources = $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*/*.c))
+# Examples are programs of their own, and absent.c stands in for CUDA code.
+SOURCES := $(sort $(shell find base net models he gpu mpc daemon client -name example -prune -o \
+	-name '*.c' -print -o -name '*.cu' -print))
 
 PROTOS := $(wildcard proto/*.proto)
 GENERATED := $(PROTOS:%.proto=$(BUILD)/gen/%.pb-c.h)
-OBJECTS := $(call objects,$(call sources,base net models he mpc daemon client)) \
+OBJECTS := $(call objects,$(filter-out $(if $(NVCC),%/absent.c) %.cu,$(SOURCES))) \
 	$(PROTOS:%.proto=$(BUILD)/obj/%.pb-c.o)
 
 ifneq ($(NVCC),)
-OBJECTS += $(patsubst %.cu,$(BUILD)/obj/%.cu.o,$(wildcard gpu/*.cu))
+OBJECTS += $(patsubst %.cu,$(BUILD)/obj/%.cu.o,$(filter %.cu,$(SOURCES)))
 CUDA_LIBRARIES := $(shell $(NVCC) --dryrun x.o 2>&1 | sed -n 's/^#\$$ LIBRARIES= *//p')
 TD_LDLIBS += $(CUDA_LIBRARIES) -lcudart_static -ldl -lrt
 NVCC_FLAGS := -std=c++17 -O3 -I. --threads 0 -Xfatbin -compress-all \
@@ -48,8 +53,6 @@ NVCC_FLAGS := -std=c++17 -O3 -I. --threads 0 -Xfatbin -compress-all \
 	$(if $(WERROR),-Werror all-warnings -Xcompiler -Werror) \
 	$(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
 	-gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
-else
-OBJECTS += $(BUILD)/obj/gpu/absent.o
 endif
 
 LIBRARY := $(BUILD)/libtandem-internal.a
@@ -59,17 +62,18 @@ TESTS := $(patsubst tests/%.c,$(BUILD)/tests/%,$(wildcard tests/test_*.c))
 TOOLS := $(patsubst tests/tools/%.c,$(BUILD)/tests/%,$(wildcard tests/tools/*.c))
 BENCHMARKS := $(patsubst tests/bench/%.c,$(BUILD)/tests/%,$(wildcard tests/bench/*.c))
 
-.PHONY: all help programs test-programs demo test lint format bundle clean FORCE
+.PHONY: all help programs test-programs demo lint format bundle clean FORCE
 all: programs
 	@echo "Built $(PROGRAMS) $(if $(NVCC),with CUDA for sm $(CUDA_ARCHS),without CUDA: no nvcc)"
 
+# The fragments in scripts/make/ add their own lines.
+HELP := "make|build tandemd and tandem, with CUDA if nvcc is found" \
+	"make demo|install what is missing, build, and classify some pictures" \
+	"make lint|run clang-format, clang-tidy, ruff and mypy" \
+	"make format|reformat the code" \
+	"make bundle|gather programs, tests and their libraries in $(BUILD)/bundle"
 help:
-	@echo "make          build tandemd and tandem, with CUDA if nvcc is found"
-	@echo "make demo     install what is missing, build, and classify some pictures"
-	@echo "make test     install what is missing, build, and run every test"
-	@echo "make lint     run clang-format, clang-tidy, ruff and mypy"
-	@echo "make format   reformat the code"
-	@echo "make bundle   gather programs, tests and their libraries in $(BUILD)/bundle"
+	@printf '%s\n' $(HELP) | awk -F '|' '{ printf "%-14s %s\n", $$1, $$2 }'
 
 programs: $(PROGRAMS)
 test-programs: $(PROGRAMS) $(TESTS) $(TOOLS) $(BENCHMARKS)
@@ -80,16 +84,9 @@ demo:
 	@$(MAKE) --no-print-directory all
 	@scripts/demo.sh $(BUILD)
 
-test:
-	@scripts/setup.sh test $(BUILD)
-	@$(MAKE) --no-print-directory test-programs
-	@$(MAKE) --no-print-directory test-programs BUILD=$(BUILD)/sanitized NVCC= \
-		SANITIZE=address,undefined OPTIMISE=-O1
-	@scripts/test.sh $(BUILD)
-
 lint format:
 	@scripts/setup.sh lint $(BUILD)
-	@$(MAKE) --no-print-directory $(GENERATED)
+	@$(MAKE) --no-print-directory --silent $(GENERATED)
 	@CPPFLAGS="$(TD_CPPFLAGS)" ISA_FLAGS="$(ISA_FLAGS_$(lastword $(ISAS)))" \
 		ISA=$(lastword $(ISAS)) scripts/lint.sh $@ $(BUILD)
 
@@ -123,9 +120,11 @@ $(BUILD)/obj/proto/%.pb-c.o: $(BUILD)/gen/proto/%.pb-c.c $(BUILD)/c.flags | $(GE
 $(BUILD)/obj/%.o: %.c $(BUILD)/c.flags | $(GENERATED)
 	$(COMPILE)
 
+# The kernels do not branch on data, so a fuzzer's counters there would only slow them.
 define isa_rule
 $(BUILD)/obj/%.$(1).o: %.simd.c $(BUILD)/c.flags | $(GENERATED)
-	$$(COMPILE) $(if $(SANITIZE),,-O3) -DTD_ISA=$(1) $(ISA_FLAGS_$(1))
+	$$(COMPILE) $(if $(SANITIZE),,-O3) -DTD_ISA=$(1) $(ISA_FLAGS_$(1)) \
+		$(if $(findstring fuzzer,$(CFLAGS)),-fno-sanitize=fuzzer-no-link)
 endef
 $(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa))))
 
@@ -150,5 +149,5 @@ $(TOOLS): $(BUILD)/tests/%: $(BUILD)/obj/tests/tools/%.o $(TEST_SUPPORT) $(LIBRA
 $(BENCHMARKS): $(BUILD)/tests/%: $(BUILD)/obj/tests/bench/%.o $(TEST_SUPPORT) $(LIBRARY)
 	$(LINK)
 
-include $(wildcard scripts/make/*.mk)
+include $(sort $(wildcard scripts/make/*.mk))
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

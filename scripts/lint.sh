@@ -22,7 +22,7 @@ sources() {
 # Prints a file's findings in one piece, since several files are checked at once.
 tidy_file() {
     local flags findings
-    read -ra flags <<<"-std=gnu11 -Wall -Wextra $CPPFLAGS"
+    read -ra flags <<<"-std=gnu11 -Wall -Wextra $CPPFLAGS -Iclient/library"
     if [[ $1 == *.simd.c ]]; then
         read -ra flags <<<"${flags[*]} -Wno-psabi -DTD_ISA=$ISA $ISA_FLAGS"
     fi

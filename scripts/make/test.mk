@@ -1,0 +1,39 @@
+# Tests run against three builds: BUILD itself, BUILD/sanitized (ASan, UBSan and libFuzzer's
+# coverage) and BUILD/threads (ThreadSanitizer).
+SUITES ?=
+FUZZ_SECONDS ?= 600
+HELP += "make test|install what is missing, build, and run every test, or SUITES='test_ot* pytest'" \
+	"make fuzz|run each fuzz target for FUZZ_SECONDS ($(FUZZ_SECONDS)), or SUITES=fuzz_config"
+
+FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/tests/%,$(wildcard tests/fuzz/fuzz_*.c))
+THREADED_TESTS := $(filter $(addprefix $(BUILD)/tests/test_,api% net_grpc% net_lane% net_link% \
+	peer%),$(TESTS))
+
+INSTRUMENTED = --no-print-directory CC="$(CLANG)" NVCC= OPTIMISE=-O1
+SANITIZED = $(INSTRUMENTED) BUILD=$(BUILD)/sanitized SANITIZE=address,undefined \
+	CFLAGS="-fsanitize=fuzzer-no-link -gline-tables-only"
+THREADED = $(INSTRUMENTED) BUILD=$(BUILD)/threads SANITIZE=thread CFLAGS=-gline-tables-only
+
+.PHONY: test test-builds fuzz fuzzers threaded-programs
+fuzzers: $(FUZZERS)
+threaded-programs: $(PROGRAMS) $(THREADED_TESTS) $(BUILD)/tests/reference
+
+test:
+	@scripts/setup.sh test $(BUILD)
+	@$(MAKE) --no-print-directory test-builds
+	@set -f; scripts/test.sh $(BUILD) $(SUITES)
+
+test-builds: test-programs
+	@$(MAKE) $(SANITIZED) test-programs fuzzers
+	@$(MAKE) $(THREADED) threaded-programs
+
+fuzz:
+	@scripts/setup.sh fuzz
+	@$(MAKE) $(SANITIZED) fuzzers
+	@set -f; FUZZ_SECONDS=$(FUZZ_SECONDS) scripts/test.sh $(BUILD) $(or $(SUITES),fuzz_*)
+
+$(FUZZERS): $(BUILD)/tests/%: $(BUILD)/obj/tests/fuzz/%.o $(TEST_SUPPORT) $(LIBRARY)
+	$(LINK) -fsanitize=fuzzer
+
+# tests/tools/mark_secrets.c steps in at these two.
+$(BUILD)/tests/mark_secrets: private TD_LDFLAGS += -Wl,--wrap=getrandom,--wrap=td_seed_derive
