@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "models/offer.h"
 #include "net/address.h"
 
 enum { MAX_THREADS = 64, MAX_DEFAULT_THREADS = 16, MAX_PEERS = 4096, MAX_MODELS = 1024 };
@@ -30,16 +31,17 @@ static td_status read_tcp_address(td_json value, bool dialled, char **text) {
     return TD_OK;
 }
 
-static td_status read_api(td_json value, td_config *config) {
-    TD_TRY(td_json_string(value, &config->api));
-    if (!config->api)
+static td_status read_own_address(td_json value, const td_config *config, bool must_be_local,
+                                  char **text) {
+    TD_TRY(td_json_string(value, text));
+    if (!*text)
         return TD_OK;
     td_address address;
-    TD_TRY_IN(td_address_parse(config->api, &address), "%s", value.path);
-    TD_REQUIRE(td_address_is_local(&address), TD_EINVAL,
+    TD_TRY_IN(td_address_parse(*text, &address), "%s", value.path);
+    TD_REQUIRE(!must_be_local || td_address_is_local(&address), TD_EINVAL,
                "%s: %s is not a loopback address, and the API carries inputs in the clear; use "
-               "127.0.0.1:PORT, [::1]:PORT or unix:PATH",
-               value.path, config->api);
+               "127.0.0.1:PORT, [::1]:PORT or unix:PATH, or set \"api_tls\"",
+               value.path, *text);
     if (!address.is_unix)
         return TD_OK;
 
@@ -47,9 +49,58 @@ static td_status read_api(td_json value, td_config *config) {
     char *resolved;
     TD_TRY(td_path_beside(config->path, address.host, &path));
     TD_REQUIRE(asprintf(&resolved, "unix:%s", path) >= 0, TD_ENOMEM, "out of memory");
-    free(config->api);
-    config->api = resolved;
-    TD_TRY_IN(td_address_parse(config->api, &address), "%s", value.path);
+    free(*text);
+    *text = resolved;
+    TD_TRY_IN(td_address_parse(*text, &address), "%s", value.path);
+    return TD_OK;
+}
+
+/* ---- Keys and certificates ---- */
+
+/* A path, or credential:NAME for a file that systemd hands to the service. */
+static td_status read_pem_path(td_json object, const char *key, const td_config *config,
+                               char **path) {
+    static const char prefix[] = "credential:";
+    td_json value = td_json_member(object, key);
+    TD_AUTO(td_drop) char *text = NULL;
+    TD_TRY(td_json_require(value));
+    TD_TRY(td_json_string(value, &text));
+    if (strncmp(text, prefix, sizeof prefix - 1) != 0)
+        return td_path_beside(config->path, text, path);
+    const char *name = text + sizeof prefix - 1, *folder = getenv("CREDENTIALS_DIRECTORY");
+    TD_REQUIRE(*name && !strchr(name, '/'), TD_EINVAL,
+               "%s: a credential's name is not empty and has no slash", value.path);
+    TD_REQUIRE(
+        folder && *folder, TD_EINVAL,
+        "%s: %s needs $CREDENTIALS_DIRECTORY, which systemd sets for a unit with LoadCredential=",
+        value.path, text);
+    char *joined;
+    TD_REQUIRE(asprintf(&joined, "%s/%s", folder, name) >= 0, TD_ENOMEM, "out of memory");
+    *path = joined;
+    return TD_OK;
+}
+
+static td_status read_api_tls(td_json object, td_config *config) {
+    if (!object.item)
+        return TD_OK;
+    TD_TRY(td_json_object(object, TD_JSON_NAMES("certificate", "key", "client_ca")));
+    TD_TRY(read_pem_path(object, "certificate", config, &config->api_tls.certificate));
+    TD_TRY(read_pem_path(object, "key", config, &config->api_tls.key));
+    return read_pem_path(object, "client_ca", config, &config->api_tls.client_ca);
+}
+
+static td_status read_trust(td_json entry, const td_config *config, td_peer_config *peer) {
+    td_json name = td_json_member(entry, "certificate_name");
+    if (!td_json_member(entry, "ca").item && !name.item)
+        return read_pem_path(entry, "certificate", config, &peer->certificate);
+    TD_REQUIRE(!td_json_member(entry, "certificate").item, TD_EINVAL,
+               "%s: give either \"certificate\", or \"ca\" and \"certificate_name\"", entry.path);
+    TD_TRY(read_pem_path(entry, "ca", config, &peer->ca));
+    TD_TRY(td_json_require(name));
+    TD_TRY(td_json_string(name, &peer->certificate_name));
+    /* To OpenSSL a leading dot means any name under that domain. */
+    TD_REQUIRE(peer->certificate_name[0] != '.' && !strchr(peer->certificate_name, '*'), TD_EINVAL,
+               "%s: write one whole name, with no wildcard", name.path);
     return TD_OK;
 }
 
@@ -103,15 +154,20 @@ static td_status read_peer_models(td_json list, const td_config *config, td_peer
     return TD_OK;
 }
 
-static td_status read_required_path(td_json object, const char *key, const td_config *config,
-                                    char **path) {
-    td_json value = td_json_member(object, key);
-    TD_TRY(td_json_require(value));
-    return td_json_path(value, config->path, path);
+static td_status read_quota(td_json object, td_quota *quota) {
+    if (!object.item)
+        return TD_OK;
+    quota->set = true;
+    TD_TRY(td_json_object(object, TD_JSON_NAMES("samples", "seconds")));
+    td_json samples = td_json_member(object, "samples");
+    TD_TRY(td_json_require(samples));
+    TD_TRY(td_json_u64(samples, 0, UINT64_C(1) << 53, &quota->samples));
+    return td_json_number(td_json_member(object, "seconds"), 0.1, 1e9, &quota->seconds);
 }
 
 static td_status read_peer(td_json entry, const td_config *config, td_peer_config *peer) {
-    TD_TRY(td_json_object(entry, TD_JSON_NAMES("name", "address", "certificate", "models")));
+    TD_TRY(td_json_object(entry, TD_JSON_NAMES("name", "address", "certificate", "ca",
+                                               "certificate_name", "models", "quota", "share")));
     td_json name = td_json_member(entry, "name");
     TD_TRY(td_json_require(name));
     TD_TRY(td_json_string(name, &peer->name));
@@ -119,7 +175,12 @@ static td_status read_peer(td_json entry, const td_config *config, td_peer_confi
     TD_REQUIRE(!td_model_name_check(peer->name).code, TD_EINVAL,
                "%s: a name has 1 to 128 bytes, with no slash and no control character", name.path);
     TD_TRY(read_tcp_address(td_json_member(entry, "address"), true, &peer->address));
-    TD_TRY(read_required_path(entry, "certificate", config, &peer->certificate));
+    TD_TRY(read_trust(entry, config, peer));
+    TD_TRY(read_quota(td_json_member(entry, "quota"), &peer->quota));
+    TD_REQUIRE(config->listen || !peer->quota.set, TD_EINVAL,
+               "%s.quota: only a model owner sets quotas", entry.path);
+    peer->share = 1;
+    TD_TRY(td_json_u32(td_json_member(entry, "share"), 1, 1000, &peer->share));
     return read_peer_models(td_json_member(entry, "models"), config, peer);
 }
 
@@ -154,6 +215,7 @@ static td_status check_roles(const td_config *config) {
     TD_REQUIRE(config->api || !dialled, TD_EINVAL,
                "peers: \"%s\" has an \"address\", but there is no \"api\" to take jobs for it",
                dialled->name);
+    TD_REQUIRE(config->api || !config->api_tls.key, TD_EINVAL, "api_tls: there is no \"api\"");
     TD_REQUIRE(config->listen || dialled, TD_EINVAL,
                "api: no peer has an \"address\", so there is no model to serve");
     return TD_OK;
@@ -164,12 +226,32 @@ static td_status check_roles(const td_config *config) {
 static td_status read_limits(td_json object, td_limits *limits) {
     *limits = (td_limits){.queue = 256,
                           .batch = 4096,
+                          .connections = 4096,
+                          .api_connections = 512,
+                          .api_streams = 1024,
+                          .graph_nodes = TD_MAX_NODES,
+                          .idle_seconds = 600,
+                          .drain_seconds = 25,
                           .handshake_seconds = 10,
                           .peer_timeout_seconds = 8,
                           .stall_seconds = 300};
-    uint32_t message_mb = 256;
-    TD_TRY(td_json_object(object, TD_JSON_NAMES("queue", "batch", "message_mb", "handshake_seconds",
-                                                "peer_timeout_seconds", "stall_seconds")));
+    uint32_t message_mb = 256, graph_mb = TD_MAX_OFFER_BYTES >> 20;
+    TD_TRY(
+        td_json_object(object, TD_JSON_NAMES("queue", "batch", "message_mb", "handshake_seconds",
+                                             "peer_timeout_seconds", "stall_seconds", "connections",
+                                             "api_connections", "api_streams", "idle_seconds",
+                                             "graph_nodes", "graph_mb", "drain_seconds")));
+    TD_TRY(td_json_u32(td_json_member(object, "connections"), 1, 1 << 20, &limits->connections));
+    TD_TRY(td_json_u32(td_json_member(object, "api_connections"), 1, 1 << 20,
+                       &limits->api_connections));
+    TD_TRY(td_json_u32(td_json_member(object, "api_streams"), 1, 1 << 20, &limits->api_streams));
+    TD_TRY(
+        td_json_u32(td_json_member(object, "graph_nodes"), 1, TD_MAX_NODES, &limits->graph_nodes));
+    TD_TRY(td_json_u32(td_json_member(object, "graph_mb"), 1, TD_MAX_OFFER_BYTES >> 20, &graph_mb));
+    limits->graph_bytes = (size_t)graph_mb << 20;
+    TD_TRY(td_json_number(td_json_member(object, "idle_seconds"), 0.1, 1e9, &limits->idle_seconds));
+    TD_TRY(
+        td_json_number(td_json_member(object, "drain_seconds"), 0, 86400, &limits->drain_seconds));
     TD_TRY(td_json_u32(td_json_member(object, "queue"), 1, 1 << 20, &limits->queue));
     TD_TRY(td_json_u32(td_json_member(object, "batch"), 1, 1 << 20, &limits->batch));
     /* A protobuf message ends at 2 GiB. */
@@ -183,8 +265,23 @@ static td_status read_limits(td_json object, td_limits *limits) {
                           &limits->stall_seconds);
 }
 
+static td_status read_cards(td_json list, td_config *config) {
+    TD_TRY(read_length(list, TD_MAX_CARDS, &config->card_count));
+    TD_REQUIRE(!list.item || (config->card_count && config->device != TD_DEVICE_CPU), TD_EINVAL,
+               "%s: list one card or more, and do not set \"device\" to \"cpu\"", list.path);
+    for (size_t i = 0; i < config->card_count; i++) {
+        td_json entry = td_json_element(list, i);
+        TD_TRY(td_json_u32(entry, 0, 255, &config->cards[i]));
+        for (size_t j = 0; j < i; j++)
+            TD_REQUIRE(config->cards[i] != config->cards[j], TD_EINVAL,
+                       "%s: card %u is listed twice", entry.path, config->cards[i]);
+    }
+    return TD_OK;
+}
+
 static td_status read_resources(td_json root, td_config *config) {
-    int device = TD_DEVICE_AUTO, link = TD_LINK_AUTO, log_level = TD_LOG_INFO;
+    int device = TD_DEVICE_AUTO, link = TD_LINK_AUTO, log_level = TD_LOG_INFO,
+        log_format = TD_LOG_AUTO;
     uint32_t memory_mb = 2048;
     config->threads = default_threads();
     config->prepare_ahead = 1;
@@ -194,6 +291,8 @@ static td_status read_resources(td_json root, td_config *config) {
         td_json_choice(td_json_member(root, "link"), TD_JSON_NAMES("auto", "lan", "wan"), &link));
     TD_TRY(td_json_choice(td_json_member(root, "log_level"),
                           TD_JSON_NAMES("error", "warning", "info", "debug"), &log_level));
+    TD_TRY(td_json_choice(td_json_member(root, "log_format"), TD_JSON_NAMES(TD_LOG_FORMAT_NAMES),
+                          &log_format));
     TD_TRY(td_json_u32(td_json_member(root, "threads"), 1, MAX_THREADS, &config->threads));
     TD_TRY(td_json_u32(td_json_member(root, "memory_mb"), 1, 1 << 24, &memory_mb));
     TD_TRY(td_json_u32(td_json_member(root, "prepare_ahead"), 0, 1024, &config->prepare_ahead));
@@ -202,6 +301,8 @@ static td_status read_resources(td_json root, td_config *config) {
     config->link = (td_link_choice)link;
     config->log_level = (td_log_level)log_level;
     config->memory_bytes = (uint64_t)memory_mb << 20;
+    config->log_format = (td_log_format)log_format;
+    TD_TRY(read_cards(td_json_member(root, "devices"), config));
     return read_limits(td_json_member(root, "limits"), &config->limits);
 }
 
@@ -210,14 +311,18 @@ static td_status read_resources(td_json root, td_config *config) {
 static td_status read_config(td_json root, td_config *config) {
     TD_TRY(td_json_object(root, TD_JSON_NAMES("identity", "listen", "api", "models", "peers",
                                               "device", "threads", "memory_mb", "prepare_ahead",
-                                              "link", "trace", "log_level", "limits")));
+                                              "link", "trace", "log_level", "limits", "api_tls",
+                                              "metrics", "log_format", "devices")));
     td_json identity = td_json_member(root, "identity");
     TD_TRY(td_json_require(identity));
     TD_TRY(td_json_object(identity, TD_JSON_NAMES("certificate", "key")));
-    TD_TRY(read_required_path(identity, "certificate", config, &config->certificate));
-    TD_TRY(read_required_path(identity, "key", config, &config->key));
+    TD_TRY(read_pem_path(identity, "certificate", config, &config->certificate));
+    TD_TRY(read_pem_path(identity, "key", config, &config->key));
     TD_TRY(read_tcp_address(td_json_member(root, "listen"), false, &config->listen));
-    TD_TRY(read_api(td_json_member(root, "api"), config));
+    TD_TRY(read_api_tls(td_json_member(root, "api_tls"), config));
+    TD_TRY(
+        read_own_address(td_json_member(root, "api"), config, !config->api_tls.key, &config->api));
+    TD_TRY(read_own_address(td_json_member(root, "metrics"), config, false, &config->metrics));
     TD_TRY(read_models(td_json_member(root, "models"), config));
     TD_TRY(read_peers(td_json_member(root, "peers"), config));
     TD_TRY(read_resources(root, config));
@@ -242,6 +347,8 @@ static void peer_clear(td_peer_config *peer) {
     free(peer->name);
     free(peer->address);
     free(peer->certificate);
+    free(peer->ca);
+    free(peer->certificate_name);
 }
 
 void td_config_free(td_config *config) {
@@ -258,6 +365,10 @@ void td_config_free(td_config *config) {
     free(config->key);
     free(config->listen);
     free(config->api);
+    free(config->api_tls.certificate);
+    free(config->api_tls.key);
+    free(config->api_tls.client_ca);
+    free(config->metrics);
     free(config->trace);
     free(config);
 }

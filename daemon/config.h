@@ -11,10 +11,22 @@ typedef enum { TD_DEVICE_AUTO, TD_DEVICE_CPU, TD_DEVICE_CUDA } td_device_choice;
 /* The protocol shape that the data owner asks for: fewer flights (WAN) or fewer bytes (LAN). */
 typedef enum { TD_LINK_AUTO, TD_LINK_LAN, TD_LINK_WAN } td_link_choice;
 
+#define TD_MAX_CARDS 16
+
+/* At most `samples` in any `seconds`; 0 seconds is for as long as the daemon runs. */
+typedef struct {
+    bool set;
+    uint64_t samples;
+    double seconds;
+} td_quota;
+
 typedef struct {
     char *name;
-    char *address; /* NULL for a peer that connects to this daemon */
-    char *certificate;
+    char *address;     /* NULL for a peer that connects to this daemon */
+    char *certificate; /* pinned; or NULL, and the next two are set */
+    char *ca, *certificate_name;
+    td_quota quota;
+    uint32_t share;
     char **models; /* the names of this daemon's models that the peer may use */
     size_t model_count;
 } td_peer_config;
@@ -23,6 +35,11 @@ typedef struct {
     uint32_t queue; /* jobs */
     uint32_t batch; /* samples in a job */
     size_t message_bytes;
+    uint32_t connections, api_connections, api_streams;
+    uint32_t graph_nodes;
+    size_t graph_bytes;  /* of one model's offer */
+    double idle_seconds; /* an API connection with no call */
+    double drain_seconds;
     double handshake_seconds;
     double peer_timeout_seconds; /* silence on the control connection */
     double stall_seconds;        /* a lane with no progress */
@@ -34,17 +51,24 @@ typedef struct {
     char *certificate, *key;
     char *listen; /* NULL unless this daemon is a model owner */
     char *api;    /* NULL unless it is a data owner */
+    struct {
+        char *certificate, *key, *client_ca; /* all or none */
+    } api_tls;
+    char *metrics; /* an address, or NULL */
     td_description **models;
     size_t model_count;
     td_peer_config *peers;
     size_t peer_count;
     td_device_choice device;
+    uint32_t cards[TD_MAX_CARDS]; /* "devices" */
+    size_t card_count;            /* 0 if the key is absent */
     uint32_t threads;
     uint64_t memory_bytes;  /* the budget for prepared material */
     uint32_t prepare_ahead; /* jobs that an idle daemon prepares for each model */
     td_link_choice link;
     char *trace; /* where to write a timeline, or NULL */
     td_log_level log_level;
+    td_log_format log_format;
     td_limits limits;
 } td_config;
 

@@ -114,3 +114,20 @@ void td_job_report(const td_job *job, td_status status) {
     }
     job->done(job->context, &result);
 }
+
+td_job_progress td_job_get_progress(const td_job *job) {
+    enum { SCALE = 1000 };
+    td_job_progress progress = {job->finished ? TD_JOB_EVALUATING : TD_JOB_QUEUED,
+                                (uint64_t)job->finished * SCALE, (uint64_t)job->samples * SCALE,
+                                job->samples, job->finished};
+    const td_session *s = &job->partner->session;
+    for (const td_run *run = s->runs; run; run = run->next) {
+        if (run->job != job || !run->granted)
+            continue;
+        td_run_progress tasks = td_pipeline_progress(s->pipeline, run);
+        progress.done += tasks.done * run->plan->key.batch * SCALE / tasks.total;
+        if (progress.phase != TD_JOB_EVALUATING)
+            progress.phase = tasks.prepared ? TD_JOB_EVALUATING : TD_JOB_PREPARING;
+    }
+    return progress;
+}

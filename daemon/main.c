@@ -169,6 +169,7 @@ static td_status act(const arguments *given) {
     TD_AUTO(td_config_drop) td_config *config = NULL;
     TD_TRY(td_config_load(given->config, &config));
     td_log_set_level(config->log_level);
+    td_log_set_format(config->log_format);
     return given->check ? check(config) : run(config);
 }
 

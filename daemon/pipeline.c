@@ -361,8 +361,8 @@ void td_pipeline_stop_run(td_pipeline *p, td_run *run) {
 
 td_run_progress td_pipeline_progress(td_pipeline *p, const td_run *run) {
     pthread_mutex_lock(&p->lock);
-    td_run_progress progress = {total(run->taken), total(run->done), is_prepared(run),
-                                is_finished(run)};
+    td_run_progress progress = {total(run->taken), total(run->done), total(run->plan->task_count),
+                                is_prepared(run), is_finished(run)};
     pthread_mutex_unlock(&p->lock);
     return progress;
 }

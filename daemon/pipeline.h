@@ -38,7 +38,7 @@ void td_pipeline_activate(td_pipeline *pipeline, td_run *run);
 void td_pipeline_stop_run(td_pipeline *pipeline, td_run *run);
 
 typedef struct {
-    uint64_t taken, done; /* tasks */
+    uint64_t taken, done, total; /* tasks */
     bool prepared, finished;
 } td_run_progress;
 

@@ -176,9 +176,13 @@ static td_peer_state describe_peer(const td_service *service, size_t peer, td_mo
             models[m].peer_cpu_layers = dialler->current->remote[m].peer_layers[TD_ON_CPU];
         }
     }
-    return (td_peer_state){
-        config->name, config->address, true, "", s->peer_uses_gpu ? "cuda" : "cpu",
-        models,       s->model_count};
+    return (td_peer_state){.name = config->name,
+                           .address = config->address,
+                           .connected = true,
+                           .problem = "",
+                           .device = s->peer_uses_gpu ? "cuda" : "cpu",
+                           .models = models,
+                           .model_count = s->model_count};
 }
 
 td_status td_service_describe(td_service *service, td_service_state *state) {

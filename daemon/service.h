@@ -5,6 +5,7 @@
 
 #include <uv.h>
 
+#include "base/histogram.h"
 #include "daemon/config.h"
 #include "models/offer.h"
 
@@ -61,7 +62,53 @@ TD_RESULT td_service_submit(td_service *service, const td_offer *offer, uint32_t
 /* Stops a job whose `done` has not been called, and never will be. The session stays. */
 void td_job_cancel(td_job *job);
 
+typedef enum { TD_JOB_QUEUED, TD_JOB_PREPARING, TD_JOB_EVALUATING } td_job_phase;
+
+typedef struct {
+    td_job_phase phase;
+    uint64_t done, total; /* of the work, in thousandths of a sample's; `done` never falls */
+    uint32_t samples, finished_samples;
+} td_job_progress;
+
+/* Cheap enough to poll, until `done` is called or the job is cancelled. */
+td_job_progress td_job_get_progress(const td_job *job);
+
 /* ---- Status ---- */
+
+typedef enum { TD_JOB_OK, TD_JOB_FAILED, TD_JOB_CANCELLED, TD_JOB_REFUSED, TD_OUTCOMES } td_outcome;
+#define TD_OUTCOME_NAMES "ok", "failed", "cancelled", "refused"
+
+typedef enum {
+    TD_REFUSED_CERTIFICATE,
+    TD_REFUSED_HANDSHAKE, /* stray bytes, silence, or too many at once */
+    TD_REFUSED_CONNECTIONS,
+    TD_REFUSED_GRAPH,
+    TD_REFUSED_QUEUE,
+    TD_REFUSED_QUOTA,
+    TD_REFUSED_MEMORY,
+    TD_REFUSED_DRAINING,
+    TD_REFUSALS
+} td_refusal;
+#define TD_REFUSAL_NAMES                                                                           \
+    "certificate", "handshake", "connections", "graph", "queue", "quota", "memory", "draining"
+
+/* The model owner sees runs and not jobs, so it counts a job that was split once for each run. A
+ * job with a sample out of range is TD_JOB_OK on both sides, since the inputs decide that. */
+typedef struct {
+    char *model;
+    uint64_t jobs[TD_OUTCOMES], samples[TD_OUTCOMES];
+    uint64_t prepare_bytes, online_bytes; /* of the jobs that are TD_JOB_OK, */
+    td_histogram seconds;                 /* and their latency */
+} td_model_counts;
+
+/* One role's dealings with a peer. They last through reconnects and reloads. */
+typedef struct {
+    td_model_counts *models;
+    size_t model_count;
+    uint64_t sent_bytes, received_bytes; /* the payload of tasks */
+    uint64_t sessions_begun;
+    uint32_t sessions; /* open now */
+} td_peer_counts;
 
 typedef struct {
     const td_offer *offer;
@@ -79,16 +126,24 @@ typedef struct {
     const char *device;  /* the peer's: "cpu" or "cuda"; "" while it is away */
     const td_model_state *models;
     size_t model_count;
+    td_peer_counts as_model_owner, as_data_owner; /* this daemon's role */
+    bool has_quota;
+    uint64_t quota_samples, quota_left;
 } td_peer_state;
 
 typedef struct {
-    bool ready; /* every peer that this daemon dials is connected */
+    /* Not draining, its certificate within its dates, and connected to every peer that it dials. */
+    bool ready;
     const td_peer_state *peers;
     size_t peer_count;
     const char *device;      /* "cpu" or "cuda" */
     const char *device_name; /* "NVIDIA H100 80GB HBM3", or the CPU path such as "avx512" */
     uint32_t threads, queued_jobs, running_jobs;
     uint64_t material_bytes, budget_bytes, peak_gpu_bytes;
+    bool draining;
+    uint64_t refusals[TD_REFUSALS];
+    uint64_t reloads, failed_reloads;
+    int64_t certificate_expiry; /* this daemon's, in seconds since 1970 */
 } td_service_state;
 
 /* The state is valid until the caller returns to the loop or asks again. */

@@ -7,7 +7,7 @@
 #include "net/link.h"
 #include "proto/peer.pb-c.h"
 
-#define TD_PROTOCOL_VERSION 1
+#define TD_PROTOCOL_VERSION 2
 #define TD_SESSION_ID_BYTES 16
 #define TD_SESSION_RUNS 64 /* open at once */
 #define TD_SESSION_MODELS 256

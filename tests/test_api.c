@@ -103,9 +103,10 @@ td_status td_service_describe(td_service *service, td_service_state *state) {
     (void)service;
     static const td_model_state model = {&pair, 1, 2, 3, 4, 5, 6};
     static const td_peer_state peers[] = {
-        {"clinic", NULL, false, "said \xff", "", NULL, 0},
-        {"vendor", "vendor.example:7400", true, "", "cuda", &model, 1}};
-    *state = (td_service_state){!away, peers, 2, "cpu", "avx2", 6, 7, 8, 9, 10, 11};
+        {"clinic", NULL, false, "said \xff", "", NULL, 0, .has_quota = false},
+        {"vendor", "vendor.example:7400", true, "", "cuda", &model, 1, .has_quota = false}};
+    *state =
+        (td_service_state){!away, peers, 2, "cpu", "avx2", 6, 7, 8, 9, 10, 11, .draining = false};
     return TD_OK;
 }
 
