@@ -102,7 +102,7 @@ static td_status read_tensor(const input_tensor *tensor, const ProtobufCBinaryDa
     TD_TRY(find_elements(tensor, raw, port->type, count, &elements));
     TD_AUTO(td_secret_drop) double *reals = NULL;
     TD_ALLOC_SECRET(reals, count);
-    TD_ALLOC_SECRET(inputs->values[index], count);
+    TD_ALLOC_SECRET(inputs->values[index], inputs->samples * td_port_words(port));
     td_type_read(port->type, elements, count, reals);
     return td_values_encode(&graph->format, port, reals, inputs->samples, inputs->values[index]);
 }

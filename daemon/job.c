@@ -23,7 +23,7 @@ td_status td_job_new(td_partner *partner, uint32_t model, uint32_t samples,
     TD_ALLOC(job->inputs, graph->input_count);
     TD_ALLOC(job->outputs, graph->output_count);
     for (uint32_t i = 0; i < graph->input_count; i++) {
-        size_t count = samples * td_port_count(&graph->inputs[i]);
+        size_t count = samples * td_port_words(&graph->inputs[i]);
         TD_ALLOC_SECRET(job->inputs[i], count);
         memcpy(job->inputs[i], inputs[i], count * sizeof **inputs);
     }
@@ -48,7 +48,7 @@ void td_job_free(td_job *job) {
 void td_job_fill(td_job *job, td_run *run) {
     const td_graph *graph = run->plan->graph;
     for (uint32_t i = 0; i < graph->input_count; i++) {
-        size_t count = td_port_count(&graph->inputs[i]);
+        size_t count = td_port_words(&graph->inputs[i]);
         memcpy(run->tensors[graph->inputs[i].tensor], job->inputs[i] + job->started * count,
                run->plan->key.batch * count * sizeof(uint64_t));
     }
@@ -84,7 +84,7 @@ td_status td_job_collect(td_job *job, const td_run *run) {
         if (!run->in_range[s] && sample < job->first_out_of_range)
             job->first_out_of_range = (uint32_t)sample;
         for (uint32_t i = 0; i < graph->output_count; i++) {
-            size_t count = td_port_count(&graph->outputs[i]);
+            size_t count = td_port_words(&graph->outputs[i]);
             if (!job->outputs[i])
                 TD_ALLOC_SECRET(job->outputs[i], job->samples * count);
             memcpy(job->outputs[i] + sample * count, from, count * sizeof *from);

@@ -5,30 +5,57 @@
 #include "he/noise.h"
 #include "models/local.h"
 #include "mpc/guard.h"
+#include "mpc/multiply.h"
 
 /* A slice is worth a thread from the first size, and fits a core's cache up to the second. */
-enum { MIN_SLICE = 8192, MAX_SLICE = 131072, MAX_TASKS = 1 << 20, MAX_CIRCUIT = 4 };
+enum { MIN_SLICE = 8192, MAX_SLICE = 131072, MAX_TASKS = 1 << 20 };
 
-static void build_circuits(td_plan *plan) {
+static td_truncation spec_of(const td_plan *plan, const td_node *node) {
     const td_format *format = &plan->graph->format;
-    for (uint32_t i = 0; i < TD_COUNT(plan->circuits); i++) {
-        bool maximum = i == MAX_CIRCUIT, shifts = i & 2;
-        td_truncation spec = {.ring_bits = format->ring_bits,
-                              .shift = shifts ? format->weight_bits : 0,
-                              .magnitude_bits = td_format_magnitude_bits(format) + maximum,
-                              .relu = maximum || (i & 1),
-                              .guard = !maximum,
-                              .fast = shifts && format->rounding == TD_ROUNDING_FAST,
-                              .shape = plan->key.shape};
-        td_circuit_build(&plan->circuits[i], &spec);
+    td_truncation spec = {.ring_bits = format->ring_bits, .shape = plan->key.shape};
+    if (node->op == TD_OP_TRUNCATE) {
+        spec.shift = node->truncate.shift;
+        spec.magnitude_bits = node->truncate.magnitude;
+        spec.relu = node->truncate.relu;
+        spec.guard = node->truncate.guard;
+        spec.fast = spec.shift && format->rounding == TD_ROUNDING_FAST && !node->truncate.exact;
+    } else {
+        spec.relu = node->op == TD_OP_MAX; /* of the difference, which takes a bit more */
+        spec.step = node->op == TD_OP_STEP;
+        spec.magnitude_bits = node->max.magnitude + spec.relu;
     }
+    return spec;
+}
+
+static bool same_spec(const td_truncation *a, const td_truncation *b) {
+    return a->shift == b->shift && a->magnitude_bits == b->magnitude_bits && a->relu == b->relu &&
+           a->guard == b->guard && a->fast == b->fast && a->step == b->step;
+}
+
+static td_status build_circuits(td_plan *plan) {
+    td_truncation specs[UINT8_MAX];
+    TD_ALLOC(plan->circuit_of, plan->graph->node_count);
+    for (uint32_t i = 0; i < plan->graph->node_count; i++) {
+        const td_node *node = &plan->graph->nodes[i];
+        if (node->op != TD_OP_TRUNCATE && node->op != TD_OP_MAX && node->op != TD_OP_STEP)
+            continue;
+        td_truncation spec = spec_of(plan, node);
+        uint32_t at = 0;
+        while (at < plan->circuit_count && !same_spec(&specs[at], &spec))
+            at++;
+        TD_REQUIRE(at < UINT8_MAX, TD_ELIMIT, "over %d kinds of comparison", UINT8_MAX);
+        specs[at] = spec;
+        plan->circuit_count += at == plan->circuit_count;
+        plan->circuit_of[i] = (uint8_t)(at + 1);
+    }
+    TD_ALLOC(plan->circuits, plan->circuit_count);
+    for (uint32_t i = 0; i < plan->circuit_count; i++)
+        td_circuit_build(&plan->circuits[i], &specs[i]);
+    return TD_OK;
 }
 
 const td_circuit *td_plan_circuit(const td_plan *plan, uint32_t index) {
-    const td_node *node = &plan->graph->nodes[index];
-    if (node->op == TD_OP_TRUNCATE)
-        return &plan->circuits[(node->truncate.shift ? 2 : 0) + node->truncate.relu];
-    return node->op == TD_OP_MAX ? &plan->circuits[MAX_CIRCUIT] : NULL;
+    return plan->circuit_of[index] ? &plan->circuits[plan->circuit_of[index] - 1] : NULL;
 }
 
 size_t td_plan_supplies(const td_plan *plan, const td_step *step, size_t values,
@@ -52,20 +79,6 @@ size_t td_plan_supplies(const td_plan *plan, const td_step *step, size_t values,
 
 /* ---- Steps ---- */
 
-static const char *node_name(const td_node *node) {
-    switch (node->op) {
-    case TD_OP_INPUT: return "input";
-    case TD_OP_LINEAR: return "linear";
-    case TD_OP_ADD: return "add";
-    case TD_OP_CONCAT: return "concat";
-    case TD_OP_MOVE: return "move";
-    case TD_OP_POOL: return "pool";
-    case TD_OP_MAX: return "max";
-    case TD_OP_TRUNCATE: break;
-    }
-    return node->truncate.relu ? "relu" : "truncate";
-}
-
 /* A node can follow others within a slice if it reads them only at its own index. */
 static bool joins(const td_plan *plan, const td_step *step, uint32_t index) {
     const td_node *node = &plan->graph->nodes[index];
@@ -73,7 +86,7 @@ static bool joins(const td_plan *plan, const td_step *step, uint32_t index) {
         return false;
     uint32_t circuits = 0;
     for (uint32_t i = step->first_node; i <= index; i++)
-        circuits += td_plan_circuit(plan, i) != NULL;
+        circuits += td_plan_circuit(plan, i) || plan->graph->nodes[i].op == TD_OP_MULTIPLY;
     bool gathers = td_op_is_local(node->op) && node->op != TD_OP_ADD;
     for (uint32_t i = 0; gathers && i < node->input_count; i++)
         if (node->inputs[i] >= step->first_node)
@@ -87,7 +100,7 @@ static void add_step(td_plan *plan, td_step_kind kind, uint32_t index) {
                                                 .first_node = index,
                                                 .end_node = index + 1,
                                                 .named_node = index,
-                                                .name = node_name(node),
+                                                .name = td_node_kind(node),
                                                 .values = (size_t)node->count * plan->key.batch};
 }
 
@@ -109,7 +122,7 @@ static void find_steps(td_plan *plan) {
             last->end_node++;
             if (!td_plan_circuit(plan, last->named_node)) {
                 last->named_node = i;
-                last->name = node_name(&graph->nodes[i]);
+                last->name = td_node_kind(&graph->nodes[i]);
             }
         } else {
             add_step(plan, TD_STEP_SLICED, i);
@@ -136,9 +149,13 @@ static void cut_slices(const td_plan *plan, td_step *step) {
     td_supply supplies[TD_STEP_SUPPLIES];
     size_t planes;
     td_plan_supplies(plan, step, step->slice_values, supplies, &planes);
-    step->slice_material_bytes = planes * sizeof(td_plane);
+    for (uint32_t i = step->first_node; i < step->end_node; i++)
+        step->products += plan->graph->nodes[i].op == TD_OP_MULTIPLY;
+    step->slice_material_bytes =
+        planes * sizeof(td_plane) +
+        step->products * td_triples_blocks(step->slice_values) * sizeof(td_triples);
     step->tasks[TD_TASK_EVALUATE] = (uint32_t)td_ceil_div(step->values, step->slice_values);
-    step->tasks[TD_TASK_OT] = planes ? step->tasks[TD_TASK_EVALUATE] : 0;
+    step->tasks[TD_TASK_OT] = step->slice_material_bytes ? step->tasks[TD_TASK_EVALUATE] : 0;
 }
 
 /* ---- Memory ---- */
@@ -258,7 +275,7 @@ td_status td_plan_new(const td_graph *graph, const td_he_constants *c, td_plan_k
     TD_ALLOC(plan->steps, 2 * (size_t)graph->node_count + 1);
     TD_ALLOC(plan->masked, graph->node_count);
     TD_ALLOC(plan->tensor_at, graph->node_count);
-    build_circuits(plan);
+    TD_TRY(build_circuits(plan));
     find_steps(plan);
     TD_TRY(place_tensors(plan));
     for (td_step *step = plan->steps;
@@ -289,6 +306,8 @@ void td_plan_free(td_plan *plan) {
         free(plan->step_of[kind]);
     free(plan->steps);
     free(plan->masked);
+    free(plan->circuits);
+    free(plan->circuit_of);
     free(plan->tensor_at);
     free(plan);
 }

@@ -24,6 +24,7 @@ typedef struct {
     const char *name;
     size_t values, slice_values;
     uint32_t first_task[TD_TASK_KINDS], tasks[TD_TASK_KINDS];
+    uint32_t products; /* nodes that multiply */
     size_t material_at, slice_material_bytes;
     td_tiling tiling;
 } td_step;
@@ -36,7 +37,9 @@ typedef struct {
 typedef struct {
     const td_graph *graph;
     td_plan_key key;
-    td_circuit circuits[5];
+    td_circuit *circuits; /* the distinct ones */
+    uint32_t circuit_count;
+    uint8_t *circuit_of; /* by node: 1 + its place in `circuits`, or 0 */
     uint32_t step_count;
     td_step *steps;
     uint32_t task_count[TD_TASK_KINDS], *step_of[TD_TASK_KINDS];
@@ -54,10 +57,11 @@ TD_RESULT td_plan_new(const td_graph *graph, const td_he_constants *c, td_plan_k
 void td_plan_free(td_plan *plan);
 TD_DEFINE_DROP(td_plan)
 
-/* NULL for a node that needs no OT. */
+/* NULL for a node that compares nothing. */
 const td_circuit *td_plan_circuit(const td_plan *plan, uint32_t index);
 
-/* The material for a slice of `values` values: returns how many supplies, and their planes. */
+/* A slice's material is its circuits' supplies and then its triples. Returns how many supplies a
+ * slice of `values` values has, and their planes. */
 size_t td_plan_supplies(const td_plan *plan, const td_step *step, size_t values,
                         td_supply supplies[TD_STEP_SUPPLIES], size_t *planes);
 

@@ -7,6 +7,7 @@
 #include "daemon/run.h"
 #include "models/local.h"
 #include "mpc/guard.h"
+#include "mpc/multiply.h"
 #include "mpc/reshare.h"
 #include "mpc/truncate.h"
 
@@ -120,8 +121,11 @@ static slice slice_of(const td_run *run, const td_step *step, uint32_t part) {
 static td_status prepare_slice(td_worker *w, const td_run *run, const td_step *step, slice s) {
     td_supply supplies[TD_STEP_SUPPLIES];
     size_t planes, count = td_plan_supplies(run->plan, step, s.count, supplies, &planes);
-    return td_material_make(w->ots, w->party.channel, &w->party.scratch, supplies, count,
-                            s.material);
+    TD_TRY(
+        td_material_make(w->ots, w->party.channel, &w->party.scratch, supplies, count, s.material));
+    return td_triples_make(&w->party, w->ots, run->plan->graph->format.ring_bits,
+                           (td_triples *)(s.material + planes),
+                           step->products * td_triples_blocks(s.count));
 }
 
 static td_status evaluate_circuit(td_party *me, td_run *run, uint32_t index, slice *s) {
@@ -137,18 +141,32 @@ static td_status evaluate_circuit(td_party *me, td_run *run, uint32_t index, sli
                           s->count);
     const td_plane *flags;
     TD_TRY(td_truncate(me, circuit, material, in, out, s->count, &flags));
-    return td_guard_absorb(run->digests, flags, index, s->first, s->count, node->count);
+    return circuit->spec.guard
+               ? td_guard_absorb(run->digests, flags, index, s->first, s->count, node->count)
+               : TD_OK;
 }
 
 /* An input is in place before evaluation starts: the value at the data owner, and zero at the
  * other. */
 static td_status evaluate_slice(td_party *me, td_run *run, const td_step *step, slice s) {
     const td_graph *graph = run->plan->graph;
+    const td_layer *layers = me->role == TD_MODEL_OWNER ? run->served->model->layers : NULL;
+    td_supply supplies[TD_STEP_SUPPLIES];
+    size_t planes;
+    td_plan_supplies(run->plan, step, s.count, supplies, &planes);
+    td_triples *triples = (td_triples *)(s.material + planes);
     for (uint32_t i = step->first_node; i < step->end_node; i++) {
-        if (td_op_is_local(graph->nodes[i].op))
-            td_local_run(graph, i, run->tensors, s.first, s.first + s.count);
-        else if (td_plan_circuit(run->plan, i))
+        const td_node *node = &graph->nodes[i];
+        if (td_op_is_local(node->op)) {
+            td_local_run(graph, layers, i, run->tensors, s.first, s.first + s.count);
+        } else if (td_plan_circuit(run->plan, i)) {
             TD_TRY(evaluate_circuit(me, run, i, &s));
+        } else if (node->op == TD_OP_MULTIPLY) {
+            TD_TRY(td_multiply(
+                me, graph->format.ring_bits, triples, run->tensors[node->inputs[0]] + s.first,
+                run->tensors[node->inputs[1]] + s.first, run->tensors[i] + s.first, s.count));
+            triples += td_triples_blocks(s.count);
+        }
         if (run->plan->masked[i]) {
             TD_AUTO(td_seed_wipe) td_seed mask = td_seed_derive(run->mask, i);
             TD_TRY(td_reshare(me, graph->format.ring_bits, &mask, s.first,

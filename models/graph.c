@@ -3,9 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/json.h"
-#include "models/metadata.h"
-
 enum { MIN_MAGNITUDE_BITS = 4 };
 
 /* With these, o * stride + k * dilation - pad and each of its terms fit an int32_t. */
@@ -123,15 +120,24 @@ static td_status check_elementwise(const td_graph *graph, const td_node *node) {
     return TD_OK;
 }
 
+static td_status check_width(const td_graph *graph, uint32_t magnitude, uint64_t other_bits) {
+    TD_REQUIRE(magnitude && magnitude + other_bits <= graph->format.ring_bits, TD_EINVAL,
+               "a comparison's magnitude is zero, or with its shift is wider than the ring");
+    return TD_OK;
+}
+
 static bool arity_valid(const td_node *node) {
     switch (node->op) {
-    case TD_OP_INPUT: return node->input_count == 0;
+    case TD_OP_INPUT:
+    case TD_OP_CONSTANT: return node->input_count == 0;
+    case TD_OP_STEP:
     case TD_OP_LINEAR:
     case TD_OP_MOVE:
     case TD_OP_POOL:
     case TD_OP_TRUNCATE: return node->input_count == 1;
-    case TD_OP_ADD:
+    case TD_OP_MULTIPLY:
     case TD_OP_MAX: return node->input_count == 2;
+    case TD_OP_ADD:
     case TD_OP_CONCAT: return node->input_count >= 1 && node->input_count <= TD_MAX_NODES;
     }
     return false;
@@ -149,51 +155,36 @@ static td_status check_node(const td_graph *graph, uint32_t index, workload *wor
     uint32_t in_count = node->input_count ? graph->nodes[node->inputs[0]].count : 0;
     switch (node->op) {
     case TD_OP_INPUT:
-    case TD_OP_MAX: break;
+    case TD_OP_CONSTANT:
+    case TD_OP_MULTIPLY: break;
     case TD_OP_LINEAR: return check_linear(node, in_count, work);
     case TD_OP_CONCAT: return check_concat(graph, node);
     case TD_OP_MOVE: return check_move(node, in_count);
     case TD_OP_POOL: return check_pool(node, in_count, work);
     case TD_OP_ADD:
-        TD_REQUIRE(TD_MAX(node->add.shift[0], node->add.shift[1]) < graph->format.ring_bits,
-                   TD_EINVAL, "a shift is wider than the ring");
+        TD_REQUIRE(node->add.factors, TD_EINVAL, "a sum has no factors");
+        work->pooled += (double)node->count * node->input_count;
         break;
+    case TD_OP_MAX: TD_TRY(check_width(graph, node->max.magnitude, 3)); break;
+    case TD_OP_STEP: TD_TRY(check_width(graph, node->step.magnitude, 1)); break;
     case TD_OP_TRUNCATE:
-        TD_REQUIRE(!node->truncate.shift || node->truncate.shift == graph->format.weight_bits,
-                   TD_EINVAL, "the shift is neither 0 nor the weight bits");
+        TD_TRY(check_width(graph, node->truncate.magnitude,
+                           2 + (uint64_t)TD_MAX(node->truncate.shift, !node->truncate.relu)));
         break;
     }
     return check_elementwise(graph, node);
 }
 
-static td_status check_port(const td_graph *graph, const td_port *port) {
-    size_t name_bytes = port->name ? strlen(port->name) : 0;
-    TD_REQUIRE(name_bytes && name_bytes <= TD_MAX_NAME_BYTES &&
-                   td_utf8_valid(port->name, name_bytes),
-               TD_EINVAL, "its name must be 1 to %u bytes of UTF-8", TD_MAX_NAME_BYTES);
-    TD_REQUIRE((unsigned)port->type <= TD_TYPE_FP64, TD_EINVAL, "unknown type");
-    TD_REQUIRE(port->tensor < graph->node_count, TD_EINVAL, "no such tensor");
-    TD_REQUIRE(port->rank <= TD_MAX_RANK, TD_EINVAL, "more than %d axes", TD_MAX_RANK);
-    uint32_t count = graph->nodes[port->tensor].count;
-    double product = 1;
-    for (uint32_t axis = 0; axis < port->rank; axis++)
-        product *= port->dims[axis];
-    TD_REQUIRE(product == count, TD_EINVAL, "the shape does not match the tensor");
-    TD_REQUIRE(port->unit >= 0x1p-128 && port->unit <= 0x1p128, TD_EINVAL, "bad unit");
-
-    uint64_t block = (uint64_t)port->finish_size * port->finish_inner;
-    TD_REQUIRE(port->finish == TD_FINISH_NONE ||
-                   (port->finish == TD_FINISH_SOFTMAX && block && count % block == 0),
-               TD_EINVAL, "the finish does not match the tensor");
-    return TD_OK;
-}
-
 static td_status check_ports(const td_graph *graph, const td_port *ports, uint32_t count,
-                             const char *kind, workload *work) {
+                             bool input, workload *work) {
+    const char *kind = input ? "input" : "output";
     TD_REQUIRE(count && count <= TD_MAX_PORTS, TD_ELIMIT, "a model must have 1 to %u %ss",
                TD_MAX_PORTS, kind);
     for (uint32_t i = 0; i < count; i++) {
-        TD_TRY_IN(check_port(graph, &ports[i]), "%s %u", kind, i);
+        TD_REQUIRE(ports[i].tensor < graph->node_count, TD_EINVAL, "%s %u: no such tensor", kind,
+                   i);
+        TD_TRY_IN(td_port_check(&ports[i], input, graph->nodes[ports[i].tensor].count), "%s %u",
+                  kind, i);
         work->values += graph->nodes[ports[i].tensor].count;
         for (uint32_t j = 0; j < i; j++)
             TD_REQUIRE(strcmp(ports[i].name, ports[j].name) != 0, TD_EINVAL,
@@ -220,8 +211,8 @@ td_status td_graph_check(const td_graph *graph) {
     workload work = {0};
     for (uint32_t index = 0; index < graph->node_count; index++)
         TD_TRY_IN(check_node(graph, index, &work), "node %u", index);
-    TD_TRY(check_ports(graph, graph->inputs, graph->input_count, "input", &work));
-    TD_TRY(check_ports(graph, graph->outputs, graph->output_count, "output", &work));
+    TD_TRY(check_ports(graph, graph->inputs, graph->input_count, true, &work));
+    TD_TRY(check_ports(graph, graph->outputs, graph->output_count, false, &work));
     TD_TRY(check_input_binding(graph));
     TD_REQUIRE(work.values <= max_workload.values && work.weights <= max_workload.weights &&
                    work.products <= max_workload.products && work.pooled <= max_workload.pooled,
@@ -233,19 +224,22 @@ td_status td_graph_check(const td_graph *graph) {
     return TD_OK;
 }
 
+const char *td_node_kind(const td_node *node) {
+    static const char *const kinds[] = {"input",    "linear", "add",     "concat",
+                                        "move",     "pool",   "max",     "truncate",
+                                        "constant", "step",   "multiply"};
+    return node->op == TD_OP_TRUNCATE && node->truncate.relu ? "relu" : kinds[node->op];
+}
+
 void td_node_clear(td_node *node) {
     free(node->inputs);
+    if (node->op == TD_OP_ADD)
+        free(node->add.factors);
     if (node->op == TD_OP_MOVE)
         free(node->move.offsets);
     if (node->op == TD_OP_POOL)
         free(node->pool.scale);
     memset(node, 0, sizeof *node);
-}
-
-void td_ports_free(td_port *ports, uint32_t count) {
-    for (uint32_t i = 0; ports && i < count; i++)
-        free(ports[i].name);
-    free(ports);
 }
 
 void td_graph_free(td_graph *graph) {

@@ -9,7 +9,7 @@
 /* Enough to unpack the largest offer that keeps to the limits on nodes and names. */
 enum { MAX_PARAMETERS = 15, DECODE_BUDGET_BYTES = 192 << 20 };
 
-/* Where a node keeps its parameters, in the order of the wire. `relu` is not a word and follows. */
+/* Where a node keeps its parameters, in the order of the wire. */
 typedef struct {
     uint32_t *words[MAX_PARAMETERS];
     size_t count;
@@ -28,15 +28,18 @@ static parameters parameters_of(td_node *node) {
                             15};
     case TD_OP_POOL:
         return (parameters){{&pool->channels, AXIS_WORDS(pool->y), AXIS_WORDS(pool->x)}, 13};
-    case TD_OP_ADD: return (parameters){{&node->add.shift[0], &node->add.shift[1]}, 2};
+    case TD_OP_MAX: return (parameters){{&node->max.magnitude}, 1};
+    case TD_OP_STEP: return (parameters){{&node->step.magnitude}, 1};
     case TD_OP_CONCAT: return (parameters){{&node->concat.outer}, 1};
-    case TD_OP_TRUNCATE: return (parameters){{&node->truncate.shift}, 1};
+    case TD_OP_TRUNCATE: return (parameters){{&node->truncate.shift, &node->truncate.magnitude}, 2};
     case TD_OP_MOVE:
         for (; found.count < node->move.rank; found.count++)
             found.words[found.count] = &node->move.dims[found.count];
         break;
     case TD_OP_INPUT:
-    case TD_OP_MAX: break;
+    case TD_OP_ADD:
+    case TD_OP_CONSTANT:
+    case TD_OP_MULTIPLY: break;
     }
     return found;
 }
@@ -70,13 +73,28 @@ static td_status encode_node(td_arena *arena, td_node *node, Tandem__Offer__Node
     TD_ARENA_ALLOC(arena, m->parameters, MAX_PARAMETERS);
     for (size_t i = 0; i < own.count; i++)
         m->parameters[m->n_parameters++] = *own.words[i];
-    if (node->op == TD_OP_TRUNCATE)
-        m->parameters[m->n_parameters++] = node->truncate.relu;
+    if (node->op == TD_OP_TRUNCATE) {
+        m->relu = node->truncate.relu;
+        m->guard = node->truncate.guard;
+        m->exact = node->truncate.exact;
+    }
+    if (node->op == TD_OP_ADD) {
+        m->n_factors = node->input_count;
+        m->factors = node->add.factors;
+        m->constant = node->add.constant;
+    }
     m->n_offsets = offset_count(node);
     m->offsets = m->n_offsets ? node->move.offsets : NULL;
     m->n_scale = scale_count(node);
     m->scale = m->n_scale ? node->pool.scale : NULL;
     *message = m;
+    return TD_OK;
+}
+
+static td_status encode_names(td_arena *arena, const td_names *names, ProtobufCBinaryData **texts) {
+    TD_ARENA_ALLOC(arena, *texts, names->count);
+    for (uint32_t i = 0; i < names->count; i++)
+        (*texts)[i] = text_of(names->items[i]);
     return TD_OK;
 }
 
@@ -96,15 +114,11 @@ static td_status encode_ports(td_arena *arena, td_port *ports, size_t count,
         m->finish = ports[i].finish;
         m->finish_size = ports[i].finish_size;
         m->finish_inner = ports[i].finish_inner;
+        m->encoding = ports[i].encoding;
+        m->n_classes = ports[i].classes.count;
+        TD_TRY(encode_names(arena, &ports[i].classes, &m->classes));
         (*messages)[i] = m;
     }
-    return TD_OK;
-}
-
-static td_status encode_names(td_arena *arena, const td_names *names, ProtobufCBinaryData **texts) {
-    TD_ARENA_ALLOC(arena, *texts, names->count);
-    for (uint32_t i = 0; i < names->count; i++)
-        (*texts)[i] = text_of(names->items[i]);
     return TD_OK;
 }
 
@@ -175,8 +189,14 @@ static td_status decode_text(ProtobufCBinaryData text, char **copy) {
     return TD_OK;
 }
 
+static td_status decode_names(const ProtobufCBinaryData *texts, size_t count, td_names *names) {
+    for (size_t i = 0; i < count; i++)
+        TD_TRY(td_names_append(names, (const char *)texts[i].data, texts[i].len));
+    return TD_OK;
+}
+
 static td_status decode_node(const Tandem__Offer__Node *m, td_node *node) {
-    TD_REQUIRE(m->op <= TD_OP_TRUNCATE, TD_EPEER, "unknown operator");
+    TD_REQUIRE(m->op <= TD_OP_MULTIPLY, TD_EPEER, "unknown operator");
     node->op = (td_op)m->op;
     node->count = m->count;
     node->input_count = (uint32_t)m->n_inputs;
@@ -184,15 +204,22 @@ static td_status decode_node(const Tandem__Offer__Node *m, td_node *node) {
     if (node->op == TD_OP_MOVE)
         node->move.rank = (uint32_t)TD_MIN(m->n_parameters, TD_MAX_RANK);
     parameters own = parameters_of(node);
-    TD_REQUIRE(m->n_parameters == own.count + (node->op == TD_OP_TRUNCATE), TD_EPEER,
-               "wrong number of parameters");
+    TD_REQUIRE(m->n_parameters == own.count, TD_EPEER, "wrong number of parameters");
     for (size_t i = 0; i < own.count; i++)
         *own.words[i] = m->parameters[i];
-    if (node->op == TD_OP_TRUNCATE)
-        node->truncate.relu = m->parameters[own.count];
+    if (node->op == TD_OP_TRUNCATE) {
+        node->truncate.relu = m->relu;
+        node->truncate.guard = m->guard;
+        node->truncate.exact = m->exact;
+    }
 
-    TD_REQUIRE(m->n_offsets == offset_count(node) && m->n_scale == scale_count(node), TD_EPEER,
-               "a table has the wrong length");
+    TD_REQUIRE(m->n_offsets == offset_count(node) && m->n_scale == scale_count(node) &&
+                   m->n_factors == (node->op == TD_OP_ADD ? m->n_inputs : 0),
+               TD_EPEER, "a table has the wrong length");
+    if (node->op == TD_OP_ADD) {
+        node->add.constant = m->constant;
+        COPY_ARRAY(node->add.factors, m->factors, m->n_factors);
+    }
     if (node->op == TD_OP_MOVE)
         COPY_ARRAY(node->move.offsets, m->offsets, m->n_offsets);
     if (node->op == TD_OP_POOL)
@@ -212,12 +239,14 @@ static td_status decode_ports(Tandem__Offer__Port *const *messages, size_t count
                           .rank = (uint32_t)m->n_dims,
                           .tensor = m->tensor,
                           .unit = m->unit,
+                          .encoding = (td_encoding)m->encoding,
                           .finish = (td_finish)m->finish,
                           .finish_size = m->finish_size,
                           .finish_inner = m->finish_inner};
         for (size_t axis = 0; axis < m->n_dims; axis++)
             port->dims[axis] = m->dims[axis];
         TD_TRY(decode_text(m->name, &port->name));
+        TD_TRY(decode_names(m->classes, m->n_classes, &port->classes));
     }
     return TD_OK;
 }
@@ -232,12 +261,6 @@ static td_status decode_graph(const Tandem__Offer__Offer *m, td_graph *graph) {
     TD_TRY(decode_ports(m->inputs, m->n_inputs, &graph->inputs, &graph->input_count));
     TD_TRY(decode_ports(m->outputs, m->n_outputs, &graph->outputs, &graph->output_count));
     return td_graph_check(graph);
-}
-
-static td_status decode_names(const ProtobufCBinaryData *texts, size_t count, td_names *names) {
-    for (size_t i = 0; i < count; i++)
-        TD_TRY(td_names_append(names, (const char *)texts[i].data, texts[i].len));
-    return TD_OK;
 }
 
 static td_status decode_preprocess(const Tandem__Offer__Preprocess *m, td_preprocess *p) {

@@ -16,6 +16,7 @@ typedef struct {
     uint64_t **tensors;
     uint32_t *last_reader; /* by tensor; an output's is past the last node */
     bool out_of_range;     /* of this sample */
+    bool overran;          /* a value left the range that an unguarded node relies on */
     bool measuring;
     double peak; /* if measuring: the largest activation so far as an integer, or infinity */
 } evaluation;
@@ -101,7 +102,7 @@ static td_status run_linear(const td_conv *conv, const td_layer *layer, const ui
 
 static void run_truncate(evaluation *e, const td_node *node, uint64_t *out) {
     const uint64_t *in = e->tensors[node->inputs[0]];
-    unsigned shift = node->truncate.shift, bits = td_format_magnitude_bits(&e->graph->format);
+    unsigned shift = node->truncate.shift, bits = node->truncate.magnitude;
     uint64_t half = shift ? UINT64_C(1) << (shift - 1) : 0;
     int64_t bound = INT64_C(1) << bits, low = 0, high = 0;
     for (size_t i = 0; i < node->count; i++) {
@@ -110,15 +111,21 @@ static void run_truncate(evaluation *e, const td_node *node, uint64_t *out) {
         high = TD_MAX(high, value);
         out[i] = (uint64_t)(node->truncate.relu ? TD_MAX(value, 0) : value);
     }
-    e->out_of_range |= low < -bound || high >= bound;
-    e->peak = fmax(e->peak, fmax(-(double)low, (double)high));
+    *(node->truncate.guard ? &e->out_of_range : &e->overran) |= low < -bound || high >= bound;
+    if (node->truncate.guard)
+        e->peak = fmax(e->peak, fmax(-(double)low, (double)high));
 }
 
-static void run_max(const evaluation *e, const td_node *node, uint64_t *out) {
-    const uint64_t *a = e->tensors[node->inputs[0]], *b = e->tensors[node->inputs[1]];
-    unsigned ring = e->graph->format.ring_bits;
-    for (size_t i = 0; i < node->count; i++)
-        out[i] = (uint64_t)TD_MAX(td_signed(a[i], ring), td_signed(b[i], ring));
+/* A maximum or a step. */
+static void run_comparison(evaluation *e, const td_node *node, uint64_t *out) {
+    const uint64_t *first = e->tensors[node->inputs[0]];
+    const uint64_t *last = e->tensors[node->inputs[node->input_count - 1]];
+    unsigned ring = e->graph->format.ring_bits, bits = node->max.magnitude + 1;
+    for (size_t i = 0; i < node->count; i++) {
+        int64_t a = td_signed(first[i], ring), b = td_signed(last[i], ring);
+        e->overran |= (a != td_signed(first[i], bits)) | (b != td_signed(last[i], bits));
+        out[i] = node->op == TD_OP_MAX ? (uint64_t)TD_MAX(a, b) : a >= 0;
+    }
 }
 
 static double largest_magnitude(const uint64_t *values, size_t count) {
@@ -154,10 +161,13 @@ static td_status run_node(evaluation *e, uint32_t index) {
         TD_TRY(run_linear(&node->conv, layer, in, out));
     } else if (node->op == TD_OP_TRUNCATE) {
         run_truncate(e, node, out);
-    } else if (node->op == TD_OP_MAX) {
-        run_max(e, node, out);
+    } else if (node->op == TD_OP_MAX || node->op == TD_OP_STEP) {
+        run_comparison(e, node, out);
+    } else if (node->op == TD_OP_MULTIPLY) {
+        for (size_t i = 0; i < node->count; i++)
+            out[i] = e->tensors[node->inputs[0]][i] * e->tensors[node->inputs[1]][i];
     } else if (td_op_is_local(node->op)) {
-        td_local_run(e->graph, index, e->tensors, 0, node->count);
+        td_local_run(e->graph, e->model->layers, index, e->tensors, 0, node->count);
     }
     for (uint32_t i = 0; i < node->input_count; i++)
         if (e->last_reader[node->inputs[i]] == index)
@@ -168,13 +178,15 @@ static td_status run_node(evaluation *e, uint32_t index) {
 static td_status run_sample(evaluation *e, const uint64_t *const *inputs, size_t sample) {
     for (uint32_t p = 0; p < e->graph->input_count; p++) {
         const td_port *port = &e->graph->inputs[p];
-        size_t count = td_port_count(port);
+        size_t count = td_port_words(port);
         TD_TRY(make_tensor(e, port->tensor));
         memcpy(e->tensors[port->tensor], inputs[p] + sample * count, count * sizeof **inputs);
     }
-    e->out_of_range = false;
+    e->out_of_range = e->overran = false;
     for (uint32_t index = 0; index < e->graph->node_count; index++)
         TD_TRY(run_node(e, index));
+    TD_REQUIRE(e->out_of_range || !e->overran, TD_EINTERNAL,
+               "a value outgrew an unguarded comparison, and no guard saw it");
     return TD_OK;
 }
 
@@ -188,7 +200,7 @@ td_status td_reference_run(const td_model *model, size_t samples, const uint64_t
         out_of_range[s] = e.out_of_range;
         for (uint32_t p = 0; p < graph->output_count; p++) {
             const uint64_t *values = e.tensors[graph->outputs[p].tensor];
-            size_t count = td_port_count(&graph->outputs[p]);
+            size_t count = td_port_words(&graph->outputs[p]);
             for (size_t i = 0; i < count; i++)
                 outputs[p][s * count + i] = values[i] & td_low_mask(graph->format.ring_bits);
         }
@@ -218,14 +230,14 @@ static td_status measure_peak(const td_model *model, size_t samples, const doubl
     const uint64_t *encoded[TD_MAX_PORTS];
     size_t total = 0;
     for (uint32_t p = 0; p < graph->input_count; p++)
-        total += samples * td_port_count(&graph->inputs[p]);
+        total += samples * td_port_words(&graph->inputs[p]);
     TD_AUTO(td_secret_drop) uint64_t *ring = NULL;
     TD_ALLOC_SECRET(ring, total);
     uint64_t *next = ring;
     for (uint32_t p = 0; p < graph->input_count; p++) {
         encoded[p] = next;
         TD_TRY(td_values_encode(&graph->format, &graph->inputs[p], inputs[p], samples, next));
-        next += samples * td_port_count(&graph->inputs[p]);
+        next += samples * td_port_words(&graph->inputs[p]);
     }
     e.peak = largest_magnitude(ring, total);
 

@@ -1,19 +1,14 @@
 #include "models/values.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
 #include "base/half.h"
+#include "models/finish.h"
 
 #define RANGE_REMEDY                                                                               \
     "check the input's scaling, or have the model's owner set a wider \"ring\" in its \"format\""
-
-size_t td_port_count(const td_port *port) {
-    size_t count = 1;
-    for (uint32_t i = 0; i < port->rank; i++)
-        count *= port->dims[i];
-    return count;
-}
 
 double td_format_limit(const td_format *format) {
     return ldexp(1, (int)(td_format_magnitude_bits(format) - format->activation_bits));
@@ -46,63 +41,101 @@ td_status td_values_out_of_range(const td_format *format, size_t sample) {
                    sample, limit, limit);
 }
 
-static void softmax(double *values, size_t size, size_t stride) {
-    double largest = values[0], sum = 0;
-    for (size_t i = 1; i < size; i++)
-        largest = fmax(largest, values[i * stride]);
-    for (size_t i = 0; i < size; i++) {
-        values[i * stride] = exp(values[i * stride] - largest);
-        sum += values[i * stride];
+static void decode_argmax(const td_format *format, const td_port *port, const uint64_t *ring,
+                          size_t count, double *indices) {
+    size_t size = port->finish_size, inner = port->finish_inner;
+    for (size_t i = 0; i < count; i++) {
+        const uint64_t *row = ring + i / inner * size * inner + i % inner;
+        int64_t largest = td_signed(*row, format->ring_bits);
+        size_t index = 0;
+        for (size_t k = 1; k < size; k++) {
+            int64_t value = td_signed(row[k * inner], format->ring_bits);
+            index += (k - index) * (value > largest);
+            largest = TD_MAX(largest, value);
+        }
+        indices[i] = (double)index;
     }
-    for (size_t i = 0; i < size; i++)
-        values[i * stride] /= sum;
+}
+
+/* NaN becomes `low`. */
+static double nearest_within(double real, double low, double high) {
+    return fmin(fmax(rint(real), low), high);
+}
+
+const char *td_port_class(const td_port *port, double index) {
+    return port->classes.items[(size_t)nearest_within(index, 0, port->classes.count - 1)];
 }
 
 void td_values_decode(const td_format *format, const td_port *port, const uint64_t *ring,
                       size_t samples, double *reals) {
     size_t total = samples * td_port_count(port);
-    for (size_t i = 0; i < total; i++)
-        reals[i] = (double)td_signed(ring[i], format->ring_bits) * port->unit;
-    if (port->finish != TD_FINISH_SOFTMAX)
-        return;
-    for (size_t block = 0; block < total; block += (size_t)port->finish_size * port->finish_inner)
-        for (size_t i = 0; i < port->finish_inner; i++)
-            softmax(reals + block + i, port->finish_size, port->finish_inner);
+    if (port->finish == TD_FINISH_ARGMAX) {
+        decode_argmax(format, port, ring, total, reals);
+    } else {
+        for (size_t i = 0; i < total; i++)
+            reals[i] = (double)td_signed(ring[i], format->ring_bits) * port->unit;
+        td_finish_apply(port, reals, total);
+    }
+    for (size_t i = 0; port->classes.count && port->type != TD_TYPE_BYTES && i < total; i++)
+        reals[i] = (double)strtoll(td_port_class(port, reals[i]), NULL, 10);
 }
 
+static const struct {
+    const char *name;
+    size_t len_bytes;
+} types[TD_TYPES] = {{"FP32", 4},  {"FP16", 2},  {"FP64", 8}, {"INT64", 8},
+                     {"INT32", 4}, {"UINT8", 1}, {"BYTES", 0}};
+
 size_t td_type_bytes(td_type type) {
-    return type == TD_TYPE_FP16 ? 2 : type == TD_TYPE_FP32 ? 4 : 8;
+    return types[type].len_bytes;
 }
 
 const char *td_type_name(td_type type) {
-    return type == TD_TYPE_FP16 ? "FP16" : type == TD_TYPE_FP32 ? "FP32" : "FP64";
+    return types[type].name;
 }
 
+typedef union {
+    float fp32;
+    uint16_t fp16;
+    double fp64;
+    int64_t int64;
+    int32_t int32;
+    uint8_t uint8;
+} element;
+
+/* One loop for each type, so that the copies have a fixed size. */
+#define READ_ALL(member, real)                                                                     \
+    for (size_t i = 0; i < count; i++) {                                                           \
+        memcpy(&e.member, (const uint8_t *)elements + i * sizeof e.member, sizeof e.member);       \
+        reals[i] = (real);                                                                         \
+    }
+
 void td_type_read(td_type type, const void *elements, size_t count, double *reals) {
-    const uint8_t *at = elements;
-    for (size_t i = 0; i < count; i++, at += td_type_bytes(type)) {
-        uint16_t half;
-        float single;
-        if (type == TD_TYPE_FP16) {
-            memcpy(&half, at, sizeof half);
-            reals[i] = td_half_value(half);
-        } else if (type == TD_TYPE_FP32) {
-            memcpy(&single, at, sizeof single);
-            reals[i] = single;
-        } else {
-            memcpy(&reals[i], at, sizeof *reals);
-        }
+    element e;
+    switch (type) {
+    case TD_TYPE_FP32: READ_ALL(fp32, e.fp32) break;
+    case TD_TYPE_FP16: READ_ALL(fp16, td_half_value(e.fp16)) break;
+    case TD_TYPE_FP64: READ_ALL(fp64, e.fp64) break;
+    case TD_TYPE_INT64: READ_ALL(int64, (double)e.int64) break;
+    case TD_TYPE_INT32: READ_ALL(int32, e.int32) break;
+    case TD_TYPE_UINT8: READ_ALL(uint8, e.uint8) break;
+    default: assert(!"text has no fixed size");
     }
 }
 
 void td_type_write(td_type type, const double *reals, size_t count, void *elements) {
-    uint8_t *at = elements;
-    for (size_t i = 0; i < count; i++, at += td_type_bytes(type)) {
-        if (type == TD_TYPE_FP16)
-            memcpy(at, &(uint16_t){td_half_nearest(reals[i])}, sizeof(uint16_t));
-        else if (type == TD_TYPE_FP32)
-            memcpy(at, &(float){(float)reals[i]}, sizeof(float));
-        else
-            memcpy(at, &reals[i], sizeof *reals);
+    size_t len_bytes = td_type_bytes(type);
+    for (size_t i = 0; i < count; i++) {
+        element e;
+        double real = reals[i];
+        switch (type) {
+        case TD_TYPE_FP32: e.fp32 = (float)real; break;
+        case TD_TYPE_FP16: e.fp16 = td_half_nearest(real); break;
+        case TD_TYPE_INT64: e.int64 = (int64_t)nearest_within(real, -0x1p63, 0x1p63 - 1024); break;
+        case TD_TYPE_INT32: e.int32 = (int32_t)nearest_within(real, INT32_MIN, INT32_MAX); break;
+        case TD_TYPE_UINT8: e.uint8 = (uint8_t)nearest_within(real, 0, UINT8_MAX); break;
+        default: e.fp64 = real;
+        }
+        memcpy((uint8_t *)elements + i * len_bytes, &e, len_bytes);
     }
 }

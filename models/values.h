@@ -4,9 +4,6 @@
 
 #include "models/graph.h"
 
-/* Values in one sample. */
-size_t td_port_count(const td_port *port);
-
 /* Activations are safe in [-this, this) as real numbers: 1024 by default. */
 double td_format_limit(const td_format *format);
 
@@ -17,18 +14,23 @@ TD_RESULT td_values_encode(const td_format *format, const td_port *port, const d
                            size_t samples, uint64_t *ring);
 
 /* Reads the low ring bits of an output port's values as signed, applies the unit, then the
- * finish. */
+ * finish, then integer classes. For text it gives the index, for td_port_class. */
 void td_values_decode(const td_format *format, const td_port *port, const uint64_t *ring,
                       size_t samples, double *reals);
+
+/* The class nearest to `index`, of a port that has some. */
+const char *td_port_class(const td_port *port, double index);
 
 /* The TD_ERANGE failure, with the remedy, for a sample whose range flag was raised. */
 TD_RESULT td_values_out_of_range(const td_format *format, size_t sample);
 
+/* 0 for text. */
 size_t td_type_bytes(td_type type);
-/* "FP32", "FP16" or "FP64", as the Open Inference Protocol has them. */
+/* "FP32", "INT64" and so on, as the Open Inference Protocol has them. */
 const char *td_type_name(td_type type);
 
-/* Elements are little-endian and need no alignment. Writing rounds to nearest, ties to even. */
+/* Elements are little-endian and need no alignment. Writing rounds to nearest, ties to even,
+ * and integers saturate. Not for text. */
 void td_type_read(td_type type, const void *elements, size_t count, double *reals);
 void td_type_write(td_type type, const double *reals, size_t count, void *elements);
 

@@ -79,11 +79,26 @@ static signal add_tree(td_circuit *c, uint32_t first, uint32_t end, signal carry
     return open ? add_merge(c, carry, nodes[0], false) : nodes[0];
 }
 
+/* The result starts as zero on the whole ring, and the opposite of the sign is added to it. */
+static void build_step(td_circuit *c) {
+    uint32_t bits = c->spec.magnitude_bits;
+    signal sign = c->spec.shape == TD_SHAPE_RIPPLE ? add_ripple(c, 0, bits, nothing, false)
+                                                   : add_tree(c, 0, bits, nothing);
+    c->width = bits + 1;
+    c->narrow = c->spec.ring_bits;
+    c->sign = sign.wire;
+    add_gate(c, TD_GATE_ADD_BIT, sign.ready, (td_supply){1, c->narrow - 1, 1});
+}
+
 /* Without ReLU the value comes with an offset that makes it non-negative: it has no sign, and the
  * top bit alone tells whether it is in range. */
 void td_circuit_build(td_circuit *c, const td_truncation *spec) {
     memset(c, 0, sizeof *c);
     c->spec = *spec;
+    if (spec->step) {
+        build_step(c);
+        return;
+    }
     c->dropped = spec->fast ? 0 : spec->shift;
     c->narrow = spec->magnitude_bits + (spec->relu ? 1 : 2);
     uint32_t sign_bit = c->dropped + spec->magnitude_bits;

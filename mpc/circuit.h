@@ -23,6 +23,8 @@ typedef struct {
     bool relu, guard;
     bool fast; /* skip the dropped bits' carry: one party rounds its share up, the other down */
     td_shape shape;
+    bool
+        step; /* the result is 1 where the input is not negative, else 0; no shift, relu or guard */
 } td_truncation;
 
 typedef enum {
@@ -30,7 +32,7 @@ typedef enum {
                     */
     TD_GATE_MERGE, /* (out, out + 1) = (high generate ^ high propagate & low generate, both
                       propagate) */
-    TD_GATE_ADD_BIT, /* narrow += the carry out of the dropped bits */
+    TD_GATE_ADD_BIT, /* narrow += the carry out of the dropped bits, or a step's result */
     TD_GATE_SELECT,  /* narrow = 0 where the value is negative */
     TD_GATE_WIDEN,   /* the high bits, from the two shares' top bits */
 } td_gate_kind;
@@ -61,7 +63,8 @@ typedef struct {
     td_circuit_gate gates[TD_MAX_GATES];
 } td_circuit;
 
-/* Needs shift + magnitude_bits + 2 <= 64 and magnitude_bits + 2 <= ring_bits + (relu ? 0 : -1). */
+/* Needs shift + magnitude_bits + 2 <= 64 and magnitude_bits + 2 <= ring_bits + (relu ? 0 : -1);
+ * a step, only 1 <= magnitude_bits < ring_bits. */
 void td_circuit_build(td_circuit *circuit, const td_truncation *spec);
 
 /* Blocks in each half for this many values. */

@@ -3,6 +3,7 @@
  * In:     shares of x.
  * Out:    shares of y = floor(x / 2^shift + 1/2), or of max(y, 0) with `relu`. With `fast`, y is
  *         x / 2^shift rounded up with the probability of its fraction, given a uniform share.
+ * With `step`, y is 1 for x >= 0 and else 0.
  *         With `guard`, XOR shares of a flag for each value: a plane for each block.
  * Learns: choices and tables under the pads of OTs that are used once, so uniform bits.
  * Cost:   circuit->flights exchanges. By default, with ReLU: 55 OTs and 42 bytes a value in 16

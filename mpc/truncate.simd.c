@@ -214,16 +214,24 @@ TD_SHARED void product_next(cursor *at) {
     at->receiver += bits + 1;
 }
 
-/* The bit that both parties multiply: a share of the carry, or a narrow share's top bit. */
-TD_SHARED const td_plane *factor_of(const state *s, const td_circuit_gate *g, size_t block) {
-    return g->kind == TD_GATE_ADD_BIT ? wire(s, g->in, block)
-                                      : result_of(s, block) + s->circuit->narrow - 1;
+/* A share of "the value is not negative". */
+TD_SHARED td_plane kept(const state *s, size_t block) {
+    const td_circuit *c = s->circuit;
+    return share_of(s, block)[c->dropped + c->spec.magnitude_bits] ^ *wire(s, c->sign, block) ^
+           (s->role == TD_MODEL_OWNER ? ~zero : zero);
+}
+
+/* The bit that both parties multiply: a share of the bit to add, or a narrow share's top bit. */
+TD_SHARED td_plane factor_of(const state *s, const td_circuit_gate *g, size_t block) {
+    if (g->kind == TD_GATE_WIDEN)
+        return result_of(s, block)[s->circuit->narrow - 1];
+    return s->circuit->spec.step ? kept(s, block) : *wire(s, g->in, block);
 }
 
 /* A carry is c0 + c1 - 2 c0 c1. A non-negative value's shares wrapped t0 + t1 - t0 t1 times. */
 TD_SHARED void use_product(const state *s, const td_circuit_gate *g, size_t block,
                            const td_plane *product) {
-    td_plane *result = result_of(s, block), bit = *factor_of(s, g, block);
+    td_plane *result = result_of(s, block), bit = factor_of(s, g, block);
     if (g->kind == TD_GATE_ADD_BIT) {
         adder plus = {bit}, minus = {~zero};
         for (uint32_t i = 0; i <= g->supply.bits; i++)
@@ -239,7 +247,8 @@ static void bits_product(const state *s, cursor at, bool listening) {
     const td_circuit_gate *g = at.gate;
     for (size_t i = 0; i < s->half_blocks; i++, product_next(&at)) {
         size_t sending = first_block(s, g, true) + i, choosing = first_block(s, g, false) + i;
-        word v = {factor_of(s, g, sending), 1, zero};
+        td_plane factor = factor_of(s, g, sending);
+        word v = {&factor, 1, zero};
         if (listening) {
             td_plane share[64];
             sender_share(&at, &v, share);
@@ -247,7 +256,7 @@ static void bits_product(const state *s, cursor at, bool listening) {
             chooser_share(&at, share);
             use_product(s, g, choosing, share);
         } else {
-            product_speak(&at, &v, *factor_of(s, g, choosing));
+            product_speak(&at, &v, factor_of(s, g, choosing));
         }
     }
 }
@@ -255,11 +264,10 @@ static void bits_product(const state *s, cursor at, bool listening) {
 /* With k = k0 ^ k1 saying "not negative", k z0 = k0 z0 + k1 (1 - 2 k0) z0, and likewise for z1. */
 static void select_sign(const state *s, cursor at, bool listening) {
     const td_circuit *c = s->circuit;
-    td_plane flip = s->role == TD_MODEL_OWNER ? ~zero : zero;
+
     for (size_t block = 0; block < 2 * s->half_blocks; block++, product_next(&at)) {
         td_plane *z = result_of(s, block);
-        td_plane keep = share_of(s, block)[c->dropped + c->spec.magnitude_bits] ^
-                        *wire(s, c->sign, block) ^ flip;
+        td_plane keep = kept(s, block);
         word v = {z, c->narrow, keep};
         if (listening) {
             td_plane sent[64], chosen[64];
@@ -318,9 +326,14 @@ static size_t run_flight(const state *s, uint32_t flight, bool listening, td_pla
     return planes;
 }
 
+/* What makes a value non-negative where no sign is computed. */
+static uint64_t lift(const td_truncation *spec) {
+    return spec->relu || spec->step ? 0 : UINT64_C(1) << spec->magnitude_bits;
+}
+
 static uint64_t public_offset(const td_truncation *spec) {
     uint64_t unit = UINT64_C(1) << spec->shift;
-    return (spec->fast ? unit - 1 : unit / 2) + (spec->relu ? 0 : unit << spec->magnitude_bits);
+    return (spec->fast ? unit - 1 : unit / 2) + unit * lift(spec);
 }
 
 static void load(const state *s, const uint64_t *in, size_t count, td_square *square) {
@@ -334,14 +347,16 @@ static void load(const state *s, const uint64_t *in, size_t count, td_square *sq
         memset(square->values + have, 0, (TD_BLOCK_VALUES - have) * sizeof *in);
         td_square_transpose(square, c->width);
         memcpy(s->shares + block * c->width, square->rows, c->width * sizeof(td_plane));
-        memcpy(result_of(s, block), square->rows + c->dropped, c->narrow * sizeof(td_plane));
+        if (c->spec.step)
+            memset(result_of(s, block), 0, c->narrow * sizeof(td_plane));
+        else
+            memcpy(result_of(s, block), square->rows + c->dropped, c->narrow * sizeof(td_plane));
     }
 }
 
 static void store(const state *s, uint64_t *out, size_t count, td_square *square) {
     const td_truncation *spec = &s->circuit->spec;
-    uint64_t offset =
-        s->role == TD_MODEL_OWNER && !spec->relu ? UINT64_C(1) << spec->magnitude_bits : 0;
+    uint64_t offset = s->role == TD_MODEL_OWNER ? lift(spec) : 0;
     for (size_t block = 0, at = 0; at < count; block++, at += TD_BLOCK_VALUES) {
         for (uint32_t i = 0; i < 64; i++)
             square->rows[i] = i < spec->ring_bits ? result_of(s, block)[i] : zero;

@@ -37,13 +37,13 @@ TEST(formats) {
 
 TEST(bad_nodes) {
     assert_breaks(nodes[SAMPLE_ADD].inputs[1] = SAMPLE_ADD, TD_EINVAL, "node 2: an input is not");
-    assert_breaks(nodes[SAMPLE_ADD].input_count = 1, TD_EINVAL, "number of inputs");
-    assert_breaks(nodes[SAMPLE_ADD].add.shift[0] = 64, TD_EINVAL, "shift");
+    assert_breaks(nodes[SAMPLE_MAX].input_count = 1, TD_EINVAL, "number of inputs");
+    assert_breaks(nodes[SAMPLE_MAX].max.magnitude = 42, TD_EINVAL, "wider");
     assert_breaks(nodes[SAMPLE_MAX].op = (td_op)99, TD_EINVAL, "unknown operator");
     assert_breaks(nodes[SAMPLE_MAX].count = 33, TD_EINVAL, "another count");
     assert_breaks(nodes[SAMPLE_INPUT].count = 0, TD_ELIMIT, "must hold");
     assert_breaks(nodes[SAMPLE_INPUT].count = TD_MAX_TENSOR_COUNT + 1, TD_ELIMIT, "must hold");
-    assert_breaks(nodes[SAMPLE_TRUNCATE].truncate.shift = 15, TD_EINVAL, "shift");
+    assert_breaks(nodes[SAMPLE_TRUNCATE].truncate.shift = 17, TD_EINVAL, "shift");
     assert_breaks(nodes[SAMPLE_CONCAT].concat.outer = 0, TD_EINVAL, "rows");
     assert_breaks(nodes[SAMPLE_CONCAT].concat.outer = 8, TD_EINVAL, "rows");
     assert_breaks(nodes[SAMPLE_CONCAT].count = 60, TD_EINVAL, "add up");
@@ -71,7 +71,7 @@ TEST(bad_ports) {
     assert_breaks(graph->inputs->unit = 0, TD_EINVAL, "unit");
     assert_breaks(graph->inputs->unit = NAN, TD_EINVAL, "unit");
     assert_breaks(graph->inputs->name[0] = '\xff', TD_EINVAL, "UTF-8");
-    assert_breaks(graph->inputs->type = (td_type)3, TD_EINVAL, "type");
+    assert_breaks(graph->inputs->type = TD_TYPES, TD_EINVAL, "type");
     assert_breaks(graph->outputs->tensor = SAMPLE_NODES, TD_EINVAL, "no such tensor");
     assert_breaks(graph->outputs->dims[0] = 5, TD_EINVAL, "shape");
     assert_breaks(graph->outputs->rank = TD_MAX_RANK + 1, TD_EINVAL, "axes");
@@ -94,8 +94,7 @@ static uint64_t defined_value(const td_graph *graph, const td_node *node, uint64
                               size_t sample, size_t i) {
     const uint64_t *in = tensors[node->inputs[0]] + sample * graph->nodes[node->inputs[0]].count;
     if (node->op == TD_OP_ADD)
-        return (in[i] << node->add.shift[0]) +
-               (tensors[node->inputs[1]][sample * node->count + i] << node->add.shift[1]);
+        return in[i] - (tensors[node->inputs[1]][sample * node->count + i] << 16) + 7;
     if (node->op == TD_OP_MOVE) {
         const int32_t *tables = node->move.offsets;
         int32_t a = tables[i / 16], b = tables[2 + i / 4 % 4], c = tables[6 + i % 4];
@@ -142,7 +141,7 @@ TEST(local_operators_fill_exactly_their_range) {
                 memset(wanted, 0xee, sizeof wanted);
                 memcpy(storage[n], wanted, sizeof wanted);
                 memcpy(wanted + begin, expected + begin, (end - begin) * sizeof *wanted);
-                td_local_run(graph, n, tensors, begin, end);
+                td_local_run(graph, (td_layer[SAMPLE_NODES]){0}, n, tensors, begin, end);
                 if (memcmp(storage[n], wanted, sizeof wanted) != 0)
                     stop_test("node %u differs on [%zu, %zu)", n, begin, end);
             }

@@ -1,9 +1,10 @@
-/* Truncation, comparison, the range guard and resharing, against plain arithmetic. */
+/* Truncation, comparison, products, the range guard and resharing, against plain arithmetic. */
 #include <math.h>
 
 #include "base/random.h"
 #include "he/sampling.h"
 #include "mpc/guard.h"
+#include "mpc/multiply.h"
 #include "mpc/reshare.h"
 #include "mpc/truncate.h"
 #include "tests/support/check.h"
@@ -175,7 +176,7 @@ TEST(truncation_is_exact_at_the_edges_of_real_rings_on_every_instruction_set) {
     }
 }
 
-static const td_truncation default_relu = {40, 16, 22, true, true, false, TD_SHAPE_RIPPLE};
+static const td_truncation default_relu = {40, 16, 22, true, true, false, TD_SHAPE_RIPPLE, false};
 
 TEST(the_costs_are_as_the_header_states) {
     static const uint64_t stated[][3] = {{55, 42, 16}, {69, 47, 8}};
@@ -194,6 +195,15 @@ TEST(the_costs_are_as_the_header_states) {
     }
 }
 
+static void assert_looks_like_coins(const uint8_t *plane, const uint8_t *end) {
+    for (; plane < end; plane += 64) {
+        int ones = 0;
+        for (int i = 0; i < 64; i++)
+            ones += __builtin_popcount(plane[i]);
+        assert_in_range(ones, 256 - 80, 256 + 80);
+    }
+}
+
 TEST(all_that_is_sent_looks_like_coins_even_for_shares_of_zero) {
     for (td_shape shape = TD_SHAPE_RIPPLE; shape <= TD_SHAPE_TREE; shape++) {
         td_truncation spec = default_relu;
@@ -202,12 +212,7 @@ TEST(all_that_is_sent_looks_like_coins_even_for_shares_of_zero) {
         job_run(&j, true);
         for (int role = 0; role < 2; role++) {
             const uint8_t *end = report.transcript[role] + report.sent_bytes[role];
-            for (const uint8_t *plane = end - j.online_bytes / 2; plane < end; plane += 64) {
-                int ones = 0;
-                for (int i = 0; i < 64; i++)
-                    ones += __builtin_popcount(plane[i]);
-                assert_in_range(ones, 256 - 80, 256 + 80);
-            }
+            assert_looks_like_coins(end - j.online_bytes / 2, end);
             free(report.transcript[role]);
         }
         job_clear(&j);
@@ -258,6 +263,98 @@ TEST(the_maximum_is_right_across_the_whole_range) {
         }
         job_clear(&j);
     }
+}
+
+TEST(a_step_is_right_at_every_width_on_every_instruction_set) {
+    for (uint32_t bits = 1; bits < 64; bits++) {
+        for (td_shape shape = TD_SHAPE_RIPPLE; shape <= TD_SHAPE_TREE; shape++) {
+            td_isa_limit((td_isa)((bits + shape) % (td_isa_supported() + 1)));
+            uint32_t ring = bits % 2 ? TD_MAX(bits + 1, 32) : 64;
+            job j = job_new(
+                (td_truncation){
+                    .ring_bits = ring, .magnitude_bits = bits, .shape = shape, .step = true},
+                1500);
+            fill_edges(&j, bits);
+            job_run(&j, false);
+            for (size_t i = 0; i < j.count; i++)
+                assert_int_equal(output_of(&j, i),
+                                 td_signed(j.in[0][i] + j.in[1][i], bits + 1) >= 0);
+            job_clear(&j);
+        }
+    }
+    td_isa_limit(td_isa_supported());
+}
+
+TEST(narrow_truncations_are_exact_on_a_wide_ring) {
+    for (uint32_t i = 0; i < 96; i++) {
+        td_truncation spec = {.ring_bits = 40,
+                              .shift = i / 8 % 4 * (i / 32 + 1),
+                              .magnitude_bits = 1 + i * 7 % 19,
+                              .relu = i & 1,
+                              .guard = i & 2,
+                              .shape = i >> 2 & 1};
+        job j = job_new(spec, 1000);
+        fill_edges(&j, i);
+        check_exact(&j);
+        job_clear(&j);
+    }
+}
+
+static td_status multiply_party(td_party *me, void *context) {
+    job *j = context;
+    td_role role = me->role;
+    size_t blocks = td_triples_blocks(j->count), ring = j->circuit.spec.ring_bits;
+    TD_AUTO(td_secret_drop) td_triples *triples = NULL;
+    TD_ALLOC_SECRET(triples, blocks);
+    TD_TRY(td_triples_make(me, &ots[role], (uint32_t)ring, triples, blocks));
+    uint64_t before = me->channel->sent_bytes;
+    TD_TRY(td_multiply(me, (uint32_t)ring, triples, j->in[role], j->other[role], j->out[role],
+                       j->count));
+    if (role == TD_MODEL_OWNER)
+        j->online_bytes = me->channel->sent_bytes - before;
+    const uint8_t *left = (const uint8_t *)triples;
+    j->wiped[role] = !*left && !memcmp(left, left + 1, blocks * sizeof *triples - 1);
+    return TD_OK;
+}
+
+/* Without `seed`, all shares are zero. */
+static job multiply(uint32_t ring, size_t count, uint64_t seed) {
+    job j = job_new((td_truncation){.ring_bits = ring, .magnitude_bits = 1}, count);
+    for (int role = 0; role < 2; role++) {
+        j.other[role] = td_secret_alloc(count, 8);
+        for (size_t i = 0; seed && i < count; i++) {
+            j.in[role][i] = seeded_next(&seed);
+            j.other[role][i] = seeded_next(&seed);
+        }
+    }
+    test_pair_run(multiply_party, &j, !seed, &report);
+    assert_ok(test_pair_status(&report));
+    assert_true(j.wiped[0] && j.wiped[1]);
+    return j;
+}
+
+TEST(products_are_exact) {
+    static const uint32_t cases[][2] = {{32, 1}, {40, 33000}, {41, 513}, {63, 511}, {64, 1024}};
+    for (size_t c = 0; c < TD_COUNT(cases); c++) {
+        uint32_t ring = cases[c][0];
+        job j = multiply(ring, cases[c][1], c + 1);
+        for (size_t i = 0; i < j.count; i++)
+            assert_true(
+                output_of(&j, i) ==
+                td_signed((j.in[0][i] + j.in[1][i]) * (j.other[0][i] + j.other[1][i]), ring));
+        assert_int_equal(j.online_bytes, 16 * td_ceil_div(j.count * ring, 64));
+        job_clear(&j);
+    }
+}
+
+TEST(all_that_a_product_sends_looks_like_coins_even_for_shares_of_zero) {
+    job j = multiply(40, 1024, 0);
+    for (int role = 0; role < 2; role++) {
+        const uint8_t *end = report.transcript[role] + report.sent_bytes[role];
+        assert_looks_like_coins(end - j.online_bytes - td_triples_block_bytes(40), end);
+        free(report.transcript[role]);
+    }
+    job_clear(&j);
 }
 
 enum { SAMPLES = 19, SAMPLE_COUNT = 333 };
@@ -345,6 +442,10 @@ int main(void) {
         cmocka_unit_test(all_that_is_sent_looks_like_coins_even_for_shares_of_zero),
         cmocka_unit_test(fast_rounding_is_off_by_under_a_unit_and_has_no_bias),
         cmocka_unit_test(the_maximum_is_right_across_the_whole_range),
+        cmocka_unit_test(a_step_is_right_at_every_width_on_every_instruction_set),
+        cmocka_unit_test(narrow_truncations_are_exact_on_a_wide_ring),
+        cmocka_unit_test(products_are_exact),
+        cmocka_unit_test(all_that_a_product_sends_looks_like_coins_even_for_shares_of_zero),
         cmocka_unit_test(the_guard_opens_exactly_the_samples_that_stayed_in_range),
         cmocka_unit_test(resharing_keeps_the_value_and_leaves_the_mask),
     };

@@ -30,7 +30,8 @@ TEST(round_trip) {
     assert_memory_equal(&a[SAMPLE_POOL].pool.x, &b[SAMPLE_POOL].pool.x, sizeof(td_axis));
     assert_memory_equal(a[SAMPLE_POOL].pool.scale, b[SAMPLE_POOL].pool.scale, 6 * 4);
     assert_memory_equal(a[SAMPLE_MOVE].move.offsets, b[SAMPLE_MOVE].move.offsets, 10 * 4);
-    assert_true(b[SAMPLE_TRUNCATE].truncate.relu && b[SAMPLE_ADD].add.shift[1] == 16);
+    assert_true(b[SAMPLE_TRUNCATE].truncate.relu && b[SAMPLE_TRUNCATE].truncate.guard &&
+                b[SAMPLE_ADD].add.factors[1] == -65536 && b[SAMPLE_ADD].add.constant == 7);
     const td_port *output = got->graph->outputs;
     assert_true(output->unit == 0.001 && output->finish == TD_FINISH_SOFTMAX);
     assert_true(output->type == TD_TYPE_FP64 && output->finish_inner == 14);
@@ -82,7 +83,7 @@ static void run_local_nodes(const td_graph *graph) {
     for (uint32_t n = 0; n < graph->node_count; n++) {
         tensors[n] = calloc(2 * (size_t)graph->nodes[n].count, sizeof **tensors);
         if (td_op_is_local(graph->nodes[n].op))
-            td_local_run(graph, n, tensors, 0, 2 * (size_t)graph->nodes[n].count);
+            td_local_run(graph, NULL, n, tensors, 0, 2 * (size_t)graph->nodes[n].count);
     }
     for (uint32_t n = 0; n < graph->node_count; n++)
         free(tensors[n]);

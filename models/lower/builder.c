@@ -101,7 +101,9 @@ static td_status truncate_once(td_builder *builder, td_tensor x, bool relu, td_t
         TD_TRY(td_draft_add(builder, TD_OP_TRUNCATE, from->node.count, &x, 1, facts, made));
         td_draft *draft = &builder->drafts[*made];
         draft->node.truncate.shift = from->facts.product ? builder->format.weight_bits : 0;
+        draft->node.truncate.magnitude = td_format_magnitude_bits(&builder->format);
         draft->node.truncate.relu = relu;
+        draft->node.truncate.guard = true;
         draft->name = relu ? draft->name : from->name;
     }
     *y = *made;
@@ -119,13 +121,11 @@ td_status td_draft_settle(td_builder *builder, td_tensor x, uint32_t max_terms, 
 static td_status add_port(const td_builder *builder, const td_port *port, td_tensor x,
                           td_port *ports, uint32_t *count) {
     TD_REQUIRE(*count < TD_MAX_PORTS, TD_ELIMIT, "more than %u inputs or outputs", TD_MAX_PORTS);
-    td_port *copy = &ports[*count];
-    *copy = *port;
+    td_port *copy = &ports[(*count)++];
+    TD_TRY(td_port_copy(port, copy));
     copy->tensor = x;
     copy->unit = ldexp(builder->drafts[x].facts.factor, -(int)builder->format.activation_bits);
-    copy->name = strdup(port->name);
-    TD_REQUIRE(copy->name, TD_ENOMEM, "out of memory");
-    ++*count;
+
     return TD_OK;
 }
 
@@ -203,7 +203,9 @@ td_status td_builder_add(td_builder *builder, td_tensor a, td_tensor b, td_tenso
         facts.non_negative &= builder->drafts[parts[i]].facts.non_negative;
     }
     TD_TRY(td_draft_add(builder, TD_OP_ADD, builder->drafts[a].node.count, parts, 2, facts, y));
-    memcpy(builder->drafts[*y].node.add.shift, shift, sizeof shift);
+    TD_ALLOC(builder->drafts[*y].node.add.factors, 2);
+    for (int i = 0; i < 2; i++)
+        builder->drafts[*y].node.add.factors[i] = INT64_C(1) << shift[i];
     return TD_OK;
 }
 

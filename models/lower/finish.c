@@ -60,6 +60,8 @@ static void move_graph(td_builder *builder, const placement *places, td_graph *g
             node->inputs[i] = places[node->inputs[i]].position;
         graph->nodes[places[t].position] = *node;
         node->inputs = NULL;
+        if (node->op == TD_OP_ADD)
+            node->add.factors = NULL;
         if (node->op == TD_OP_MOVE)
             node->move.offsets = NULL;
         if (node->op == TD_OP_POOL)

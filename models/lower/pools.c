@@ -78,6 +78,7 @@ static td_status reduce_taps(td_builder *builder, const windows *w, uint32_t cou
     }
     const td_draft *part = &builder->drafts[pair[0]];
     TD_TRY(td_draft_add(builder, TD_OP_MAX, part->node.count, pair, 2, part->facts, y));
+    builder->drafts[*y].node.max.magnitude = td_format_magnitude_bits(&builder->format);
     if (count % 2)
         return TD_OK;
 

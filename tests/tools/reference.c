@@ -61,11 +61,11 @@ static td_status evaluate(job *j) {
     const td_graph *graph = j->model->offer->graph;
     for (uint32_t p = 0; p < graph->input_count; p++) {
         const td_port *port = &graph->inputs[p];
-        TD_ALLOC(j->inputs[p], j->samples * td_port_count(port));
+        TD_ALLOC(j->inputs[p], j->samples * td_port_words(port));
         TD_TRY(td_values_encode(&graph->format, port, j->reals[p], j->samples, j->inputs[p]));
     }
     for (uint32_t p = 0; p < graph->output_count; p++)
-        TD_ALLOC(j->outputs[p], j->samples * td_port_count(&graph->outputs[p]));
+        TD_ALLOC(j->outputs[p], j->samples * td_port_words(&graph->outputs[p]));
     TD_AUTO(td_drop) bool *flags = NULL;
     TD_ALLOC(flags, j->samples);
     TD_TRY(td_reference_run(j->model, j->samples, (const uint64_t *const *)j->inputs, j->outputs,
@@ -110,8 +110,9 @@ static td_status print_fit(job *j, const char *model, const char *input) {
 
 /* Columns: the operator, the count, the inputs, and the ONNX node. */
 static td_status print_graph(job *j, const char *model) {
-    static const char *const names[] = {"input", "linear", "add", "concat",
-                                        "move",  "pool",   "max", "truncate"};
+    static const char *const names[] = {"input",    "linear", "add",     "concat",
+                                        "move",     "pool",   "max",     "truncate",
+                                        "constant", "step",   "multiply"};
     TD_TRY(load(j, model));
     const td_graph *graph = j->model->offer->graph;
     for (uint32_t i = 0; i < graph->node_count; i++) {
