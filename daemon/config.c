@@ -374,9 +374,10 @@ void td_config_free(td_config *config) {
 }
 
 td_status td_config_tls(const td_config *config, td_tls **tls) {
-    TD_AUTO(td_drop) const char **pins = NULL;
-    TD_ALLOC(pins, config->peer_count);
+    TD_AUTO(td_drop) td_tls_peer *peers = NULL;
+    TD_ALLOC(peers, config->peer_count);
     for (size_t i = 0; i < config->peer_count; i++)
-        pins[i] = config->peers[i].certificate;
-    return td_tls_new(config->certificate, config->key, pins, config->peer_count, tls);
+        peers[i] = (td_tls_peer){config->peers[i].certificate, config->peers[i].ca,
+                                 config->peers[i].certificate_name};
+    return td_tls_new(config->certificate, config->key, peers, config->peer_count, tls);
 }

@@ -78,7 +78,7 @@ TD_RESULT td_config_load(const char *path, td_config **config);
 void td_config_free(td_config *config);
 TD_DEFINE_DROP(td_config)
 
-/* Loads the identity and pins the peers' certificates, in the order of `peers`. */
+/* Loads the identity and what each peer is known by, in the order of `peers`. */
 TD_RESULT td_config_tls(const td_config *config, td_tls **tls);
 
 #endif

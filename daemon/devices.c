@@ -1,13 +1,19 @@
 #include "daemon/devices.h"
 
+#include <pthread.h>
+
 #include "gpu/gpu.h"
 
 td_status td_devices_params(td_devices *d, uint32_t ring_bits, const td_he_params **params) {
     TD_REQUIRE(ring_bits < TD_COUNT(d->params), TD_EINVAL, "no ring has %u bits", ring_bits);
-    if (!d->params[ring_bits])
-        TD_TRY(td_he_params_new(TD_HE_LOG_N, ring_bits, &d->params[ring_bits]));
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    td_status status = d->params[ring_bits]
+                           ? TD_OK
+                           : td_he_params_new(TD_HE_LOG_N, ring_bits, &d->params[ring_bits]);
     *params = d->params[ring_bits];
-    return TD_OK;
+    pthread_mutex_unlock(&lock);
+    return status;
 }
 
 static td_status open_card(td_devices *d, unsigned card, bool timed) {

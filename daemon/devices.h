@@ -32,7 +32,7 @@ typedef struct {
 TD_RESULT td_devices_init(td_devices *devices, td_device_choice choice, unsigned threads);
 void td_devices_clear(td_devices *devices);
 
-/* Main thread only. The parameters last as long as `devices`. */
+/* On any thread. The parameters last as long as `devices`. */
 TD_RESULT td_devices_params(td_devices *devices, uint32_t ring_bits, const td_he_params **params);
 
 /* The GPU if there is one. */

@@ -84,7 +84,7 @@ static td_status start(daemon_state *daemon, const td_config *config) {
     TD_TRY(watch_signals(daemon));
     TD_AUTO(td_tls_drop) td_tls *tls = NULL;
     TD_TRY(td_config_tls(config, &tls));
-    if (td_tls_check_dates(tls).code)
+    if (td_tls_check_own_dates(tls).code || td_tls_check_pinned_dates(tls).code)
         td_log(TD_LOG_WARNING, "%s", td_error_text());
     TD_TRY(td_service_new(&daemon->loop, config, &daemon->service));
     return config->api ? start_api(daemon, config) : TD_OK;
@@ -110,7 +110,8 @@ static td_status run(const td_config *config) {
 static td_status check(const td_config *config) {
     TD_AUTO(td_tls_drop) td_tls *tls = NULL;
     TD_TRY(td_config_tls(config, &tls));
-    TD_TRY(td_tls_check_dates(tls));
+    TD_TRY(td_tls_check_own_dates(tls));
+    TD_TRY(td_tls_check_pinned_dates(tls));
     for (size_t i = 0; i < config->model_count; i++) {
         TD_AUTO(td_model_drop) td_model *model = NULL;
         TD_TRY_IN(td_model_load(config->models[i], &model), "model \"%s\"",

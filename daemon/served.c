@@ -28,27 +28,37 @@ static bool serves(const td_plan *plan, td_plan_key key, uint64_t limit_bytes) {
            plan->key.shape == key.shape && plan->bytes <= limit_bytes;
 }
 
-td_status td_served_get_plan(td_served *served, td_plan_key key, uint64_t limit_bytes,
-                             uint64_t *needed_bytes, const td_plan **plan) {
-    td_kept_plan **link = &served->plans, *kept;
-    while (*link && !serves((*link)->plan, key, limit_bytes))
-        link = &(*link)->next;
-    if (*link) {
-        kept = *link;
-        *link = kept->next;
-    } else {
-        TD_AUTO(td_plan_drop) td_plan *made = NULL;
-        TD_TRY(td_plan_new(served->offer->graph, &served->params->c, key, limit_bytes, needed_bytes,
-                           &made));
-        TD_ALLOC(kept, 1);
-        kept->plan = TD_TAKE(made);
-    }
+static const td_plan *hold(td_served *served, td_kept_plan *kept) {
     kept->next = served->plans;
     served->plans = kept;
     kept->holders++;
-    *plan = kept->plan;
-    *needed_bytes = kept->plan->bytes;
     drop_plans(served, KEPT_PLANS);
+    return kept->plan;
+}
+
+const td_plan *td_served_find_plan(td_served *served, td_plan_key key, uint64_t limit_bytes) {
+    td_kept_plan **link = &served->plans;
+    while (*link && !serves((*link)->plan, key, limit_bytes))
+        link = &(*link)->next;
+    td_kept_plan *kept = *link;
+    if (!kept)
+        return NULL;
+    *link = kept->next;
+    return hold(served, kept);
+}
+
+td_status td_served_make_plan(const td_served *served, td_plan_key key, uint64_t limit_bytes,
+                              uint64_t *needed_bytes, td_plan **plan) {
+    return td_plan_new(served->offer->graph, &served->params->c, key, limit_bytes, needed_bytes,
+                       plan);
+}
+
+td_status td_served_keep_plan(td_served *served, td_plan *made, const td_plan **plan) {
+    TD_AUTO(td_plan_drop) td_plan *owned = made;
+    td_kept_plan *kept;
+    TD_ALLOC(kept, 1);
+    kept->plan = TD_TAKE(owned);
+    *plan = hold(served, kept);
     return TD_OK;
 }
 
@@ -133,4 +143,15 @@ void td_served_free(td_served *served) {
         td_offer_free(served->offer);
     free(served->offer_bytes);
     free(served);
+}
+
+td_status td_served_get_plan(td_served *served, td_plan_key key, uint64_t limit_bytes,
+                             uint64_t *needed_bytes, const td_plan **plan) {
+    td_plan *made;
+    if (!(*plan = td_served_find_plan(served, key, limit_bytes))) {
+        TD_TRY(td_served_make_plan(served, key, limit_bytes, needed_bytes, &made));
+        TD_TRY(td_served_keep_plan(served, made, plan));
+    }
+    *needed_bytes = (*plan)->bytes;
+    return TD_OK;
 }

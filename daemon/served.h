@@ -33,7 +33,14 @@ TD_RESULT td_served_accept(const uint8_t *bytes, size_t len_bytes, td_devices *d
 void td_served_free(td_served *served);
 TD_DEFINE_DROP(td_served)
 
-/* As td_plan_new, but recent plans are kept. Give each back with td_served_put_plan. */
+/* As td_plan_new, on any thread. */
+TD_RESULT td_served_make_plan(const td_served *served, td_plan_key key, uint64_t limit_bytes,
+                              uint64_t *needed_bytes, td_plan **plan);
+/* Recent plans are kept. Keeping takes over `made` even if it fails, and finding may give NULL.
+ * Give each plan from either back with td_served_put_plan. */
+TD_RESULT td_served_keep_plan(td_served *served, td_plan *made, const td_plan **plan);
+const td_plan *td_served_find_plan(td_served *served, td_plan_key key, uint64_t limit_bytes);
+/* Finds a plan, or makes and keeps one. */
 TD_RESULT td_served_get_plan(td_served *served, td_plan_key key, uint64_t limit_bytes,
                              uint64_t *needed_bytes, const td_plan **plan);
 void td_served_put_plan(td_served *served, const td_plan *plan);

@@ -96,6 +96,9 @@ void td_address_from_socket(const struct sockaddr_storage *from, td_address *add
     } else if (from->ss_family == AF_INET6) {
         const struct sockaddr_in6 *v6 = (const struct sockaddr_in6 *)from;
         inet_ntop(AF_INET6, &v6->sin6_addr, address->host, sizeof address->host);
+        size_t len = strlen(address->host);
+        if (v6->sin6_scope_id)
+            snprintf(address->host + len, sizeof address->host - len, "%%%u", v6->sin6_scope_id);
         address->port = ntohs(v6->sin6_port);
     }
 }

@@ -4,15 +4,20 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "net/errand.h"
 #include "net/socket.h"
 #include "net/watch.h"
 
+typedef struct {
+    td_connector *connector;
+    td_errand *errand;
+    td_address address;
+    td_endpoints endpoints;
+} look_up;
+
 struct td_connector {
     td_watch watch;
-    uv_getaddrinfo_t look_up;
-    bool looking_up;
-    int references; /* the watch and the look-up */
-    td_address address;
+    look_up *look_up;
     td_endpoints endpoints;
     size_t tried;
     int fd, last_errno;
@@ -21,20 +26,15 @@ struct td_connector {
     void *context;
 };
 
-static void unreference(td_connector *connector) {
-    if (!--connector->references)
-        free(connector);
-}
-
 static void release(td_watch *watch) {
-    unreference(TD_CONTAINER(watch, td_connector, watch));
+    free(TD_CONTAINER(watch, td_connector, watch));
 }
 
 void td_connector_cancel(td_connector *connector) {
     if (!connector)
         return;
-    if (connector->looking_up)
-        uv_cancel((uv_req_t *)&connector->look_up);
+    if (connector->look_up)
+        td_errand_abandon(connector->look_up->errand, free);
     td_watch_close(&connector->watch, release);
     td_socket_drop(&connector->fd);
 }
@@ -81,50 +81,49 @@ static void on_ready(td_watch *watch) {
         finish(connector, TD_OK);
 }
 
-static td_status unresolved(const td_connector *connector, int failure) {
-    return td_fail(TD_EUNAVAILABLE, "cannot resolve %s: %s", connector->address.host,
-                   uv_strerror(failure));
+static td_status resolve(void *context) {
+    look_up *l = context;
+    return td_endpoints_resolve(&l->address, &l->endpoints);
 }
 
-static void on_resolved(uv_getaddrinfo_t *look_up, int failure, struct addrinfo *list) {
-    td_connector *connector = TD_CONTAINER(look_up, td_connector, look_up);
-    connector->looking_up = false;
-    td_endpoints_from_list(list, connector->address.port, &connector->endpoints);
-    uv_freeaddrinfo(list);
-    if (!td_watch_closed(&connector->watch)) {
-        if (failure)
-            finish(connector, unresolved(connector, failure));
-        else
-            try_next(&connector->watch);
-    }
-    unreference(connector);
+static void on_resolved(void *context, td_status status) {
+    td_connector *connector = ((look_up *)context)->connector;
+    connector->endpoints = connector->look_up->endpoints;
+    free(TD_TAKE(connector->look_up));
+    if (status.code)
+        finish(connector, status);
+    else
+        try_next(&connector->watch);
+}
+
+static td_status start_look_up(uv_loop_t *loop, td_connector *connector,
+                               const td_address *address) {
+    TD_AUTO(td_drop) look_up *l = NULL;
+    TD_ALLOC(l, 1);
+    *l = (look_up){.connector = connector, .address = *address};
+    TD_TRY(td_errand_start(loop, resolve, on_resolved, l, &l->errand));
+    connector->look_up = TD_TAKE(l);
+    return TD_OK;
 }
 
 td_status td_connector_new(uv_loop_t *loop, const td_address *address, double seconds,
                            td_connected *connected, void *context, td_connector **out) {
     td_connector *connector;
     TD_ALLOC(connector, 1);
-    *connector = (td_connector){.references = 1,
-                                .address = *address,
-                                .fd = -1,
+    *connector = (td_connector){.fd = -1,
                                 .last_errno = EADDRNOTAVAIL,
                                 .deadline = td_clock_seconds() + seconds,
                                 .connected = connected,
                                 .context = context};
     td_watch_init(&connector->watch, loop, on_ready, try_next);
-    if (td_endpoints_literal(address, &connector->endpoints)) {
+    td_status status = TD_OK;
+    if (td_endpoints_literal(address, &connector->endpoints))
         td_watch_set_timer(&connector->watch, 0);
-    } else {
-        struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
-        int failure =
-            uv_getaddrinfo(loop, &connector->look_up, on_resolved, address->host, NULL, &hints);
-        if (failure) {
-            td_connector_cancel(connector);
-            return unresolved(connector, failure);
-        }
-        connector->looking_up = true;
-        connector->references++;
-    }
-    *out = connector;
-    return TD_OK;
+    else
+        status = start_look_up(loop, connector, address);
+    if (status.code)
+        td_connector_cancel(connector);
+    else
+        *out = connector;
+    return status;
 }

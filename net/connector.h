@@ -15,7 +15,7 @@ typedef void td_connected(void *context, td_status status, int fd);
 TD_RESULT td_connector_new(uv_loop_t *loop, const td_address *address, double seconds,
                            td_connected *connected, void *context, td_connector **connector);
 
-/* Accepts NULL. A look-up that has begun keeps the loop alive until it ends. */
+/* Accepts NULL.  A look-up that has begun is left to itself. */
 void td_connector_cancel(td_connector *connector);
 
 #endif

@@ -1,5 +1,6 @@
 #include "net/link.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -25,6 +26,7 @@ struct td_link {
     td_buffer queue; /* plaintext that the stream has not taken yet */
     size_t frame_limit, queue_limit;
     double heard_at, timeout_seconds;
+    bool certificate_refused;
     const td_link_events *events;
     void *context;
     char address[TD_ADDRESS_BYTES];
@@ -54,6 +56,7 @@ static void fail(td_link *link, td_status status) {
         td_error_prefix("cannot connect to %s", link->address);
     td_error error;
     td_error_save(&error, status);
+    link->certificate_refused = link->stream->session.refusal[0];
     bool owned = link->state != FINISHING, moved;
     if (link->stream->fd >= 0) /* there may be an alert that tells the peer why */
         status = td_socket_send(link->stream->fd, &link->stream->out, &moved);
@@ -305,6 +308,25 @@ void td_link_set_queue_limit(td_link *link, size_t queue_bytes) {
 
 double td_link_silent_seconds(const td_link *link) {
     return td_clock_seconds() - link->heard_at;
+}
+
+td_status td_link_judge(const td_link *link, const td_tls *tls, size_t peer) {
+    return td_tls_session_judge(&link->stream->session, tls, peer);
+}
+
+bool td_link_certificate_refused(const td_link *link) {
+    return link->certificate_refused;
+}
+
+td_status td_link_remote_address(const td_link *link, char text[TD_ADDRESS_BYTES]) {
+    struct sockaddr_storage remote = {0};
+    socklen_t len = sizeof remote;
+    TD_REQUIRE(!getpeername(link->stream->fd, (struct sockaddr *)&remote, &len), TD_EUNAVAILABLE,
+               "the connection was lost: %s", strerror(errno));
+    td_address address;
+    td_address_from_socket(&remote, &address);
+    td_address_format(&address, text);
+    return TD_OK;
 }
 
 td_status td_link_detach(td_link *link, td_lane **lane) {

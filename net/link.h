@@ -9,6 +9,7 @@
 
 #include <uv.h>
 
+#include "net/address.h"
 #include "net/lane.h"
 #include "net/tls.h"
 
@@ -20,7 +21,7 @@ typedef struct td_listener td_listener;
 #define TD_LINK_QUEUE_BYTES ((size_t)64 << 20)
 
 typedef struct {
-    /* Both sides have accepted each other. `peer` indexes the pinned certificates, and `address`
+    /* Both sides have accepted each other. `peer` indexes the td_tls's peers, and `address`
      * lives as long as the link. */
     void (*opened)(void *context, td_link *link, size_t peer, const char *address);
     /* The bytes are valid during the call only. */
@@ -40,14 +41,18 @@ typedef struct {
     /* An accepted link starts with these. Its owner first hears of it in `opened`. */
     const td_link_events *events;
     void *context;
-    /* A connection failed before `opened`. If NULL, the reason is logged as a warning. */
-    void (*refused)(void *context, const char *address, const td_error *error);
+    /* A connection failed before `opened`, over either side's certificate or otherwise. May be
+     * NULL. */
+    void (*refused)(void *context, const char *address, const td_error *error, bool certificate);
 } td_listen_options;
 
 /* The options are copied, but `events` must outlive the links. */
 TD_RESULT td_listener_new(uv_loop_t *loop, const td_listen_options *options,
                           td_listener **listener);
 uint16_t td_listener_port(const td_listener *listener);
+
+/* Ends unfinished handshakes, so that every later `opened` indexes the peers of `tls`. */
+void td_listener_set_tls(td_listener *listener, td_tls *tls);
 
 /* Frees the port and ends unfinished handshakes; opened links stay. Accepts NULL. */
 void td_listener_close(td_listener *listener);
@@ -57,7 +62,7 @@ void td_listener_close(td_listener *listener);
 typedef struct {
     const char *address; /* a name is resolved off the loop, and its addresses tried in turn */
     td_tls *tls;
-    size_t peer;            /* the only pinned certificate to accept */
+    size_t peer;            /* the only one to accept */
     const char *token;      /* sent in the clear as SNI, for balancers; may be NULL */
     double timeout_seconds; /* from now until `opened` */
     const td_link_events *events;
@@ -83,6 +88,15 @@ TD_RESULT td_link_send(td_link *link, const void *bytes, size_t len_bytes);
 
 /* Time since any byte arrived, be it part of a frame. */
 double td_link_silent_seconds(const td_link *link);
+
+/* Whether `tls` would admit an opened link's other side as `peer` today. */
+TD_RESULT td_link_judge(const td_link *link, const td_tls *tls, size_t peer);
+
+/* In `closed`: whether either side refused the other's certificate. */
+bool td_link_certificate_refused(const td_link *link);
+
+/* The numeric address that an opened link has reached. */
+TD_RESULT td_link_remote_address(const td_link *link, char address[TD_ADDRESS_BYTES]);
 
 /* Ends the link now and drops what is queued. Accepts NULL. */
 void td_link_close(td_link *link);

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <sys/queue.h>
 
-#include "base/log.h"
 #include "net/acceptor.h"
 #include "net/handover.h"
 
@@ -32,11 +31,10 @@ static void forget(td_listener *listener, handshake *pending) {
 }
 
 /* The callback may close the listener, so this comes last wherever it is used. */
-static void report(const td_listener *listener, const char *address, const td_error *error) {
+static void report(const td_listener *listener, const char *address, const td_error *error,
+                   bool certificate) {
     if (listener->options.refused)
-        listener->options.refused(listener->options.context, address, error);
-    else
-        td_log(TD_LOG_WARNING, "refused a connection from %s: %s", address, error->text);
+        listener->options.refused(listener->options.context, address, error, certificate);
 }
 
 static void on_opened(void *context, td_link *link, size_t peer, const char *address) {
@@ -47,10 +45,9 @@ static void on_opened(void *context, td_link *link, size_t peer, const char *add
 }
 
 static void on_closed(void *context, td_link *link, const td_error *error) {
-    (void)link;
     handshake ended = *(handshake *)context;
     forget(ended.listener, context);
-    report(ended.listener, ended.address, error);
+    report(ended.listener, ended.address, error, link && td_link_certificate_refused(link));
 }
 
 static td_status start_handshake(td_listener *listener, int fd, const char *address) {
@@ -78,7 +75,7 @@ static void on_accepted(void *context, int fd, const char *address) {
     td_error error;
     td_error_save(&error, start_handshake(listener, fd, address));
     if (error.code) {
-        report(listener, address, &error);
+        report(listener, address, &error, false);
     } else if (listener->handshake_count > listener->options.max_handshakes) {
         handshake *oldest = TAILQ_FIRST(&listener->handshakes);
         td_link_close(oldest->link);
@@ -109,15 +106,26 @@ uint16_t td_listener_port(const td_listener *listener) {
     return td_acceptor_port(listener->acceptor);
 }
 
+static void end_handshakes(td_listener *listener) {
+    for (handshake *pending = TAILQ_FIRST(&listener->handshakes), *next; pending; pending = next) {
+        next = TAILQ_NEXT(pending, entry);
+        td_link_close(pending->link);
+        forget(listener, pending);
+    }
+}
+
+void td_listener_set_tls(td_listener *listener, td_tls *tls) {
+    end_handshakes(listener);
+    td_tls_hold(tls);
+    td_tls_free(listener->options.tls);
+    listener->options.tls = tls;
+}
+
 void td_listener_close(td_listener *listener) {
     if (!listener)
         return;
     td_acceptor_close(listener->acceptor);
-    for (handshake *pending = TAILQ_FIRST(&listener->handshakes), *next; pending; pending = next) {
-        next = TAILQ_NEXT(pending, entry);
-        td_link_close(pending->link);
-        free(pending);
-    }
+    end_handshakes(listener);
     td_tls_free(listener->options.tls);
     free(listener);
 }

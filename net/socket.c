@@ -16,7 +16,8 @@
 /* Probes keep an idle connection's NAT entry alive, and find a dead one in about two minutes. */
 enum { PROBE_IDLE_SECONDS = 30, PROBE_EVERY_SECONDS = 10 };
 
-void td_endpoints_from_list(const struct addrinfo *list, uint16_t port, td_endpoints *endpoints) {
+static void endpoints_from_list(const struct addrinfo *list, uint16_t port,
+                                td_endpoints *endpoints) {
     endpoints->count = 0;
     for (; list && endpoints->count < TD_COUNT(endpoints->items); list = list->ai_next) {
         if (list->ai_family != AF_INET && list->ai_family != AF_INET6)
@@ -44,7 +45,7 @@ static int look_up(const td_address *address, int flags, td_endpoints *endpoints
     int failure = getaddrinfo(address->host, NULL, &hints, &list);
     if (failure)
         return failure;
-    td_endpoints_from_list(list, address->port, endpoints);
+    endpoints_from_list(list, address->port, endpoints);
     freeaddrinfo(list);
     return endpoints->count ? 0 : EAI_NONAME;
 }

@@ -5,8 +5,6 @@
 #include "net/address.h"
 #include "net/buffer.h"
 
-struct addrinfo;
-
 typedef struct {
     struct sockaddr_storage address;
     socklen_t len_bytes;
@@ -23,7 +21,6 @@ TD_RESULT td_endpoints_resolve(const td_address *address, td_endpoints *endpoint
 
 /* False if the address is a name, which needs a look-up. */
 bool td_endpoints_literal(const td_address *address, td_endpoints *endpoints);
-void td_endpoints_from_list(const struct addrinfo *list, uint16_t port, td_endpoints *endpoints);
 
 /* Binds and listens. A unix: socket is open to its user and group, and replaces a dead one. */
 TD_RESULT td_socket_listen(const td_address *address, int *fd, uint16_t *port);

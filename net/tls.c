@@ -4,146 +4,32 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "base/file.h"
+#include "net/trust.h"
 
-enum { MAX_PEM_BYTES = 1 << 20, MAX_TOKEN_BYTES = 255 };
-
-typedef struct {
-    X509 *x509;
-    char *path;
-} certificate_file;
+enum { MAX_TOKEN_BYTES = 255, MAX_CHAIN_BYTES = 32 << 10 };
 
 struct td_tls {
     atomic_size_t references;
     SSL_CTX *context;
-    certificate_file own, *pins;
-    size_t pin_count;
+    char *own_path;
+    td_trust *trust;
 };
 
-static const char *openssl_reason(void) {
-    const char *reason = ERR_reason_error_string(ERR_peek_last_error());
-    ERR_clear_error();
-    return reason ? reason : "no reason given";
-}
-
-/* ---- Judging a certificate ---- */
-
-/* Its name, and the start of the fingerprint that `openssl x509 -fingerprint -sha256` prints. */
-static void describe(const X509 *x509, char *text, size_t cap_bytes) {
-    char subject[128] = "";
-    uint8_t hash[EVP_MAX_MD_SIZE] = {0};
-    X509_NAME_oneline(X509_get_subject_name(x509), subject, sizeof subject);
-    X509_digest(x509, EVP_sha256(), hash, NULL);
-    snprintf(text, cap_bytes, "%s, SHA-256 %02X:%02X:%02X:%02X:%02X:%02X...", subject, hash[0],
-             hash[1], hash[2], hash[3], hash[4], hash[5]);
-}
-
-/* Returns an X509_V_ code, and on failure writes the reason. */
-static int judge_dates(const certificate_file *file, char *reason, size_t cap_bytes) {
-    const ASN1_TIME *first = X509_get0_notBefore(file->x509);
-    const ASN1_TIME *last = X509_get0_notAfter(file->x509);
-    bool expired = X509_cmp_current_time(last) <= 0;
-    if (!expired && X509_cmp_current_time(first) < 0)
-        return X509_V_OK;
-    struct tm date = {0};
-    char day[32];
-    ASN1_TIME_to_tm(expired ? last : first, &date);
-    strftime(day, sizeof day, "%Y-%m-%d %H:%M UTC", &date);
-    snprintf(reason, cap_bytes, "the certificate %s %s %s; %s", file->path,
-             expired ? "expired on" : "is not valid until", day,
-             expired ? "its owner must make a new one with `tandem keygen`" : "check the clocks");
-    return expired ? X509_V_ERR_CERT_HAS_EXPIRED : X509_V_ERR_CERT_NOT_YET_VALID;
-}
-
-static int judge(td_tls_session *session, const X509 *presented) {
-    const td_tls *tls = session->tls;
-    for (size_t i = 0; i < tls->pin_count; i++) {
-        if ((session->dialled && i != session->peer) || X509_cmp(presented, tls->pins[i].x509))
-            continue;
-        session->peer = i;
-        return judge_dates(&tls->pins[i], session->refusal, sizeof session->refusal);
-    }
-    char seen[192];
-    describe(presented, seen, sizeof seen);
-    snprintf(session->refusal, sizeof session->refusal,
-             "the peer presented an unknown certificate (%s), which is not %s", seen,
-             session->dialled ? tls->pins[session->peer].path : "that of any configured peer");
-    return X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT;
-}
+/* ---- The context ---- */
 
 /* Replaces chain building. OpenSSL still checks the handshake's signature, and turns the code into
  * the alert that tells the other side why. */
 static int verify(X509_STORE_CTX *store, void *unused) {
     (void)unused;
     SSL *ssl = X509_STORE_CTX_get_ex_data(store, SSL_get_ex_data_X509_STORE_CTX_idx());
-    int verdict = judge(SSL_get_app_data(ssl), X509_STORE_CTX_get0_cert(store));
+    td_tls_session *session = SSL_get_app_data(ssl);
+    int verdict =
+        td_trust_judge(session->tls->trust, X509_STORE_CTX_get0_cert(store),
+                       X509_STORE_CTX_get0_untrusted(store), session->dialled, &session->peer);
+    if (verdict)
+        snprintf(session->refusal, sizeof session->refusal, "%s", td_error_text());
     X509_STORE_CTX_set_error(store, verdict);
     return verdict == X509_V_OK;
-}
-
-td_status td_tls_check_dates(const td_tls *tls) {
-    char reason[TD_ERROR_BYTES / 2];
-    TD_REQUIRE(!judge_dates(&tls->own, reason, sizeof reason), TD_EINVAL, "%s", reason);
-    for (size_t i = 0; i < tls->pin_count; i++)
-        TD_REQUIRE(!judge_dates(&tls->pins[i], reason, sizeof reason), TD_EINVAL, "%s", reason);
-    return TD_OK;
-}
-
-/* ---- The context ---- */
-
-/* OpenSSL's default would prompt on the terminal. */
-static int no_password(char *password, int cap_bytes, int writing, void *unused) {
-    (void)password, (void)cap_bytes, (void)writing, (void)unused;
-    return -1;
-}
-
-static td_status load_certificate(const char *path, certificate_file *file) {
-    TD_AUTO(td_secret_drop) uint8_t *pem = NULL;
-    size_t len_bytes;
-    TD_TRY(td_file_read(path, MAX_PEM_BYTES, &pem, &len_bytes));
-    BIO *source = BIO_new_mem_buf(pem, (int)len_bytes);
-    file->x509 = source ? PEM_read_bio_X509(source, NULL, no_password, NULL) : NULL;
-    BIO_free(source);
-    TD_REQUIRE(file->x509, TD_EINVAL, "%s is not a PEM certificate (%s)", path, openssl_reason());
-    TD_REQUIRE((file->path = strdup(path)), TD_ENOMEM, "out of memory");
-    return TD_OK;
-}
-
-static void key_drop(EVP_PKEY **key) {
-    EVP_PKEY_free(*key);
-}
-
-static td_status load_identity(td_tls *tls, const char *certificate, const char *key_path) {
-    TD_TRY(load_certificate(certificate, &tls->own));
-    TD_AUTO(td_secret_drop) uint8_t *pem = NULL;
-    size_t len_bytes;
-    TD_TRY(td_file_read(key_path, MAX_PEM_BYTES, &pem, &len_bytes));
-    BIO *source = BIO_new_mem_buf(pem, (int)len_bytes);
-    TD_AUTO(key_drop)
-    EVP_PKEY *key = source ? PEM_read_bio_PrivateKey(source, NULL, no_password, NULL) : NULL;
-    BIO_free(source);
-    TD_REQUIRE(key, TD_EINVAL, "%s is not an unencrypted PEM private key (%s)", key_path,
-               openssl_reason());
-    TD_REQUIRE(X509_check_private_key(tls->own.x509, key), TD_EINVAL,
-               "the key %s does not match the certificate %s (%s)", key_path, certificate,
-               openssl_reason());
-    TD_REQUIRE(SSL_CTX_use_certificate(tls->context, tls->own.x509) &&
-                   SSL_CTX_use_PrivateKey(tls->context, key),
-               TD_EINVAL, "cannot use the certificate %s: %s", certificate, openssl_reason());
-    return TD_OK;
-}
-
-static td_status load_pins(td_tls *tls, const char *const *paths, size_t count) {
-    TD_ALLOC(tls->pins, count);
-    tls->pin_count = count;
-    for (size_t i = 0; i < count; i++) {
-        TD_TRY(load_certificate(paths[i], &tls->pins[i]));
-        for (size_t j = 0; j < i; j++)
-            TD_REQUIRE(X509_cmp(tls->pins[i].x509, tls->pins[j].x509), TD_EINVAL,
-                       "two peers have the same certificate (%s and %s); each needs its own",
-                       paths[j], paths[i]);
-    }
-    return TD_OK;
 }
 
 static td_status make_context(td_tls *tls) {
@@ -153,23 +39,25 @@ static td_status make_context(td_tls *tls) {
                    SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256:"
                                                      "TLS_AES_256_GCM_SHA384:"
                                                      "TLS_CHACHA20_POLY1305_SHA256"),
-               TD_EINTERNAL, "cannot set up TLS 1.3: %s", openssl_reason());
+               TD_EINTERNAL, "cannot set up TLS 1.3: %s", td_openssl_reason());
     SSL_CTX_set_security_level(context, 2);
     SSL_CTX_set_options(context, SSL_OP_NO_TICKET | SSL_OP_CIPHER_SERVER_PREFERENCE);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
+    SSL_CTX_set_max_cert_list(context, MAX_CHAIN_BYTES);
     SSL_CTX_set_cert_verify_callback(context, verify, NULL);
     return TD_OK;
 }
 
-td_status td_tls_new(const char *certificate, const char *key, const char *const *peer_certificates,
+td_status td_tls_new(const char *certificate, const char *key, const td_tls_peer *peers,
                      size_t peer_count, td_tls **out) {
     TD_AUTO(td_tls_drop) td_tls *tls = NULL;
     TD_ALLOC(tls, 1);
     tls->references = 1;
     TD_TRY(make_context(tls));
-    TD_TRY(load_identity(tls, certificate, key));
-    TD_TRY(load_pins(tls, peer_certificates, peer_count));
+    TD_REQUIRE((tls->own_path = strdup(certificate)), TD_ENOMEM, "out of memory");
+    TD_TRY(td_pem_use_identity(tls->context, certificate, key));
+    TD_TRY(td_trust_new(peers, peer_count, &tls->trust));
     *out = TD_TAKE(tls);
     return TD_OK;
 }
@@ -179,20 +67,33 @@ td_tls *td_tls_hold(td_tls *tls) {
     return tls;
 }
 
-static void certificate_clear(certificate_file *file) {
-    X509_free(file->x509);
-    free(file->path);
-}
-
 void td_tls_free(td_tls *tls) {
     if (!tls || --tls->references)
         return;
-    for (size_t i = 0; i < tls->pin_count; i++)
-        certificate_clear(&tls->pins[i]);
-    free(tls->pins);
-    certificate_clear(&tls->own);
+    td_trust_free(tls->trust);
+    free(tls->own_path);
     SSL_CTX_free(tls->context);
     free(tls);
+}
+
+static const X509 *own_certificate(const td_tls *tls) {
+    return SSL_CTX_get0_certificate(tls->context);
+}
+
+td_status td_tls_check_own_dates(const td_tls *tls) {
+    return td_pem_check_dates(own_certificate(tls), tls->own_path);
+}
+
+td_status td_tls_check_pinned_dates(const td_tls *tls) {
+    return td_trust_check_dates(tls->trust);
+}
+
+int64_t td_tls_expiry(const td_tls *tls) {
+    return td_pem_expiry(own_certificate(tls));
+}
+
+bool td_tls_same_identity(const td_tls *a, const td_tls *b) {
+    return !X509_cmp(own_certificate(a), own_certificate(b));
 }
 
 /* ---- Sessions ---- */
@@ -200,7 +101,7 @@ void td_tls_free(td_tls *tls) {
 static td_status session_init(td_tls_session *session, td_tls *tls) {
     *session = (td_tls_session){.tls = td_tls_hold(tls), .ssl = SSL_new(tls->context)};
     TD_REQUIRE(session->ssl && SSL_set_app_data(session->ssl, session), TD_ENOMEM,
-               "cannot start TLS: %s", openssl_reason());
+               "cannot start TLS: %s", td_openssl_reason());
     return TD_OK;
 }
 
@@ -213,7 +114,8 @@ td_status td_tls_session_accept(td_tls_session *session, td_tls *tls) {
 td_status td_tls_session_dial(td_tls_session *session, td_tls *tls, size_t peer,
                               const char *token) {
     TD_TRY(session_init(session, tls));
-    TD_REQUIRE(peer < tls->pin_count, TD_EINVAL, "no certificate is pinned for peer %zu", peer);
+    TD_REQUIRE(peer < td_trust_count(tls->trust), TD_EINVAL,
+               "no certificate is pinned for peer %zu", peer);
     session->dialled = true;
     session->peer = peer;
     TD_REQUIRE(!token || SSL_set_tlsext_host_name(session->ssl, token), TD_EINVAL,
@@ -228,30 +130,50 @@ void td_tls_session_clear(td_tls_session *session) {
     *session = (td_tls_session){0};
 }
 
+td_status td_tls_session_judge(const td_tls_session *session, const td_tls *tls, size_t peer) {
+    size_t found = peer;
+    if (td_trust_judge(tls->trust, SSL_get0_peer_certificate(session->ssl),
+                       SSL_get_peer_cert_chain(session->ssl), session->dialled, &found))
+        return TD_STATUS(TD_EUNAVAILABLE);
+    TD_REQUIRE(found == peer, TD_EUNAVAILABLE, "its certificate now belongs to another peer");
+    return TD_OK;
+}
+
+/* An alert carries a number and no words; net/trust.c chooses it. */
+static td_status explain_alert(const td_tls *tls, int reason) {
+    const char *own = tls->own_path;
+    TD_REQUIRE(reason != SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE, TD_EUNAVAILABLE,
+               "the peer presented no certificate");
+    TD_REQUIRE(reason != SSL_R_TLSV1_ALERT_UNKNOWN_CA, TD_EUNAVAILABLE,
+               "the peer refused our certificate as unknown; its configuration must name a copy "
+               "of %s, or the authority that issued it",
+               own);
+    TD_REQUIRE(reason != SSL_R_SSLV3_ALERT_CERTIFICATE_EXPIRED, TD_EUNAVAILABLE,
+               "the peer refused our certificate %s as expired; get a new one, from its authority "
+               "or `tandem keygen`",
+               own);
+    TD_REQUIRE(reason != SSL_R_SSLV3_ALERT_UNSUPPORTED_CERTIFICATE, TD_EUNAVAILABLE,
+               "the peer refused our certificate %s for its key usage: a model owner's needs "
+               "serverAuth, and a data owner's clientAuth",
+               own);
+    if (reason != SSL_R_SSLV3_ALERT_BAD_CERTIFICATE)
+        return TD_OK;
+    TD_REQUIRE(!td_tls_check_own_dates(tls).code, TD_EUNAVAILABLE,
+               "the peer refused our certificate %s as bad or not valid yet; check the clocks",
+               own);
+    return td_fail(TD_EUNAVAILABLE,
+                   "the peer refused our certificate %s: it has the wrong name for the peer's "
+                   "certificate_name, or the peer's clock is behind",
+                   own);
+}
+
 td_status td_tls_session_failure(td_tls_session *session) {
     unsigned long error = ERR_peek_last_error();
-    const char *reason = openssl_reason(), *own = session->tls->own.path;
+    const char *reason = td_openssl_reason();
+    if (!session->refusal[0] && ERR_GET_LIB(error) == ERR_LIB_SSL &&
+        explain_alert(session->tls, ERR_GET_REASON(error)).code)
+        snprintf(session->refusal, sizeof session->refusal, "%s", td_error_text());
     TD_REQUIRE(!session->refusal[0], TD_EUNAVAILABLE, "%s", session->refusal);
-    switch (ERR_GET_LIB(error) == ERR_LIB_SSL ? ERR_GET_REASON(error) : 0) {
-    case SSL_R_TLSV1_ALERT_UNKNOWN_CA:
-        return td_fail(TD_EUNAVAILABLE,
-                       "the peer refused our certificate as unknown; its configuration must name "
-                       "a copy of %s",
-                       own);
-    case SSL_R_SSLV3_ALERT_CERTIFICATE_EXPIRED:
-        return td_fail(TD_EUNAVAILABLE,
-                       "the peer refused our certificate %s as expired; make a new one with "
-                       "`tandem keygen`",
-                       own);
-    case SSL_R_SSLV3_ALERT_BAD_CERTIFICATE:
-        return td_fail(TD_EUNAVAILABLE,
-                       "the peer refused our certificate %s as bad or not valid yet; check the "
-                       "clocks",
-                       own);
-    case SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE:
-        return td_fail(TD_EUNAVAILABLE, "the peer presented no certificate");
-    default: break;
-    }
     TD_REQUIRE(error || !SSL_get_shutdown(session->ssl), TD_EUNAVAILABLE,
                "the connection was closed by the other side");
     TD_REQUIRE(SSL_is_init_finished(session->ssl) || SSL_get0_peer_certificate(session->ssl),

@@ -67,7 +67,7 @@ TEST(keygen_guards_the_key_and_overwrites_nothing) {
 
     TD_AUTO(td_tls_drop) td_tls *tls = NULL;
     assert_ok(td_tls_new("one.crt", "one.key", NULL, 0, &tls));
-    assert_ok(td_tls_check_dates(tls));
+    assert_ok(td_tls_check_own_dates(tls));
 }
 
 TEST(bad_key_files_are_named) {
@@ -75,7 +75,8 @@ TEST(bad_key_files_are_named) {
     assert_ok(td_tls_keygen_dated("b", "b.crt", "b.key", -9, -2));
     assert_ok(td_file_write("junk", "junk", 4, 0600));
     TD_AUTO(td_tls_drop) td_tls *tls = NULL;
-    const char *pins[] = {"b.crt", "b.crt", "junk"};
+    const td_tls_peer pins[] = {
+        {.certificate = "b.crt"}, {.certificate = "b.crt"}, {.certificate = "junk"}};
     assert_refused(td_tls_new("a.crt", "gone.key", pins, 1, &tls), TD_ENOTFOUND, "gone.key");
     assert_refused(td_tls_new("a.crt", "b.key", pins, 1, &tls), TD_EINVAL, "b.key does not match");
     assert_refused(td_tls_new("a.key", "a.key", pins, 1, &tls), TD_EINVAL, "a.key is not a PEM");
@@ -83,7 +84,7 @@ TEST(bad_key_files_are_named) {
     assert_refused(td_tls_new("a.crt", "a.key", pins + 1, 2, &tls), TD_EINVAL, "junk is not a PEM");
     assert_refused(td_tls_new("a.crt", "a.key", pins, 2, &tls), TD_EINVAL, "same certificate");
     assert_ok(td_tls_new("a.crt", "a.key", pins, 1, &tls));
-    assert_refused(td_tls_check_dates(tls), TD_EINVAL, "b.crt expired on");
+    assert_refused(td_tls_check_pinned_dates(tls), TD_EINVAL, "b.crt expired on");
 }
 
 TEST(status_messages_are_escaped_as_utf8) {

@@ -59,8 +59,10 @@ static void on_closed(void *context, td_link *link, const td_error *error) {
     me->closed = *error;
 }
 
-static void on_refused(void *context, const char *address, const td_error *error) {
+static void on_refused(void *context, const char *address, const td_error *error,
+                       bool certificate) {
     party *me = context;
+    assert_int_equal(certificate, !!strstr(error->text, "certificate"));
     assert_non_null(strstr(address, "127.0.0.1"));
     me->refused = *error;
     me->refusals++;
@@ -313,7 +315,7 @@ TEST(a_pinned_certificate_is_refused_outside_its_dates) {
 TEST(each_side_learns_or_demands_the_index_of_its_peer) {
     assert_ok(td_tls_keygen("a", "a.crt", "a.key"));
     assert_ok(td_tls_keygen("b", "b.crt", "b.key"));
-    const char *pins[] = {"a.crt", "b.crt"};
+    const td_tls_peer pins[] = {{.certificate = "a.crt"}, {.certificate = "b.crt"}};
     TD_AUTO(td_tls_drop) td_tls *a = NULL;
     TD_AUTO(td_tls_drop) td_tls *b = NULL;
     assert_ok(td_tls_new("a.crt", "a.key", pins, 2, &a));

@@ -43,7 +43,8 @@ td_status loopback_tls(const char *name, const char *peer, td_tls **tls) {
     identity own, other;
     TD_TRY(find_or_make(name, &own));
     TD_TRY(find_or_make(peer, &other));
-    return td_tls_new(own.certificate, own.key, (const char *[]){other.certificate}, 1, tls);
+    return td_tls_new(own.certificate, own.key, &(td_tls_peer){.certificate = other.certificate}, 1,
+                      tls);
 }
 
 void loopback_address(uint16_t port, char address[TD_ADDRESS_BYTES]) {
