@@ -1,16 +1,22 @@
 #!/usr/bin/env bash
-# Installs what is missing, and nothing else: scripts/setup.sh build|bundle|test|lint [BUILD]
+# Installs what is missing, and nothing else: scripts/setup.sh PURPOSE [BUILD]
 # `test` and `lint` also keep their Python packages in BUILD/venv.
 set -euo pipefail
 
 here=$(dirname "$0")
 purpose=${1:-}
 venv=${2:-build}/venv
+purposes='build|deb|bundle|fuzz|test|lint'
 missing=()
+PATH=$PATH:/usr/sbin:/sbin
 
 # need PACKAGE PROBE...: the package is missing if the probe fails.
 need() {
     "${@:2}" >/dev/null 2>&1 || missing+=("$1")
+}
+
+has_sanitizers() {
+    compgen -G "$(clang -print-runtime-dir)/libclang_rt.fuzzer*"
 }
 
 find_missing() {
@@ -29,8 +35,24 @@ find_missing() {
     if command -v nvcc >/dev/null; then
         need g++ command -v g++
     fi
-    if [[ $purpose != build ]]; then
+    if [[ $purpose == deb || $purpose == test ]]; then
+        need dpkg-dev command -v dpkg-shlibdeps
+    fi
+    if [[ $purpose != build && $purpose != deb ]]; then
         need libcmocka-dev pkg-config --exists cmocka
+        need valgrind pkg-config --exists valgrind
+    fi
+    if [[ $purpose == fuzz || $purpose == test ]]; then
+        need clang command -v clang
+        # A pattern, since older releases have no such package: theirs come with clang.
+        need '?exact-name(libclang-rt-dev)' has_sanitizers
+    fi
+    if [[ $purpose == test ]]; then
+        need groff-base command -v groff
+        need iproute2 command -v ip
+        need libonnx-testdata test -d /usr/share/libonnx-testdata
+        need openssl command -v openssl
+        need zsh command -v zsh
     fi
     if [[ $purpose == bundle ]]; then
         need patchelf command -v patchelf
@@ -55,7 +77,7 @@ install_missing() {
         fail "install your distribution's counterparts of these Debian packages: ${missing[*]}"
     if ((EUID != 0)); then
         if ! command -v sudo >/dev/null || [[ ! -t 0 ]]; then
-            fail "packages are missing; run this as root: apt-get install ${missing[*]}"
+            fail "packages are missing; run this as root: apt-get install ${missing[*]@Q}"
         fi
         read -r -p "Install ${missing[*]} with sudo? [y/N] " answer
         [[ $answer == [yY]* ]] || fail "nothing was installed"
@@ -79,13 +101,13 @@ install_python_packages() {
     fi
     echo "Installing Python packages into $venv"
     "$venv/bin/python" -m pip --version >/dev/null 2>&1 || python3 -m venv --clear "$venv"
-    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
         -r "$here/requirements/$purpose.txt"
     echo "$wanted" >"$stamp"
 }
 
-if [[ ! $purpose =~ ^(build|bundle|test|lint)$ ]]; then
-    echo "usage: $0 build|bundle|test|lint [BUILD]" >&2
+if [[ ! $purpose =~ ^($purposes)$ ]]; then
+    echo "usage: $0 $purposes [BUILD]" >&2
     exit 2
 fi
 find_missing
@@ -94,4 +116,7 @@ if ((${#missing[@]})); then
 fi
 if [[ $purpose == test || $purpose == lint ]]; then
     install_python_packages
+fi
+if [[ $purpose == test ]]; then
+    "$here/fetch_tools.sh" "${2:-build}"
 fi

@@ -1,0 +1,297 @@
+/* valgrind mark_secrets CASE ISA: runs secret-handling code with its secrets marked undefined, so
+ * that Memcheck reports each branch, address or system call that depends on one.
+ *
+ * Secret: all that the system's generator gives, weights, and shares. Made public again: only what
+ * goes on the wire. Every case checks that its outputs are still marked, so none passes by losing
+ * the marks. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/types.h>
+#include <valgrind/memcheck.h>
+
+#include "base/random.h"
+#include "he/sampling.h"
+#include "mpc/guard.h"
+#include "mpc/multiply.h"
+#include "mpc/reshare.h"
+#include "mpc/truncate.h"
+#include "tests/support/layer.h"
+#include "tests/support/pair.h"
+
+#define MARK_SECRET(bytes, len_bytes) (void)VALGRIND_MAKE_MEM_UNDEFINED(bytes, len_bytes)
+#define MARK_PUBLIC(bytes, len_bytes) (void)VALGRIND_MAKE_MEM_DEFINED(bytes, len_bytes)
+
+/* ---- Marks ---- */
+
+ssize_t __real_getrandom(void *out, size_t len_bytes, unsigned flags);
+ssize_t __wrap_getrandom(void *out, size_t len_bytes, unsigned flags);
+td_seed __real_td_seed_derive(const td_seed *seed, uint64_t stream);
+td_seed __wrap_td_seed_derive(const td_seed *seed, uint64_t stream);
+
+ssize_t __wrap_getrandom(void *out, size_t len_bytes, unsigned flags) {
+    ssize_t got = __real_getrandom(out, len_bytes, flags);
+    MARK_SECRET(out, len_bytes);
+    return got;
+}
+
+/* The seed of a ciphertext's uniform half goes on the wire, and steers a rejection sampler. */
+td_seed __wrap_td_seed_derive(const td_seed *seed, uint64_t stream) {
+    td_seed derived = __real_td_seed_derive(seed, stream);
+    if (stream == td_stream(TD_STREAM_PUBLIC, 0))
+        MARK_PUBLIC(&derived, sizeof derived);
+    return derived;
+}
+
+static td_status require_marked(const uint64_t *words, size_t count, const char *what) {
+    for (size_t i = 0; i < count; i++) {
+        uint64_t unknown_bits = 0;
+        TD_REQUIRE(VALGRIND_GET_VBITS(words + i, &unknown_bits, sizeof *words) == 1 && unknown_bits,
+                   TD_EINTERNAL, "word %zu of %s is not marked secret", i, what);
+    }
+    return TD_OK;
+}
+
+static td_status draw_secret(uint64_t **words, size_t count) {
+    TD_ALLOC_SECRET(*words, count);
+    return td_random_bytes(*words, count * sizeof **words);
+}
+
+/* ---- Randomness, and the controls that leak it ---- */
+
+static td_status stretch(uint64_t *words, size_t count) {
+    td_seed seed;
+    TD_TRY(td_random_bytes(&seed, sizeof seed));
+    seed = td_seed_derive(&seed, 1);
+    td_random_stream(&seed, 2, 13, words, count * sizeof *words);
+    return require_marked(words, count, "a stream");
+}
+
+static td_status check_randomness(void) {
+    uint64_t words[301];
+    return stretch(words, TD_COUNT(words));
+}
+
+static td_status leak_by_branch(void) {
+    uint64_t word;
+    TD_TRY(stretch(&word, 1));
+    if (word & 1)
+        puts("odd");
+    return TD_OK;
+}
+
+static td_status leak_by_index(void) {
+    static volatile uint8_t table[256];
+    uint64_t word;
+    TD_TRY(stretch(&word, 1));
+    table[word & 255]++;
+    return TD_OK;
+}
+
+/* ---- Linear layers ---- */
+
+static td_status run_piece(test_layer *layer, const test_keys *k, const td_he_weights *weights,
+                           uint32_t index) {
+    td_backend *b = k->backend;
+    td_piece piece = td_tiling_piece(&layer->tiling, index);
+    size_t request_bytes = td_piece_request_bytes(&piece);
+    uint64_t *request = layer->wire, *reply = request + request_bytes / 8;
+    td_seed seeds[2];
+    TD_TRY(td_random_bytes(seeds, sizeof seeds));
+    TD_TRY(b->encrypt(b, k->secret, &piece, &layer->mask_seed, &seeds[0], request));
+    MARK_PUBLIC(request, request_bytes);
+    TD_TRY(b->apply(b, k->keys, weights, &piece, &seeds[1], request, reply, layer->model_share));
+    MARK_PUBLIC(reply, 8 * td_piece_reply(&piece).words);
+    return b->decrypt(b, k->secret, &piece, reply, layer->data_share);
+}
+
+static td_status run_layer(const test_keys *k, td_conv conv, uint32_t log_g, uint32_t log_pack) {
+    td_backend *b = k->backend;
+    td_tiling tiling;
+    TD_REQUIRE(td_tiling_make(&k->params->c, &conv, 1, 1, log_g, log_pack, &tiling), TD_EINTERNAL,
+               "no such tiling");
+    TD_AUTO(test_layer_clear) test_layer layer = {0};
+    TD_TRY(test_layer_init(&layer, &tiling, 1));
+    MARK_SECRET(layer.weights, td_conv_fan_in(&conv) * conv.out_channels * sizeof *layer.weights);
+    MARK_SECRET(&layer.mask_seed, sizeof layer.mask_seed);
+    MARK_SECRET(layer.mask, 8 * layer.in_count);
+
+    TD_AUTO(td_resident_drop) td_he_weights *weights = NULL;
+    TD_TRY(b->weights_new(b, &conv, layer.weights, &weights));
+    for (uint32_t i = 0; i < tiling.pieces; i++)
+        TD_TRY(run_piece(&layer, k, weights, i));
+    TD_TRY(require_marked(layer.data_share, layer.out_count, "a decrypted share"));
+    TD_TRY(require_marked(layer.model_share, layer.out_count, "the model owner's share"));
+    return b->product(b, weights, k->params->c.ring_bits, 1, layer.mask, layer.model_share);
+}
+
+static td_status run_layers(td_backend *b, uint32_t ring_bits) {
+    TD_AUTO(test_keys_clear) test_keys k = {.backend = b};
+    td_seed seeds[2];
+    TD_TRY(td_random_bytes(seeds, sizeof seeds));
+    TD_TRY(td_he_params_new(TD_HE_LOG_N, ring_bits, &k.params));
+    size_t keys_bytes = td_he_keys_bytes(&k.params->c);
+    TD_ALLOC(k.keys_wire, keys_bytes / 8);
+    TD_TRY(b->secret_new(b, k.params, &seeds[0], &k.secret));
+    TD_TRY(b->keys_export(b, k.secret, &seeds[1], k.keys_wire));
+    MARK_PUBLIC(k.keys_wire, keys_bytes);
+    TD_TRY(b->keys_import(b, k.params, k.keys_wire, &k.keys));
+    TD_TRY(run_layer(&k, test_conv(5, 4, 7, 3, 2, 1), 2, 2));
+    return run_layer(&k, test_conv(9, 2, 1, 1, 1, 0), 3, 0);
+}
+
+/* One ring for each split of the primes. */
+static td_status check_linear(void) {
+    TD_AUTO(td_backend_drop) td_backend *backend = NULL;
+    TD_TRY(td_backend_cpu_new(1, NULL, &backend));
+    TD_TRY(run_layers(backend, 40));
+    return run_layers(backend, 64);
+}
+
+/* ---- Two-party protocols ---- */
+
+enum { RING = 40, SAMPLES = 3, SAMPLE_COUNT = 350, COUNT = SAMPLES * SAMPLE_COUNT };
+
+typedef struct {
+    td_channel channel, *inner;
+    td_party party;
+    td_ot_pair parent, ots;
+    td_plane *material;
+    uint64_t *x, *y;
+    _Atomic uint64_t digests[SAMPLES];
+} side;
+
+static td_status publish(td_channel *channel, const void *out, size_t out_bytes, void *in,
+                         size_t in_bytes) {
+    MARK_PUBLIC(out, out_bytes);
+    return td_channel_exchange(((side *)channel)->inner, out, out_bytes, in, in_bytes);
+}
+
+static void side_clear(side *s) {
+    td_scratch_clear(&s->party.scratch);
+    td_ot_pair_clear(&s->parent);
+    td_ot_pair_clear(&s->ots);
+    td_secret_free(s->material);
+    td_secret_free(s->x);
+    td_secret_free(s->y);
+}
+
+static td_status prepare(side *s, const td_supply *supplies, size_t count) {
+    size_t planes = 0;
+    for (size_t i = 0; i < count; i++)
+        planes += td_supply_planes(&supplies[i]);
+    td_secret_free(TD_TAKE(s->material));
+    TD_ALLOC_SECRET(s->material, planes);
+    TD_TRY(td_material_make(&s->ots, &s->channel, &s->party.scratch, supplies, count, s->material));
+    return require_marked((uint64_t *)s->material, planes * sizeof(td_plane) / 8, "the material");
+}
+
+/* A ReLU with no shift is run as a maximum. */
+static td_status run_circuit(side *s, td_truncation spec) {
+    td_circuit circuit;
+    td_supply supplies[TD_MAX_GATES];
+    td_circuit_build(&circuit, &spec);
+    td_circuit_supplies(&circuit, COUNT, supplies);
+    TD_TRY(prepare(s, supplies, circuit.gate_count));
+    if (spec.shift || spec.step) {
+        const td_plane *flags;
+        TD_TRY(td_truncate(&s->party, &circuit, s->material, s->x, s->x, COUNT, &flags));
+                if (spec.guard)
+            TD_TRY(td_guard_absorb(s->digests, flags, 1, 0, COUNT, SAMPLE_COUNT));
+    } else {
+        TD_TRY(td_maximum(&s->party, &circuit, s->material, s->x, s->y, s->x, COUNT));
+    }
+    return require_marked(s->x, COUNT, "a circuit's output");
+}
+
+static td_status run_circuits(side *s, td_shape shape) {
+    td_truncation spec = {RING, 16, 22, .relu = true, .guard = true, .shape = shape};
+    TD_TRY(run_circuit(s, spec));
+    spec.relu = false;
+    spec.fast = true;
+    TD_TRY(run_circuit(s, spec));
+        TD_TRY(run_circuit(s, (td_truncation){RING, 0, 33, .step = true, .shape = shape}));
+    return run_circuit(s, (td_truncation){RING, 0, 23, .relu = true, .shape = shape});
+}
+
+static td_status run_product(side *s) {
+    TD_AUTO(td_secret_drop) td_triples *triples = NULL;
+    TD_ALLOC_SECRET(triples, 1);
+    TD_TRY(td_triples_make(&s->party, &s->ots, RING, triples, 1));
+    TD_TRY(require_marked((uint64_t *)triples, sizeof *triples / 8, "the triples"));
+    TD_TRY(td_multiply(&s->party, RING, triples, s->x, s->y, s->x, SAMPLE_COUNT));
+    return require_marked(s->x, SAMPLE_COUNT, "a product");
+}
+
+static td_status run_ending(side *s) {
+    td_seed mask;
+    TD_TRY(td_random_bytes(&mask, sizeof mask));
+    TD_TRY(td_reshare(&s->party, RING, s->party.role == TD_DATA_OWNER ? &mask : NULL, 3, s->x,
+                      COUNT));
+    TD_TRY(require_marked(s->x, COUNT, "a new share"));
+
+    bool in_range[SAMPLES];
+    td_supply supply = td_guard_supply(SAMPLES);
+    TD_TRY(prepare(s, &supply, 1));
+    TD_TRY(require_marked((const uint64_t *)s->digests, SAMPLES, "the guard's digests"));
+    return td_guard_reveal(&s->party, RING, s->material, s->digests, SAMPLES, SAMPLE_COUNT, s->x,
+                           in_range);
+}
+
+static td_status nonlinear_party(td_party *me, void *context) {
+    (void)context;
+    TD_AUTO(side_clear) side s = {.channel.transfer = publish, .inner = me->channel};
+    s.party = (td_party){.role = me->role, .channel = &s.channel};
+            /* A fork is slow and has no kernel of its own, so one path does it. */
+    bool forks = td_isa_current() == td_isa_supported();
+    TD_TRY(td_ot_pair_init(forks ? &s.parent : &s.ots, &s.channel, 0));
+    if (forks)
+        TD_TRY(td_ot_pair_fork(&s.parent, &s.channel, &s.ots, 1));
+    TD_TRY(draw_secret(&s.x, COUNT));
+    TD_TRY(draw_secret(&s.y, COUNT));
+    TD_TRY(run_circuits(&s, TD_SHAPE_RIPPLE));
+    TD_TRY(run_circuits(&s, TD_SHAPE_TREE));
+    TD_TRY(run_product(&s));
+    return run_ending(&s);
+}
+
+static td_status check_nonlinear(void) {
+    test_pair_report report;
+    test_pair_run(nonlinear_party, NULL, false, &report);
+    return test_pair_status(&report);
+}
+
+/* ---- The program ---- */
+
+static const struct {
+    const char *name;
+    td_status (*run)(void);
+} cases[] = {
+    {"randomness", check_randomness},   {"linear", check_linear},
+    {"nonlinear", check_nonlinear},     {"leak-by-branch", leak_by_branch},
+    {"leak-by-index", leak_by_index},
+};
+
+static td_status run(const char *name, const char *isa_name) {
+    TD_REQUIRE(RUNNING_ON_VALGRIND, TD_EINVAL, "this needs Valgrind");
+    td_isa isa = TD_ISA_PORTABLE;
+    while (isa < td_isa_supported() && strcmp(td_isa_name(isa), isa_name) != 0)
+        isa++;
+    TD_REQUIRE(!strcmp(td_isa_name(isa), isa_name), TD_EINVAL, "no %s here", isa_name);
+    td_isa_limit(isa);
+    size_t i = 0;
+    while (i < TD_COUNT(cases) && strcmp(cases[i].name, name) != 0)
+        i++;
+    TD_REQUIRE(i < TD_COUNT(cases), TD_EINVAL, "no case %s", name);
+    return cases[i].run();
+}
+
+int main(int argc, char **argv) {
+    if (argc != 3) {
+        fputs("usage: valgrind mark_secrets CASE portable|avx2\n", stderr);
+        return 2;
+    }
+    if (!run(argv[1], argv[2]).code)
+        return 0;
+    fprintf(stderr, "mark_secrets: %s\n", td_error_text());
+    return 1;
+}
