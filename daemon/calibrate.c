@@ -155,10 +155,11 @@ static void fit(td_timing *timing, const point *smallest, const point *large, in
                     timing->each[1] * smallest->sizes[1];
 }
 
-td_status td_devices_try(td_devices *d, const td_he_params *params, bool timed) {
+td_status td_devices_try(td_backend *const backends[TD_PLACES], const td_he_params *params,
+                         unsigned threads, bool timed, td_calibration measured[TD_PLACES]) {
     TD_AUTO(trial_clear) trial t = {.params = params, .repeats = timed ? TIMED_REPEATS : 1};
     for (td_place place = 0; place < TD_PLACES; place++)
-        t.sides[place].backend = d->backends[place];
+        t.sides[place].backend = backends[place];
     TD_TRY(td_random_bytes(&t.seed, sizeof t.seed));
     TD_TRY(make_keys(&t));
 
@@ -171,19 +172,19 @@ td_status td_devices_try(td_devices *d, const td_he_params *params, bool timed) 
     TD_TRY(try_product(&t, square(192, 14, 3), deep));
 
     for (td_place place = 0; place < TD_PLACES; place++) {
-        td_calibration *c = &d->calibration[place];
+        td_calibration *c = &measured[place];
         *c = (td_calibration){0};
         for (td_role role = 0; role < 2; role++) {
             fit(&c->encrypted[role], &small[place][role], &large[place][role], 0);
             if (place == TD_ON_CPU) /* in a job the other threads are busy making OTs */
-                c->encrypted[role].each[0] *= d->threads;
+                c->encrypted[role].each[0] *= threads;
         }
         fit(&c->product, &tiny[place], &wide[place], 0);
         fit(&c->product, &tiny[place], &deep[place], 1);
         td_log(TD_LOG_DEBUG,
                "%s: apply %.0f us + %.4f x work; encrypt %.0f us + %.4f x work; product %.0f us + "
                "%.3f ns a value + %.4f ns a multiplication",
-               d->backends[place]->kind, c->encrypted[0].fixed * 1e6, c->encrypted[0].each[0] * 1e6,
+               backends[place]->kind, c->encrypted[0].fixed * 1e6, c->encrypted[0].each[0] * 1e6,
                c->encrypted[1].fixed * 1e6, c->encrypted[1].each[0] * 1e6, c->product.fixed * 1e6,
                c->product.each[0] * 1e9, c->product.each[1] * 1e9);
     }

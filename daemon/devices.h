@@ -5,6 +5,7 @@
 
 #include "daemon/config.h"
 #include "he/backend.h"
+#include "he/split.h"
 #include "mpc/party.h"
 
 typedef enum { TD_ON_CPU, TD_ON_GPU, TD_PLACES } td_place;
@@ -22,27 +23,46 @@ typedef struct {
 typedef struct {
     td_gate *gate;
     unsigned threads;
-    td_backend *backends[TD_PLACES]; /* NULL for one that is not in use */
+    td_backend *backends[TD_PLACES]; /* NULL for one not in use; the cards are a pool (he/pool.h) */
     td_calibration calibration[TD_PLACES];
     td_he_params *params[65]; /* by ring */
 } td_devices;
 
-/* A GPU is used only after it has given the CPU's bytes. With `auto`, one that is missing or fails
- * is logged and left out; with `cuda` that is an error. */
-TD_RESULT td_devices_init(td_devices *devices, td_device_choice choice, unsigned threads);
+typedef struct {
+    td_device_choice choice;
+    unsigned threads;
+    const uint32_t *cards; /* the only ones to use, unless the count is 0 */
+    size_t card_count;
+} td_device_request;
+
+/* A GPU is used only after it has given the CPU's bytes. One that is missing or fails is logged
+ * and left out; with `cuda` it is an error if none is left. */
+TD_RESULT td_devices_init(td_devices *devices, const td_device_request *request);
 void td_devices_clear(td_devices *devices);
 
 /* On any thread. The parameters last as long as `devices`. */
 TD_RESULT td_devices_params(td_devices *devices, uint32_t ring_bits, const td_he_params **params);
 
-/* The GPU if there is one. */
+typedef struct {
+    td_backend *backend;
+    double speed;        /* relative to the others' */
+    uint64_t free_bytes; /* beside Cheetah's weights and working memory */
+} td_device;
+
+/* For work that its caller splits: the cards that still work, or else the CPU. With `cuda` there
+ * may be none. Any thread may call these two; drop a card once it has failed with TD_EDEVICE. */
+size_t td_devices_list(const td_devices *devices, td_device list[TD_MAX_DEVICES]);
+void td_devices_drop(const td_devices *devices, const td_backend *backend);
+
+/* The GPUs, unless there is none or the CPU can stand in for the failed ones. */
 td_place td_devices_best(const td_devices *devices);
 td_place td_devices_place_piece(const td_devices *devices, td_role role, const td_piece *piece);
 td_place td_devices_place_product(const td_devices *devices, const td_conv *conv, uint32_t batch);
 
 /* daemon/calibrate.c: runs a few small layers on both back ends, compares all that they produce,
- * and with `timed` fills in the calibration. */
-TD_RESULT td_devices_try(td_devices *devices, const td_he_params *params, bool timed);
+ * and measures them, with `timed` more carefully. */
+TD_RESULT td_devices_try(td_backend *const backends[TD_PLACES], const td_he_params *params,
+                         unsigned threads, bool timed, td_calibration measured[TD_PLACES]);
 void td_piece_sizes(td_role role, const td_piece *piece, double sizes[2]);
 void td_product_sizes(const td_conv *conv, uint32_t batch, double sizes[2]);
 

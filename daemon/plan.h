@@ -57,6 +57,11 @@ TD_RESULT td_plan_new(const td_graph *graph, const td_he_constants *c, td_plan_k
 void td_plan_free(td_plan *plan);
 TD_DEFINE_DROP(td_plan)
 
+/* A lane waits for the link about half the time. */
+TD_SHARED uint32_t td_evaluation_lanes(uint32_t threads) {
+    return TD_MAX(2 * threads, 8u);
+}
+
 /* NULL for a node that compares nothing. */
 const td_circuit *td_plan_circuit(const td_plan *plan, uint32_t index);
 

@@ -111,7 +111,7 @@ td_status td_served_load(const td_description *description, td_devices *devices,
     uint64_t needed_bytes;
     TD_TRY(td_plan_new(served->offer->graph, &served->params->c,
                        (td_plan_key){1, 1, TD_SHAPE_RIPPLE}, budget_bytes, &needed_bytes, &plan));
-    for (td_place place = 0; place < TD_PLACES; place++)
+    for (td_place place = 0; place <= td_devices_best(devices); place++)
         if (devices->backends[place])
             TD_TRY(place_weights(served, devices->backends[place], &served->weights[place]));
     *made = TD_TAKE(served);

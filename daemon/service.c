@@ -67,7 +67,9 @@ td_status td_service_new(uv_loop_t *loop, const td_config *config, td_service **
     TD_TRY(td_config_tls(config, &host->tls));
     if (config->trace)
         TD_TRY(td_trace_start());
-    TD_TRY(td_devices_init(&host->devices, config->device, config->threads));
+    TD_TRY(
+        td_devices_init(&host->devices, &(td_device_request){config->device, config->threads,
+                                                             config->cards, config->card_count}));
     return config->listen ? td_model_owner_new(host, &service->model_owner) : TD_OK;
 }
 

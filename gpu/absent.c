@@ -10,8 +10,9 @@ td_status td_gpu_count(unsigned *count) {
     return absent();
 }
 
-td_status td_backend_cuda_new(unsigned device, td_backend **backend) {
+td_status td_backend_cuda_new(unsigned device, uint64_t budget_bytes, td_backend **backend) {
     (void)device;
+    (void)budget_bytes;
     *backend = NULL;
     return absent();
 }

@@ -46,7 +46,7 @@ static void destroy(td_backend *b) {
     free(gpu);
 }
 
-td_status td_backend_cuda_new(unsigned device, td_backend **backend) {
+td_status td_backend_cuda_new(unsigned device, uint64_t budget_bytes, td_backend **backend) {
     unsigned count;
     TD_TRY(td_gpu_count(&count));
     TD_REQUIRE(device < count, TD_EDEVICE, "there is no GPU %u: this machine has %u", device,
@@ -54,6 +54,8 @@ td_status td_backend_cuda_new(unsigned device, td_backend **backend) {
     cudaDeviceProp properties;
     TD_CUDA(cudaGetDeviceProperties(&properties, (int)device));
     TD_CUDA(cudaSetDevice((int)device));
+    size_t free_bytes, total_bytes;
+    TD_CUDA(cudaMemGetInfo(&free_bytes, &total_bytes));
 
     td_gpu *gpu;
     TD_ALLOC(gpu, 1);
@@ -63,6 +65,7 @@ td_status td_backend_cuda_new(unsigned device, td_backend **backend) {
     pthread_cond_init(&gpu->returned, NULL);
     td_backend *b = &gpu->base;
     b->kind = "cuda";
+    b->memory_bytes = budget_bytes ? TD_MIN(budget_bytes, free_bytes) : free_bytes;
     snprintf(b->name, sizeof b->name, "%s", properties.name);
     b->secret_new = td_gpu_secret_new;
     b->keys_export = td_gpu_keys_export;

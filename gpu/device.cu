@@ -15,11 +15,14 @@ enum {
 };
 enum { BEGUN, UPLOADED, COMPUTED, FINISHED };
 
-static void account(td_gpu *gpu, int64_t change_bytes) {
+/* False, with nothing changed, past the budget. */
+static bool account(td_gpu *gpu, int64_t change_bytes) {
     pthread_mutex_lock(&gpu->lock);
-    gpu->held_bytes += change_bytes;
+    bool fits = gpu->held_bytes + change_bytes <= gpu->base.memory_bytes;
+    gpu->held_bytes += fits ? change_bytes : 0;
     gpu->peak_bytes = TD_MAX(gpu->peak_bytes, gpu->held_bytes);
     pthread_mutex_unlock(&gpu->lock);
+    return fits;
 }
 
 /* Errors are dropped here: nothing can be wiped or freed on a device that has failed. */
@@ -37,15 +40,19 @@ static void buffer_clear(td_gpu *gpu, td_gpu_buffer *buffer) {
 static td_status buffer_allocate(td_gpu *gpu, td_gpu_buffer *buffer, size_t len_bytes) {
     buffer_clear(gpu, buffer);
     TD_CUDA(cudaSetDevice(gpu->device));
+    TD_REQUIRE(account(gpu, (int64_t)len_bytes), TD_ENOMEM,
+               "the GPU cannot give %zu MB more of its %zu", len_bytes >> 20,
+               (size_t)(gpu->base.memory_bytes >> 20));
     cudaError_t error = cudaMalloc(&buffer->bytes, len_bytes);
     if (error != cudaSuccess) {
         cudaGetLastError();
         buffer->bytes = NULL;
-        return td_fail(TD_EDEVICE, "the GPU cannot give %zu MB more: %s", len_bytes >> 20,
+        account(gpu, -(int64_t)len_bytes);
+        return td_fail(error == cudaErrorMemoryAllocation ? TD_ENOMEM : TD_EDEVICE,
+                       "the GPU cannot give %zu MB more: %s", len_bytes >> 20,
                        cudaGetErrorString(error));
     }
     buffer->cap_bytes = len_bytes;
-    account(gpu, (int64_t)len_bytes);
     return TD_OK;
 }
 

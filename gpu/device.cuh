@@ -43,15 +43,6 @@ struct td_gpu_space {
     td_gpu_buffer memory;
 };
 
-/* Host memory that the device can reach. */
-struct td_gpu_pin {
-    td_resident base;
-    struct td_gpu *gpu;
-    td_gpu_pin *next;
-    uint8_t *block;
-    size_t len_bytes;
-};
-
 struct td_gpu {
     td_backend base;
     int device, multiprocessors;
@@ -59,7 +50,7 @@ struct td_gpu {
     pthread_cond_t returned;
     td_gpu_space *idle[2]; /* for encrypted work, and for the plain product */
     unsigned spaces[2];
-    td_gpu_pin *pins;
+
     uint64_t held_bytes, peak_bytes;
 };
 
@@ -132,7 +123,7 @@ void td_gpu_release_spaces(td_gpu *gpu);
 
 /* gpu/pin.cu */
 td_status td_gpu_pin_new(td_backend *b, void *block, size_t len_bytes, td_resident **pin);
-bool td_gpu_is_pinned(td_gpu *gpu, const void *bytes, size_t len_bytes);
+bool td_gpu_is_pinned(const void *bytes, size_t len_bytes);
 
 /* gpu/keys.cu */
 td_status td_gpu_secret_new(td_backend *b, const td_he_params *params, const td_seed *seed,

@@ -8,7 +8,9 @@
 /* Fails with TD_EDEVICE and the reason if there is no usable card. */
 TD_RESULT td_gpu_count(unsigned *count);
 
-TD_RESULT td_backend_cuda_new(unsigned device, td_backend **backend);
+/* It may use budget_bytes, or with 0 all that is free, and past that a call fails with TD_ENOMEM. A
+ * card may be opened more than once. */
+TD_RESULT td_backend_cuda_new(unsigned device, uint64_t budget_bytes, td_backend **backend);
 
 /* Seconds of device time for one operation in a large batch. */
 typedef struct {

@@ -92,8 +92,7 @@ td_status td_gpu_product(td_backend *b, const td_he_weights *he_weights, uint32_
 
     /* Pinned tensors go there and back as they are. Others are staged, and then it is cheaper to
      * add to y on the way out than to send it. */
-    bool direct =
-        td_gpu_is_pinned(weights->gpu, x, in_bytes) && td_gpu_is_pinned(weights->gpu, y, out_bytes);
+    bool direct = td_gpu_is_pinned(x, in_bytes) && td_gpu_is_pinned(y, out_bytes);
     TD_AUTO(td_gpu_call_end) td_gpu_call call = {};
     TD_TRY(td_gpu_call_begin(&call, b, "product", true, total,
                              direct ? 0 : TD_MAX(in_bytes, out_bytes)));

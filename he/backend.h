@@ -28,8 +28,9 @@ typedef td_resident td_he_keys;    /* its public key and automorphism keys, at t
 typedef td_resident td_he_weights; /* one layer's integer weights */
 
 struct td_backend {
-    const char *kind; /* "cpu" or "cuda" */
-    char name[256];   /* the CPU path, or the card */
+    const char *kind;      /* "cpu" or "cuda" */
+    char name[256];        /* the CPU path, or the card */
+    uint64_t memory_bytes; /* that a card may use; 0 for the CPU */
 
     td_status (*secret_new)(td_backend *b, const td_he_params *params, const td_seed *seed,
                             td_he_secret **secret);

@@ -150,3 +150,10 @@ size_t td_gate_message_planes(const td_circuit_gate *gate, uint32_t flight) {
         return s->choices;
     return flight == gate->flight + 1 ? td_sender_planes(s) - s->bits : 0;
 }
+
+size_t td_flight_planes(const td_circuit *c, uint32_t flight) {
+    size_t planes = 0;
+    for (uint32_t i = 0; i < c->gate_count; i++)
+        planes += td_gate_message_planes(&c->gates[i], flight);
+    return planes;
+}

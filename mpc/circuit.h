@@ -17,6 +17,11 @@ typedef enum {
     TD_SHAPE_TREE,
 } td_shape;
 
+/* A slow link is worth the larger LPN set, which sends less. */
+TD_SHARED uint32_t td_shape_lpn_set(td_shape shape) {
+    return shape == TD_SHAPE_TREE;
+}
+
 /* Inputs are in [-2^(shift + magnitude), 2^(shift + magnitude)), or with `guard` are flagged. */
 typedef struct {
     uint32_t ring_bits, shift, magnitude_bits;
@@ -77,5 +82,6 @@ size_t td_circuit_supplies(const td_circuit *circuit, size_t count, td_supply *s
 
 /* Planes that a gate sends in a flight, for one block in each half. */
 size_t td_gate_message_planes(const td_circuit_gate *gate, uint32_t flight);
+size_t td_flight_planes(const td_circuit *circuit, uint32_t flight); /* of all its gates */
 
 #endif

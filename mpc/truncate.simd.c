@@ -378,12 +378,8 @@ static void find_flags(const state *s) {
 
 static size_t largest_message(const td_circuit *c) {
     size_t largest = 0;
-    for (uint32_t flight = 0; flight < c->flights; flight++) {
-        size_t planes = 0;
-        for (uint32_t i = 0; i < c->gate_count; i++)
-            planes += td_gate_message_planes(&c->gates[i], flight);
-        largest = TD_MAX(largest, planes);
-    }
+    for (uint32_t flight = 0; flight < c->flights; flight++)
+        largest = TD_MAX(largest, td_flight_planes(c, flight));
     return largest;
 }
 

@@ -154,14 +154,14 @@ TEST(more_callers_than_streams_get_their_own_results) {
 
 TEST(a_card_that_is_not_there_is_refused_with_the_reason) {
     td_backend *none = NULL;
-    assert_int_equal(td_backend_cuda_new(4096, &none).code, TD_EDEVICE);
+    assert_int_equal(td_backend_cuda_new(4096, 0, &none).code, TD_EDEVICE);
     assert_true(strstr(td_error_text(), "GPU") || strstr(td_error_text(), "CUDA"));
 }
 
 int main(void) {
     if (td_backend_cpu_new(4, NULL, &cpu).code)
         return 1;
-    if (td_backend_cuda_new(0, &cuda).code) {
+    if (td_backend_cuda_new(0, 0, &cuda).code) {
         printf("No GPU: %s\n", td_error_text());
         if (getenv("TANDEM_REQUIRE_GPU"))
             return 1;

@@ -508,7 +508,8 @@ static int set_up(void **unused) {
                    " {'name': 'vendor', 'certificate': 'vendor.crt', 'address': '%s'},"
                    " {'name': 'mock', 'certificate': 'mock.crt', 'address': '%s'}]",
                    vendor_address, mock_address);
-    assert_ok(td_devices_init(&devices, TD_DEVICE_CPU, 1));
+    assert_ok(
+        td_devices_init(&devices, &(td_device_request){.choice = TD_DEVICE_CPU, .threads = 1}));
     assert_ok(td_served_load(configs[TD_MODEL_OWNER]->models[0], &devices, BUDGET_BYTES, &relu));
     assert_serving();
     return 0;

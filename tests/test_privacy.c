@@ -268,7 +268,8 @@ static int set_up(void **unused) {
     td_log_set_level(TD_LOG_WARNING);
     assert_false(uv_loop_init(&loop));
     for (side *s = sides; s < sides + 2; s++) {
-        assert_ok(td_devices_init(&s->devices, TD_DEVICE_CPU, 1));
+        assert_ok(td_devices_init(&s->devices,
+                                  &(td_device_request){.choice = TD_DEVICE_CPU, .threads = 1}));
         s->budget = (td_budget){.loop = &loop, .limit_bytes = limit_bytes, .freed = on_freed};
     }
     side *vendor = &sides[TD_MODEL_OWNER], *clinic = &sides[TD_DATA_OWNER];

@@ -27,6 +27,15 @@ struct td_ferret {
     uint64_t hashed;  /* OTs, which name the tweaks */
 };
 
+static uint32_t kept_trees(td_lpn_set set) {
+    return (uint32_t)td_ceil_div((1u << set.log_k) + set.trees * set.depth, 1u << set.depth);
+}
+
+double td_ferret_bytes_an_ot(unsigned lpn_set) {
+    td_lpn_set set = td_lpn_sets[lpn_set];
+    return 16.0 * set.trees * (set.depth - 1) / ((set.trees - kept_trees(set)) << set.depth);
+}
+
 static size_t base_quads(const td_ferret *f) {
     return f->kept_trees * f->width;
 }
@@ -122,8 +131,7 @@ static td_status ferret_new(td_lpn_set set, bool sends, const td_block *keys, td
     f->set = set;
     f->sends = sends;
     f->taken = f->width = (size_t)1 << set.depth;
-    f->kept_trees =
-        (uint32_t)td_ceil_div(((size_t)1 << set.log_k) + (size_t)set.trees * set.depth, f->width);
+    f->kept_trees = kept_trees(set);
     TD_ALLOC_SECRET(f->memory, 2 * base_quads(f) + f->width);
     f->base = f->memory;
     f->next_base = f->base + base_quads(f);

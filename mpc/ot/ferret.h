@@ -22,6 +22,9 @@ typedef struct {
 #define TD_LPN_SETS 2
 extern const td_lpn_set td_lpn_sets[TD_LPN_SETS];
 
+/* What the sender writes, on average. */
+double td_ferret_bytes_an_ot(unsigned lpn_set);
+
 typedef struct td_ferret td_ferret;
 
 /* Both directions, for one thread. */

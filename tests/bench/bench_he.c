@@ -91,7 +91,8 @@ static td_status measure_cpu(const test_keys *k, td_gpu_rates *rates) {
 
 static td_status measure(bool cuda, unsigned threads) {
     TD_AUTO(td_backend_drop) td_backend *backend = NULL;
-    TD_TRY(cuda ? td_backend_cuda_new(0, &backend) : td_backend_cpu_new(threads, NULL, &backend));
+    TD_TRY(cuda ? td_backend_cuda_new(0, 0, &backend)
+                : td_backend_cpu_new(threads, NULL, &backend));
     TD_AUTO(test_keys_clear) test_keys keys = {0};
     TD_TRY(test_keys_init(&keys, backend, 40));
     td_gpu_rates rates;
