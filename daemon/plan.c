@@ -216,8 +216,8 @@ static td_status tile_layers(td_plan *plan, const td_he_constants *c) {
     for (td_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         if (step->kind != TD_STEP_LINEAR)
             continue;
-        TD_TRY(td_tiling_plan(c, &plan->graph->nodes[step->first_node].conv, plan->key.batch,
-                              &step->tiling));
+        TD_TRY((plan->key.shape == TD_SHAPE_TREE ? td_tiling_plan_far : td_tiling_plan)(
+            c, &plan->graph->nodes[step->first_node].conv, plan->key.batch, &step->tiling));
         td_noise_add_layer(&account, c, &step->tiling);
         step->tasks[TD_TASK_HE] = step->tiling.pieces;
     }
@@ -253,6 +253,7 @@ static td_status hash_plan(td_plan *plan, const td_he_constants *c) {
                             s->values,
                             s->slice_values,
                             s->slice_material_bytes,
+                            t->fold,
                             t->strips,
                             t->log_g,
                             t->log_pack,

@@ -82,7 +82,7 @@ static td_status count_layers(td_served *served, td_devices *devices, td_role ro
         td_piece piece = td_tiling_piece(&tiling, 0);
         served->layers[td_devices_place_piece(devices, role, &piece)]++;
         served->gpu_products += role == TD_MODEL_OWNER &&
-                                td_devices_place_product(devices, &tiling.conv, 1) == TD_ON_GPU;
+                                td_devices_place_product(devices, &tiling.layer, 1) == TD_ON_GPU;
     }
     return TD_OK;
 }

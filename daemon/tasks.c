@@ -98,7 +98,7 @@ static td_status evaluate_linear(td_worker *w, td_run *run, const td_step *step)
         return TD_OK;
     const td_node *node = &run->plan->graph->nodes[step->first_node];
     const td_tiling *t = &step->tiling;
-    td_place place = td_devices_place_product(w->devices, &t->conv, t->batch);
+    td_place place = td_devices_place_product(w->devices, &t->layer, t->batch);
     td_backend *b = w->devices->backends[place];
     return b->product(b, run->served->weights[place][step->first_node], t->ring_bits, t->batch,
                       run->tensors[node->inputs[0]], run->tensors[step->first_node]);

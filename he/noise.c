@@ -35,7 +35,7 @@ static double failure_probability(const td_he_constants *c, double noise_units) 
 
 void td_noise_add_layer(td_noise_account *account, const td_he_constants *c, const td_tiling *t) {
     double outputs = (double)t->conv.out_channels * td_outputs_before(t, t->signal);
-    double noise = td_noise_bound(c, exp2(TD_WEIGHT_NORM_BITS), t->log_pack);
+    double noise = td_noise_bound(c, exp2(TD_WEIGHT_NORM_BITS) * sqrt(t->fold), t->log_pack);
     double noise_units = noise / exp2(td_he_modulus_bits(c, 0, c->data_limbs) - c->ring_bits);
 
     /* Shifting a uniform flood of width 1/2 by e moves it a distance of 2|e|. No noise exceeds its

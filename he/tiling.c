@@ -7,6 +7,12 @@
  * Both count polynomials, and bound a back end's working memory. */
 enum { PIECE_POLYNOMIALS = 96, MAX_POLYNOMIALS = 320 };
 
+/* The microseconds of work that a byte weighs. The first is its time at 400 Mbit/s; on eight cores
+ * and a link of 3 Gbit/s the balance is the same. The second lies between what suits eight cores
+ * and what suits a GPU at 400 Mbit/s. */
+#define BYTE_COST 0.02
+#define FAR_BYTE_COST 1.0
+
 static uint32_t gcd(uint32_t a, uint32_t b) {
     while (b) {
         uint32_t rest = a % b;
@@ -47,10 +53,27 @@ static bool cut_pieces(td_tiling *t) {
     return pieces <= INT32_MAX;
 }
 
-bool td_tiling_make(const td_he_constants *c, const td_conv *conv, uint32_t batch, uint32_t strips,
-                    uint32_t log_g, uint32_t log_pack, td_tiling *t) {
+static bool is_dense(const td_conv *conv) {
+    td_axis one = td_axis_pointwise(1);
+    return !memcmp(&conv->y, &one, sizeof one) && !memcmp(&conv->x, &one, sizeof one);
+}
+
+static bool can_fold(const td_conv *conv, uint32_t fold) {
+    return fold == 1 || (is_dense(conv) && conv->out_channels / conv->groups % fold == 0);
+}
+
+bool td_tiling_make(const td_he_constants *c, const td_conv *layer, uint32_t batch, uint32_t fold,
+                    uint32_t strips, uint32_t log_g, uint32_t log_pack, td_tiling *t) {
+    if (!can_fold(layer, fold))
+        return false;
     memset(t, 0, sizeof *t);
-    t->conv = *conv;
+    t->layer = t->conv = *layer;
+    t->fold = fold;
+    if (fold > 1) {
+        t->conv.out_channels /= fold;
+        t->conv.x = (td_axis){1, fold, fold, 1, 1, fold - 1};
+    }
+    const td_conv *conv = &t->conv;
     t->batch = batch;
     t->log_n = c->log_n;
     t->ring_bits = c->ring_bits;
@@ -117,37 +140,38 @@ double td_work_to_encrypt(const td_piece_work *w) {
     return 100 * w->inputs + 100 * w->results;
 }
 
-/* A byte weighs the microseconds that it takes at 400 Mbit/s; on eight cores and a link of
- * 3 Gbit/s the balance is the same. */
-static double piece_cost(const td_tiling *t, uint32_t index) {
+static double piece_cost(const td_tiling *t, uint32_t index, double byte_cost) {
     td_piece piece = td_tiling_piece(t, index);
     td_piece_work w = td_piece_count(&piece);
-    return 0.02 * w.bytes + td_work_to_apply(&w) + td_work_to_encrypt(&w);
+    return byte_cost * w.bytes + td_work_to_apply(&w) + td_work_to_encrypt(&w);
 }
 
-static double tiling_cost(const td_tiling *t) {
+static double tiling_cost(const td_tiling *t, double byte_cost) {
     uint32_t group_runs = t->group_runs;
     double tile_runs = (double)td_ceil_div(t->tiles, t->piece_tiles), cost = 0;
     for (uint32_t last_tiles = 0; last_tiles < 2; last_tiles++) {
         uint32_t first = last_tiles ? t->pieces - group_runs : 0;
-        double run =
-            (group_runs - 1) * piece_cost(t, first) + piece_cost(t, first + group_runs - 1);
+        double run = (group_runs - 1) * piece_cost(t, first, byte_cost) +
+                     piece_cost(t, first + group_runs - 1, byte_cost);
         cost += (last_tiles ? 1 : tile_runs - 1) * run;
     }
     return cost;
 }
 
-td_status td_tiling_plan(const td_he_constants *c, const td_conv *conv, uint32_t batch,
-                         td_tiling *tiling) {
+static td_status plan(const td_he_constants *c, const td_conv *conv, uint32_t batch,
+                      double byte_cost, td_tiling *tiling) {
     double best = INFINITY;
-    for (uint32_t strips = 1; strips < 2 * conv->x.out; strips *= 2) {
+    bool dense = is_dense(conv); /* then it has one strip; else it has no fold */
+    for (uint32_t cut = 1; dense ? cut < c->n && can_fold(conv, cut) : cut < 2 * conv->x.out;
+         cut *= 2) {
         for (uint32_t log_g = 0; log_g <= c->log_n; log_g++) {
             for (uint32_t log_pack = 0; log_pack <= TD_MIN(log_g, (uint32_t)TD_HE_MAX_LOG_PACK);
                  log_pack++) {
                 td_tiling t;
-                if (!td_tiling_make(c, conv, batch, strips, log_g, log_pack, &t))
+                if (!td_tiling_make(c, conv, batch, dense ? cut : 1, dense ? 1 : cut, log_g,
+                                    log_pack, &t))
                     continue;
-                double cost = tiling_cost(&t);
+                double cost = tiling_cost(&t, byte_cost);
                 if (cost < best) {
                     best = cost;
                     *tiling = t;
@@ -160,6 +184,16 @@ td_status td_tiling_plan(const td_he_constants *c, const td_conv *conv, uint32_t
                "batch of %u",
                conv->in_channels, conv->out_channels, conv->y.kernel, conv->x.kernel, batch);
     return TD_OK;
+}
+
+td_status td_tiling_plan(const td_he_constants *c, const td_conv *conv, uint32_t batch,
+                         td_tiling *tiling) {
+    return plan(c, conv, batch, BYTE_COST, tiling);
+}
+
+td_status td_tiling_plan_far(const td_he_constants *c, const td_conv *conv, uint32_t batch,
+                             td_tiling *tiling) {
+    return plan(c, conv, batch, is_dense(conv) ? FAR_BYTE_COST : BYTE_COST, tiling);
 }
 
 void td_piece_scatter(const td_piece *piece, const uint64_t *values, size_t begin, size_t end,

@@ -13,6 +13,10 @@
  * result, where leaf j's outputs move up by bit_reverse(j) g / 2^log_pack. Only the coefficients
  * of `b` that matter are sent, in either direction.
  *
+ * A few samples of a dense layer would leave most slots empty, with a product and a key switch for
+ * every single output. Such a layer is folded: `fold` rows of its matrix become the taps of one
+ * kernel, which slides over the padded input. Tensors and weights lie as they did.
+ *
  * A piece is the unit of one back-end call and one message: some tiles of some groups. */
 #ifndef TD_HE_TILING_H
 #define TD_HE_TILING_H
@@ -29,8 +33,8 @@ typedef struct {
 } td_tiled_axis;
 
 typedef struct {
-    td_conv conv;
-    uint32_t batch, log_n, ring_bits, data_limbs;
+    td_conv layer, conv; /* as given, and folded */
+    uint32_t fold, batch, log_n, ring_bits, data_limbs;
     td_tiled_axis y, x;
     uint32_t strips;
     uint32_t planes, group_inputs; /* of one group: planes, and polynomials that hold them */
@@ -56,9 +60,13 @@ typedef struct {
 TD_RESULT td_tiling_plan(const td_he_constants *c, const td_conv *conv, uint32_t batch,
                          td_tiling *tiling);
 
+/* The same for a slow link, where a dense layer folds less: folding buys work with bytes. */
+TD_RESULT td_tiling_plan_far(const td_he_constants *c, const td_conv *conv, uint32_t batch,
+                             td_tiling *tiling);
+
 /* One given tiling; false if it does not fit. Needs log_pack <= log_g. */
-bool td_tiling_make(const td_he_constants *c, const td_conv *conv, uint32_t batch, uint32_t strips,
-                    uint32_t log_g, uint32_t log_pack, td_tiling *tiling);
+bool td_tiling_make(const td_he_constants *c, const td_conv *conv, uint32_t batch, uint32_t fold,
+                    uint32_t strips, uint32_t log_g, uint32_t log_pack, td_tiling *tiling);
 
 td_piece td_tiling_piece(const td_tiling *tiling, uint32_t index);
 
@@ -192,6 +200,8 @@ TD_SHARED int32_t td_weight_term(const td_tiling *t, uint32_t polynomial, uint32
     *exponent = ((t->halo - ahead) << t->log_g) + plane;
     if (ky >= t->conv.y.kernel || kx >= t->conv.x.kernel)
         return -1;
+    if (t->fold > 1)
+        return (int32_t)((t->fold - 1 - kx) * t->planes + index);
     return (int32_t)((index / phases * t->conv.y.kernel + ky) * t->conv.x.kernel + kx);
 }
 

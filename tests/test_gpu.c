@@ -45,10 +45,10 @@ static void compare(const test_keys keys[2], const td_tiling *t, uint64_t seed) 
     assert_same_layer(&layers[0], &layers[1]);
 
     TD_AUTO(td_resident_drop) td_he_weights *weights = NULL;
-    assert_ok(cuda->weights_new(cuda, &t->conv, layers[1].weights, &weights));
+    assert_ok(cuda->weights_new(cuda, &t->layer, layers[1].weights, &weights));
     assert_ok(cuda->product(cuda, weights, t->ring_bits, t->batch, layers[1].mask,
                             layers[1].model_share));
-    test_convolve(&t->conv, t->batch, layers[0].weights, layers[0].mask, layers[0].model_share);
+    test_convolve(&t->layer, t->batch, layers[0].weights, layers[0].mask, layers[0].model_share);
     for (size_t i = 0; i < layers[0].out_count; i++)
         assert_int_equal(
             (layers[0].model_share[i] - layers[1].model_share[i]) & td_low_mask(t->ring_bits), 0);
@@ -78,7 +78,8 @@ TEST(planned_layers_give_the_same_bytes) {
         uint32_t batch;
     } cases[] = {{test_conv(3, 8, 64, 7, 2, 3), 1},    {test_conv(3000, 530, 1, 1, 1, 0), 1},
                  {test_conv(1, 2, 28, 1, 1, 0), 600},  {test_conv(200, 9, 56, 1, 1, 0), 1},
-                 {test_conv(400, 40, 14, 1, 1, 0), 1}, {depthwise, 1}};
+                 {test_conv(400, 40, 14, 1, 1, 0), 1}, {depthwise, 1},
+                 {test_conv(200, 3200, 1, 1, 1, 0), 1}};
     test_keys keys[2];
     make_keys(keys, 40);
     for (size_t i = 0; i < TD_COUNT(cases); i++) {

@@ -316,7 +316,7 @@ static experiment experiment_new(const test_keys *keys, uint32_t log_g, uint32_t
     td_conv conv = {1u << log_g, 1u << log_pack, 1, td_axis_pointwise(1),
                     td_axis_pointwise(N >> log_g)};
     td_tiling t;
-    assert_true(td_tiling_make(&keys->params->c, &conv, 1, 1, log_g, log_pack, &t));
+    assert_true(td_tiling_make(&keys->params->c, &conv, 1, 1, 1, log_g, log_pack, &t));
     experiment e = {.keys = keys, .piece = td_tiling_piece(&t, 0)};
     e.result = td_piece_result(&e.piece, 0);
     assert_ok(test_layer_init(&e.layer, &t, log_pack));

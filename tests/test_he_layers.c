@@ -9,7 +9,7 @@ static td_backend *cpu;
 static void assert_shares_add_up(const test_layer *layer) {
     const td_tiling *t = &layer->tiling;
     uint64_t *expected = calloc(layer->out_count, sizeof *expected);
-    test_convolve(&t->conv, t->batch, layer->weights, layer->mask, expected);
+    test_convolve(&t->layer, t->batch, layer->weights, layer->mask, expected);
     for (size_t i = 0; i < layer->out_count; i++)
         if ((layer->model_share[i] + layer->data_share[i] - expected[i]) &
             td_low_mask(t->ring_bits))
@@ -50,18 +50,20 @@ TEST(planned_layers_equal_the_schoolbook_product) {
                  {test_conv(300, 530, 1, 1, 1, 0), 2},
                  {test_conv(1, 2, 28, 1, 1, 0), 600},
                  {depthwise, 1},
-                 {wide, 1}};
+                 {wide, 1},
+                 {test_conv(200, 3200, 1, 1, 1, 0), 1}};
     test_keys keys;
     assert_ok(test_keys_init(&keys, cpu, 40));
-    uint32_t most_pieces = 0, most_strips = 0;
+    uint32_t most_pieces = 0, most_strips = 0, most_fold = 0;
     for (size_t i = 0; i < TD_COUNT(cases); i++) {
         td_tiling t;
         assert_ok(td_tiling_plan(&keys.params->c, &cases[i].conv, cases[i].batch, &t));
         check_tiling(&keys, &t, i);
         most_pieces = TD_MAX(most_pieces, t.pieces);
         most_strips = TD_MAX(most_strips, t.strips);
+        most_fold = TD_MAX(most_fold, t.fold);
     }
-    assert_true(most_pieces > 1 && most_strips > 1);
+    assert_true(most_pieces > 1 && most_strips > 1 && most_fold > 1);
     test_keys_clear(&keys);
 }
 
@@ -120,9 +122,9 @@ TEST(the_plain_product_equals_the_schoolbook_one_on_every_instruction_set) {
         memcpy(layer.data_share, layer.model_share, 8 * layer.out_count);
 
         TD_AUTO(td_resident_drop) td_he_weights *weights = NULL;
-        assert_ok(cpu->weights_new(cpu, &t.conv, layer.weights, &weights));
+        assert_ok(cpu->weights_new(cpu, &t.layer, layer.weights, &weights));
         assert_ok(cpu->product(cpu, weights, ring_bits, t.batch, layer.mask, layer.model_share));
-        test_convolve(&t.conv, t.batch, layer.weights, layer.mask, layer.data_share);
+        test_convolve(&t.layer, t.batch, layer.weights, layer.mask, layer.data_share);
         for (size_t j = 0; j < layer.out_count; j++)
             assert_int_equal((layer.model_share[j] - layer.data_share[j]) & td_low_mask(ring_bits),
                              0);

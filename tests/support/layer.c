@@ -33,9 +33,9 @@ void test_keys_clear(test_keys *k) {
 td_status test_layer_init(test_layer *layer, const td_tiling *t, uint64_t seed) {
     *layer = (test_layer){.tiling = *t,
                           .mask_seed = next_seed(&seed),
-                          .in_count = t->batch * td_conv_in_count(&t->conv),
-                          .out_count = t->batch * td_conv_out_count(&t->conv)};
-    size_t fan_in = td_conv_fan_in(&t->conv), count = fan_in * t->conv.out_channels;
+                          .in_count = t->batch * td_conv_in_count(&t->layer),
+                          .out_count = t->batch * td_conv_out_count(&t->layer)};
+    size_t fan_in = td_conv_fan_in(&t->layer), count = fan_in * t->layer.out_channels;
     int64_t largest = (int64_t)(exp2(TD_WEIGHT_NORM_BITS) / sqrt((double)fan_in));
     TD_ALLOC(layer->weights, count);
     for (size_t i = 0; i < count; i++)
@@ -57,7 +57,7 @@ td_status test_layer_init(test_layer *layer, const td_tiling *t, uint64_t seed) 
 td_status test_layer_run(test_layer *layer, const test_keys *k, uint64_t seed) {
     td_backend *b = k->backend;
     TD_AUTO(td_resident_drop) td_he_weights *weights = NULL;
-    TD_TRY(b->weights_new(b, &layer->tiling.conv, layer->weights, &weights));
+    TD_TRY(b->weights_new(b, &layer->tiling.layer, layer->weights, &weights));
     uint64_t *request = layer->wire;
     for (uint32_t i = 0; i < layer->tiling.pieces; i++) {
         td_piece piece = td_tiling_piece(&layer->tiling, i);
@@ -142,9 +142,14 @@ td_tiling test_random_tiling(const td_he_constants *c, uint64_t *seed) {
         conv.x = random_axis(seed, largest_kernel);
         uint32_t batch = pick(seed, 1, 3), strips = pick(seed, 1, 3), log_g = pick(seed, 0, 10);
         uint32_t log_pack = pick(seed, 0, TD_MIN(log_g, 6u));
+        uint32_t fold = pick(seed, 0, 4) ? 1 : 1u << pick(seed, 1, 4);
+        if (fold > 1) {
+            conv.y = conv.x = td_axis_pointwise(1);
+            conv.out_channels *= fold;
+        }
         td_tiling t;
-        if (td_tiling_make(c, &conv, batch, strips, log_g, log_pack, &t) &&
-            t.tiles * conv.out_channels <= 60 && t.tiles * t.group_inputs * conv.groups <= 40)
+        if (td_tiling_make(c, &conv, batch, fold, strips, log_g, log_pack, &t) &&
+            t.tiles * t.conv.out_channels <= 60 && t.tiles * t.group_inputs * conv.groups <= 40)
             return t;
     }
 }
