@@ -29,7 +29,8 @@ typedef struct {
     td_protocol protocol;
     bool has_input_range;  /* only with TD_PROTOCOL_HE, whose loader needs it */
     double input_range[2]; /* low < high */
-    bool float32_features; /* "features": "float32", for a LightGBM file */
+    bool float32_features; /* "features": "float32", for a tree ensemble that takes float64 */
+    bool keep_unrounded;   /* not a key: asks td_model_load for td_model.unrounded */
 } td_description;
 
 /* `source` is the file that `entry` stood in, and paths are relative to it. Reads a file of labels,

@@ -9,10 +9,12 @@ static bool has_size(const td_port *port, size_t size) {
     for (uint32_t axis = 0; axis < port->rank; axis++)
         if (port->dims[axis] == size)
             return true;
-    return td_port_count(port) == size;
+    return td_port_count(port) == size ||
+           (port->finish == TD_FINISH_ARGMAX && port->finish_size == size);
 }
 
-static td_status check_names(const td_offer *offer) {
+/* Where only a label is revealed, the importer has checked the labels against the scores. */
+static td_status check_names(const td_offer *offer, td_reveal reveal) {
     const td_graph *graph = offer->graph;
     size_t features = 0;
     for (uint32_t i = 0; i < graph->input_count; i++)
@@ -20,9 +22,11 @@ static td_status check_names(const td_offer *offer) {
     TD_REQUIRE(!offer->columns.count || offer->columns.count == features, TD_EINVAL,
                "\"columns\" has %u names, but a sample has %zu values", offer->columns.count,
                features);
-    TD_REQUIRE(!offer->labels.count || has_size(graph->outputs, offer->labels.count), TD_EINVAL,
-               "\"labels\" has %u names, but output '%s' has %zu values", offer->labels.count,
-               graph->outputs->name, td_port_count(graph->outputs));
+    bool fit = !offer->labels.count || reveal == TD_REVEAL_LABEL;
+    for (uint32_t i = 0; i < graph->output_count; i++)
+        fit |= has_size(&graph->outputs[i], offer->labels.count);
+    TD_REQUIRE(fit, TD_EINVAL, "\"labels\" has %u names, but output '%s' has %zu values",
+               offer->labels.count, graph->outputs->name, td_port_count(graph->outputs));
     return TD_OK;
 }
 
@@ -41,7 +45,7 @@ td_status td_model_load(const td_description *description, td_model **model) {
     TD_TRY(td_names_copy(&description->labels, &offer->labels));
     TD_TRY(td_names_copy(&description->columns, &offer->columns));
     TD_TRY(td_onnx_import(description->file, &description->format, made));
-    TD_TRY_IN(check_names(offer), "%s", description->file);
+    TD_TRY_IN(check_names(offer, description->reveal), "%s", description->file);
     *model = TD_TAKE(made);
     return TD_OK;
 }
@@ -54,7 +58,13 @@ void td_model_free(td_model *model) {
         td_secret_free(model->layers[i].weights);
         td_secret_free(model->layers[i].bias);
         free(model->node_names[i]);
+        if (model->unrounded) {
+            td_secret_free(model->unrounded[i].weights);
+            td_secret_free(model->unrounded[i].bias);
+        }
     }
+    free(model->units);
+    free(model->unrounded);
     free(model->layers);
     free(model->node_names);
     td_offer_free(model->offer);

@@ -5,10 +5,28 @@
 #include "models/description.h"
 #include "models/offer.h"
 
+/* What a td_layer holds, in its layout and scale, before rounding. Secret memory. */
+typedef struct {
+    double *weights, *bias;
+} td_unrounded;
+
+/* All that a tree ensemble's graph shows beyond its ports. */
+typedef struct {
+    uint32_t trees; /* 0 for any other model */
+    uint32_t size;  /* to which every tree's leaves and comparisons are padded */
+    uint32_t features, scores;
+    bool float64;
+    double
+        unit; /* of the scores, which bounds the leaves' size; 0 where only a label is revealed */
+} td_tree_sizes;
+
 typedef struct {
     td_offer *offer;
-    td_layer *layers;  /* by node; empty unless the node is TD_OP_LINEAR */
-    char **node_names; /* by node: the ONNX node behind it, for the owner's messages only */
+    td_layer *layers;        /* by node; empty unless the node is TD_OP_LINEAR */
+    char **node_names;       /* by node: the ONNX node behind it, for the owner's messages only */
+    double *units;           /* by node: a real value is the integer times this */
+    td_unrounded *unrounded; /* by node; NULL without keep_unrounded or TD_PROTOCOL_HE */
+    td_tree_sizes ensemble;
 } td_model;
 
 /* Imports the description's file in its format. Errors name the file and the node. */

@@ -14,11 +14,24 @@ double td_format_limit(const td_format *format) {
     return ldexp(1, (int)(td_format_magnitude_bits(format) - format->activation_bits));
 }
 
+static void encode_keys(td_encoding encoding, uint64_t mask, const double *reals, size_t count,
+                        uint64_t *ring) {
+    size_t words = td_encoding_words(encoding);
+    for (size_t i = 0; i < count; i++)
+        td_key_encode(encoding, reals[i], (int64_t *)ring + i * words);
+    for (size_t i = 0; i < count * words; i++)
+        ring[i] &= mask;
+}
+
 td_status td_values_encode(const td_format *format, const td_port *port, const double *reals,
                            size_t samples, uint64_t *ring) {
     size_t count = td_port_count(port);
     double bound = ldexp(1, (int)td_format_magnitude_bits(format)), limit = bound * port->unit;
     uint64_t mask = td_low_mask(format->ring_bits);
+    if (port->encoding != TD_ENCODING_FIXED) {
+        encode_keys(port->encoding, mask, reals, samples * count, ring);
+        return TD_OK;
+    }
     for (size_t i = 0; i < samples * count; i++) {
         double units = rint(reals[i] / port->unit);
         TD_REQUIRE(!isnan(units), TD_EINVAL,

@@ -7,9 +7,9 @@
 /* Activations are safe in [-this, this) as real numbers: 1024 by default. */
 double td_format_limit(const td_format *format);
 
-/* Rounds `samples` samples of an input port to ring values, reduced mod 2^ring. NaN is TD_EINVAL;
- * infinity or a value outside the safe range is TD_ERANGE. Errors name the sample, counted from 0,
- * and never the value. */
+/* Encodes `samples` samples of an input port as td_port_words ring values each, reduced mod 2^ring.
+ * Keys take any number. In fixed point NaN is TD_EINVAL, and infinity or a value outside the safe
+ * range is TD_ERANGE. Errors name the sample, counted from 0, and never the value. */
 TD_RESULT td_values_encode(const td_format *format, const td_port *port, const double *reals,
                            size_t samples, uint64_t *ring);
 
