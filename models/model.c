@@ -44,7 +44,9 @@ td_status td_model_load(const td_description *description, td_model **model) {
     offer->preprocess = description->preprocess;
     TD_TRY(td_names_copy(&description->labels, &offer->labels));
     TD_TRY(td_names_copy(&description->columns, &offer->columns));
-    TD_TRY(td_onnx_import(description->file, &description->format, made));
+    TD_AUTO(td_onnx_file_clear) td_onnx_file file = {0};
+    TD_TRY(td_onnx_file_read(&file, description->file));
+    TD_TRY(td_onnx_import(&file, description, made));
     TD_TRY_IN(check_names(offer, description->reveal), "%s", description->file);
     *model = TD_TAKE(made);
     return TD_OK;

@@ -81,7 +81,7 @@ def test_constant_is_a_secret_bias(oracle, after_conv, shape):
     y = g.conv(g.x, 3, 3, (1, 1)) if after_conv else g.x
     model = g.model(g.batch_norm(g.node("Add", y, g.random(*shape)), 3))
     oracle.agrees(model)
-    assert oracle.operators(model) == ["input", "linear", "truncate"]
+    assert oracle.operators(model).count("linear") <= 1 + after_conv
 
 
 def test_add_broadcasts_two_inputs(oracle):

@@ -1,10 +1,7 @@
-/* Scales, and the operations that have no weights and no windows. */
+/* Drafts, their scales, and the ports. */
 #include "models/lower/draft.h"
 
 #include <math.h>
-#include <string.h>
-
-#include "models/values.h"
 
 td_status td_builder_new(const td_format *format, td_builder **builder) {
     TD_AUTO(td_builder_drop) td_builder *made = NULL;
@@ -23,14 +20,21 @@ void td_builder_free(td_builder *builder) {
     if (!builder)
         return;
     for (uint32_t i = 0; i < builder->count; i++) {
-        td_node_clear(&builder->drafts[i].node);
-        td_secret_free(builder->drafts[i].layer.gain);
-        td_secret_free(builder->drafts[i].layer.bias);
+        td_draft *draft = &builder->drafts[i];
+        td_node_clear(&draft->node);
+        td_secret_free(draft->layer.gain);
+        td_secret_free(draft->layer.bias);
+        td_secret_free(draft->raw.weights);
+        td_secret_free(draft->raw.bias);
     }
     td_ports_free(builder->inputs, builder->input_count);
     td_ports_free(builder->outputs, builder->output_count);
     free(builder->drafts);
     free(builder);
+}
+
+void td_builder_budget(td_builder *builder, size_t *left_bytes) {
+    builder->left_bytes = left_bytes;
 }
 
 void td_builder_name(td_builder *builder, const char *name) {
@@ -42,7 +46,7 @@ void td_builder_share(td_builder *builder, td_tensor x) {
 }
 
 bool td_builder_is_product(const td_builder *builder, td_tensor x) {
-    return builder->drafts[x].facts.product;
+    return builder->drafts[x].facts.shift > 0;
 }
 
 td_status td_draft_add(td_builder *builder, td_op op, double count, const td_tensor *inputs,
@@ -65,44 +69,71 @@ td_status td_draft_add(td_builder *builder, td_op op, double count, const td_ten
     return TD_OK;
 }
 
-td_status td_draft_move(td_builder *builder, td_tensor x, uint32_t rank, const size_t *dims,
-                        td_tensor *y) {
-    double count = 1;
-    size_t offset_count = 0;
-    for (uint32_t axis = 0; axis < rank; axis++) {
-        count *= (double)dims[axis];
-        offset_count += dims[axis];
-    }
-    TD_TRY(td_draft_add(builder, TD_OP_MOVE, count, &x, 1, builder->drafts[x].facts, y));
-    td_move *move = &builder->drafts[*y].node.move;
-    move->rank = rank;
-    for (uint32_t axis = 0; axis < rank; axis++)
-        move->dims[axis] = (uint32_t)dims[axis];
-    TD_TRY(td_draft_reserve_table(builder, offset_count));
-    TD_ALLOC(move->offsets, offset_count);
+td_status td_draft_reserve(td_builder *builder, double bytes) {
+    if (!builder->left_bytes)
+        return TD_OK;
+    TD_REQUIRE(bytes <= (double)*builder->left_bytes, TD_ELIMIT,
+               "it asks for far more memory than the file's size explains");
+    *builder->left_bytes -= (size_t)bytes;
     return TD_OK;
 }
 
-/* An entry takes at least a byte of the offer. */
-td_status td_draft_reserve_table(td_builder *builder, size_t count) {
-    builder->table_entries += count;
-    TD_REQUIRE(builder->table_entries <= TD_MAX_OFFER_BYTES, TD_ELIMIT,
-               "the model's pools and moves need more than %u table entries", TD_MAX_OFFER_BYTES);
+/* The offer holds an entry and its sign in bytes of seven bits. */
+td_status td_draft_reserve_table(td_builder *builder, size_t count, uint64_t largest) {
+    builder->table_bytes += count * td_ceil_div(td_ceil_log2(largest + 1) + 1, 7);
+    TD_REQUIRE(builder->table_bytes <= TD_MAX_OFFER_BYTES, TD_ELIMIT,
+               "the model's pools and moves need more than %u bytes of tables", TD_MAX_OFFER_BYTES);
+    return td_draft_reserve(builder, (double)count * sizeof(int32_t));
+}
+
+td_facts td_draft_whole(const td_builder *builder) {
+    return (td_facts){.factor = ldexp(1, (int)builder->format.activation_bits),
+                      .terms = TD_TERMS_SAFE};
+}
+
+double td_draft_unit(const td_builder *builder, td_tensor x) {
+    const td_facts *facts = &builder->drafts[x].facts;
+    return ldexp(facts->factor, -(int)builder->format.activation_bits - facts->shift);
+}
+
+td_status td_draft_sum(td_builder *builder, const td_term *terms, uint32_t count, int64_t constant,
+                       td_facts facts, td_tensor *y) {
+    TD_AUTO(td_drop) td_tensor *inputs = NULL;
+    TD_ALLOC(inputs, count);
+    for (uint32_t i = 0; i < count; i++)
+        inputs[i] = terms[i].tensor;
+    TD_TRY(td_draft_add(builder, TD_OP_ADD, builder->drafts[inputs[0]].node.count, inputs, count,
+                        facts, y));
+    td_node *node = &builder->drafts[*y].node;
+    node->add.constant = constant;
+    TD_ALLOC(node->add.factors, count);
+    for (uint32_t i = 0; i < count; i++)
+        node->add.factors[i] = terms[i].factor;
     return TD_OK;
 }
 
-static td_status truncate_once(td_builder *builder, td_tensor x, bool relu, td_tensor *y) {
+td_status td_draft_truncate(td_builder *builder, td_tensor x, uint32_t shift, uint32_t magnitude,
+                            bool relu, td_tensor *y) {
+    const td_draft *from = &builder->drafts[x];
+    td_facts facts = {.shift = from->facts.shift - (int)shift,
+                      .non_negative = relu || from->facts.non_negative,
+                      .factor = from->facts.factor,
+                      .terms = TD_TERMS_SAFE};
+    TD_TRY(td_draft_add(builder, TD_OP_TRUNCATE, from->node.count, &x, 1, facts, y));
+    td_node *node = &builder->drafts[*y].node;
+    node->truncate.shift = shift;
+    node->truncate.magnitude = magnitude;
+    node->truncate.relu = relu;
+    return TD_OK;
+}
+
+td_status td_draft_guard(td_builder *builder, td_tensor x, bool relu, td_tensor *y) {
     td_draft *from = &builder->drafts[x];
     td_tensor *made = relu ? &from->rectified : &from->guarded;
     if (*made == TD_NO_TENSOR) {
-        td_facts facts = {.non_negative = relu || from->facts.non_negative,
-                          .factor = from->facts.factor,
-                          .terms = TD_TERMS_SAFE};
-        TD_TRY(td_draft_add(builder, TD_OP_TRUNCATE, from->node.count, &x, 1, facts, made));
+        TD_TRY(td_draft_truncate(builder, x, (uint32_t)from->facts.shift,
+                                 td_format_magnitude_bits(&builder->format), relu, made));
         td_draft *draft = &builder->drafts[*made];
-        draft->node.truncate.shift = from->facts.product ? builder->format.weight_bits : 0;
-        draft->node.truncate.magnitude = td_format_magnitude_bits(&builder->format);
-        draft->node.truncate.relu = relu;
         draft->node.truncate.guard = true;
         draft->name = relu ? draft->name : from->name;
     }
@@ -112,66 +143,28 @@ static td_status truncate_once(td_builder *builder, td_tensor x, bool relu, td_t
 
 td_status td_draft_settle(td_builder *builder, td_tensor x, uint32_t max_terms, td_tensor *y) {
     const td_draft *from = &builder->drafts[x];
-    if (from->facts.product || from->facts.terms > max_terms || from->guarded != TD_NO_TENSOR)
-        return truncate_once(builder, x, false, y);
+    if (from->facts.shift || from->facts.terms > max_terms || from->guarded != TD_NO_TENSOR)
+        return td_draft_guard(builder, x, false, y);
     *y = x;
     return TD_OK;
 }
 
-static td_status add_port(const td_builder *builder, const td_port *port, td_tensor x,
-                          td_port *ports, uint32_t *count) {
-    TD_REQUIRE(*count < TD_MAX_PORTS, TD_ELIMIT, "more than %u inputs or outputs", TD_MAX_PORTS);
-    td_port *copy = &ports[(*count)++];
-    TD_TRY(td_port_copy(port, copy));
-    copy->tensor = x;
-    copy->unit = ldexp(builder->drafts[x].facts.factor, -(int)builder->format.activation_bits);
-
-    return TD_OK;
-}
-
-td_status td_builder_input(td_builder *builder, const td_port *port, td_tensor *y) {
-    td_facts facts = {.factor = 1, .terms = TD_TERMS_SAFE};
-    TD_TRY(td_draft_add(builder, TD_OP_INPUT, (double)td_port_count(port), NULL, 0, facts, y));
-    return add_port(builder, port, *y, builder->inputs, &builder->input_count);
-}
-
-td_status td_builder_output(td_builder *builder, const td_port *port, td_tensor x) {
-    TD_TRY(td_draft_settle(builder, x, TD_TERMS_SAFE, &x));
-    return add_port(builder, port, x, builder->outputs, &builder->output_count);
-}
-
-td_status td_builder_relu(td_builder *builder, td_tensor x, td_tensor *y) {
-    const td_draft *from = &builder->drafts[x];
-    if (from->facts.non_negative) {
-        *y = x;
+/* A factor within 2^-11 of one is ignored; the integers are multiplied by any other. */
+td_status td_draft_drop_factor(td_builder *builder, td_tensor x, td_tensor *y) {
+    *y = x;
+    if (fabs(builder->drafts[x].facts.factor - 1) <= 0x1p-11)
         return TD_OK;
-    }
-    /* A truncation that exists anyway leaves fewer bits to compare. */
-    bool narrower = from->guarded != TD_NO_TENSOR && from->rectified == TD_NO_TENSOR;
-    return truncate_once(builder, narrower ? from->guarded : x, true, y);
-}
-
-/* Multiplies the integers by the tensor's factor, which leaves a factor of one. */
-static td_status apply_factor(td_builder *builder, td_tensor x, td_tensor *y) {
     TD_TRY(td_draft_settle(builder, x, TD_TERMS_SCALABLE, &x));
-    const td_draft *from = &builder->drafts[x];
-    double scale = rint(ldexp(from->facts.factor, (int)builder->format.weight_bits));
-    TD_REQUIRE(scale >= 1 && scale <= UINT32_MAX, TD_ERANGE,
+    td_facts facts = builder->drafts[x].facts;
+    facts.shift = (int)builder->format.weight_bits;
+    double scale = rint(ldexp(facts.factor, facts.shift));
+    TD_REQUIRE(scale >= 1 && scale < 0x1p63, TD_ERANGE,
                "\"weight_bits\" does not suit the average before it; change that in \"format\"");
-    td_facts facts = {.product = true, .non_negative = from->facts.non_negative, .factor = 1};
-    TD_TRY(td_draft_add(builder, TD_OP_POOL, from->node.count, &x, 1, facts, y));
-    td_pool *pool = &builder->drafts[*y].node.pool;
-    pool->channels = from->node.count;
-    pool->y = pool->x = td_axis_pointwise(1);
-    TD_ALLOC(pool->scale, 1);
-    pool->scale[0] = (uint32_t)scale;
-    return TD_OK;
+    facts.factor = 1;
+    return td_draft_sum(builder, TD_TERMS({x, (int64_t)scale}), 0, facts, y);
 }
 
-/* Finds one factor for tensors that are about to be added or joined. Where theirs differ it is one:
- * a factor within 2^-11 of that is dropped, and any other is applied. */
-static td_status agree_on_factor(td_builder *builder, td_tensor *parts, uint32_t count,
-                                 double *factor) {
+td_status td_draft_agree(td_builder *builder, td_tensor *parts, uint32_t count, double *factor) {
     bool same = true;
     *factor = builder->drafts[parts[0]].facts.factor;
     for (uint32_t i = 1; i < count; i++)
@@ -180,71 +173,31 @@ static td_status agree_on_factor(td_builder *builder, td_tensor *parts, uint32_t
         return TD_OK;
     *factor = 1;
     for (uint32_t i = 0; i < count; i++)
-        if (fabs(builder->drafts[parts[i]].facts.factor - 1) > 0x1p-11)
-            TD_TRY(apply_factor(builder, parts[i], &parts[i]));
+        TD_TRY(td_draft_drop_factor(builder, parts[i], &parts[i]));
     return TD_OK;
 }
 
-td_status td_builder_add(td_builder *builder, td_tensor a, td_tensor b, td_tensor *y) {
-    td_tensor parts[2] = {a, b};
-    td_facts facts = {.non_negative = true};
-    TD_TRY(agree_on_factor(builder, parts, 2, &facts.factor));
-    facts.product =
-        builder->drafts[parts[0]].facts.product || builder->drafts[parts[1]].facts.product;
-
-    uint32_t shift[2] = {0, 0};
-    for (int i = 0; i < 2; i++) {
-        if (!builder->drafts[parts[i]].facts.product) {
-            uint32_t room = TD_MIN(TD_TERMS_SCALABLE, TD_TERMS_GUARDABLE - facts.terms);
-            TD_TRY(td_draft_settle(builder, parts[i], room, &parts[i]));
-            facts.terms += builder->drafts[parts[i]].facts.terms;
-            shift[i] = facts.product ? builder->format.weight_bits : 0;
-        }
-        facts.non_negative &= builder->drafts[parts[i]].facts.non_negative;
-    }
-    TD_TRY(td_draft_add(builder, TD_OP_ADD, builder->drafts[a].node.count, parts, 2, facts, y));
-    TD_ALLOC(builder->drafts[*y].node.add.factors, 2);
-    for (int i = 0; i < 2; i++)
-        builder->drafts[*y].node.add.factors[i] = INT64_C(1) << shift[i];
+td_status td_draft_port(td_builder *builder, const td_port *port, bool input, td_tensor x) {
+    uint32_t *count = input ? &builder->input_count : &builder->output_count;
+    TD_REQUIRE(*count < TD_MAX_PORTS, TD_ELIMIT, "more than %u inputs or outputs", TD_MAX_PORTS);
+    td_port *copy = &(input ? builder->inputs : builder->outputs)[(*count)++];
+    TD_TRY(td_port_copy(port, copy));
+    copy->tensor = x;
     return TD_OK;
 }
 
-td_status td_builder_concat(td_builder *builder, const td_tensor *parts, uint32_t count,
-                            uint32_t outer, td_tensor *y) {
-    if (count == 1) {
-        *y = parts[0];
-        return TD_OK;
-    }
-    TD_AUTO(td_drop) td_tensor *inputs = NULL;
-    TD_ALLOC(inputs, count);
-    memcpy(inputs, parts, count * sizeof *inputs);
-    td_facts facts = {.product = true, .non_negative = true};
-    TD_TRY(agree_on_factor(builder, inputs, count, &facts.factor));
-
-    /* A product that others read too would be truncated again in each tensor that it joins. */
-    for (uint32_t i = 0; i < count; i++)
-        facts.product &=
-            builder->drafts[inputs[i]].facts.product && !builder->drafts[inputs[i]].shared;
-    double total = 0;
-    for (uint32_t i = 0; i < count; i++) {
-        if (!facts.product)
-            TD_TRY(td_draft_settle(builder, inputs[i], TD_TERMS_GUARDABLE, &inputs[i]));
-        const td_draft *part = &builder->drafts[inputs[i]];
-        facts.non_negative &= part->facts.non_negative;
-        facts.terms = TD_MAX(facts.terms, part->facts.terms);
-        total += part->node.count;
-    }
-    TD_TRY(td_draft_add(builder, TD_OP_CONCAT, total, inputs, count, facts, y));
-    builder->drafts[*y].node.concat.outer = outer;
-    return TD_OK;
+static td_status add_real_port(td_builder *builder, td_port port, bool input, td_tensor x) {
+    port.unit = td_draft_unit(builder, x);
+    return td_draft_port(builder, &port, input, x);
 }
 
-td_status td_builder_strided(td_builder *builder, td_tensor x, uint32_t rank, const size_t *dims,
-                             const ptrdiff_t *steps, td_tensor *y) {
-    TD_TRY(td_draft_move(builder, x, rank, dims, y));
-    int32_t *offset = builder->drafts[*y].node.move.offsets;
-    for (uint32_t axis = 0; axis < rank; axis++)
-        for (size_t i = 0; i < dims[axis]; i++)
-            *offset++ = (int32_t)((ptrdiff_t)i * steps[axis]);
-    return TD_OK;
+td_status td_builder_input(td_builder *builder, const td_port *port, td_tensor *y) {
+    td_facts facts = {.factor = 1, .terms = TD_TERMS_SAFE};
+    TD_TRY(td_draft_add(builder, TD_OP_INPUT, (double)td_port_count(port), NULL, 0, facts, y));
+    return add_real_port(builder, *port, true, *y);
+}
+
+td_status td_builder_output(td_builder *builder, const td_port *port, td_tensor x) {
+    TD_TRY(td_draft_settle(builder, x, TD_TERMS_SAFE, &x));
+    return add_real_port(builder, *port, false, x);
 }

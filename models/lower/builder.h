@@ -1,8 +1,9 @@
 /* Lowers operations on real tensors to a td_graph. It knows no file format.
  *
- * A tensor is either at activation scale (2^activation_bits) or at product scale (that times
- * 2^weight_bits). The builder converts as late as it can and at most once a tensor, since each
- * truncated value costs a comparison. What it builds depends on shapes, never on a weight. */
+ * A tensor is at activation scale (2^activation_bits), or is a product with up to weight_bits more.
+ * The builder truncates as late as it can and at most once a tensor, since each truncated value
+ * costs a comparison. What it builds depends on shapes, never on a weight. TD_ERANGE always means
+ * that another format would do. */
 #ifndef TD_MODELS_LOWER_BUILDER_H
 #define TD_MODELS_LOWER_BUILDER_H
 
@@ -10,7 +11,7 @@
 
 typedef struct td_builder td_builder;
 
-/* An operation may return the tensor that it was given. */
+/* An operation may return the tensor that it was given. Elementwise ones need equal counts. */
 typedef uint32_t td_tensor;
 
 /* Real weights: weight k of output channel c is scale * values[c * channel_step + k * step]. The
@@ -21,20 +22,37 @@ typedef struct {
     double scale;
 } td_weights;
 
-/* A real constant for one sample: value i is values[i / run]. */
+/* A secret real constant for one sample, which the builder copies: value i is
+ * gain * values[i / run % period]. */
 typedef struct {
     const double *values;
-    uint32_t run;
+    uint32_t run, period;
+    double gain;
 } td_runs;
 
-/* A sample as [channels][height][width]. */
+#define TD_SCALAR(value) ((td_runs){&(double){value}, 1, 1, 1})
+
+/* A sample as [outer][size][inner], for work along the middle. */
 typedef struct {
-    uint32_t channels, height, width;
-} td_planes;
+    uint32_t outer, size, inner;
+} td_along;
+
+/* One axis of a gather. Its index i moves first + step * (picks ? picks[i] : i) into the source,
+ * which is never negative; a pick of -1 makes the value zero. */
+typedef struct {
+    size_t size, first;
+    ptrdiff_t step;
+    const int32_t *picks;
+} td_walk;
+
+#define TD_MAX_WALKS (2 * TD_MAX_RANK + 2)
 
 TD_RESULT td_builder_new(const td_format *format, td_builder **builder);
 void td_builder_free(td_builder *builder);
 TD_DEFINE_DROP(td_builder)
+
+/* From now on, tables and layers are paid for from *left_bytes, which must outlive the builder. */
+void td_builder_budget(td_builder *builder, size_t *left_bytes);
 
 /* Names the nodes made from now on, for messages. The name must outlive the builder. */
 void td_builder_name(td_builder *builder, const char *name);
@@ -49,23 +67,58 @@ bool td_builder_is_product(const td_builder *builder, td_tensor x);
 TD_RESULT td_builder_input(td_builder *builder, const td_port *port, td_tensor *y);
 TD_RESULT td_builder_output(td_builder *builder, const td_port *port, td_tensor x);
 
+/* Orders the nodes, drops the dead ones and rounds the weights, except for TD_PROTOCOL_HE. Fills in
+ * the model's graph and all its arrays by node; on failure, what it has filled in is for
+ * td_model_free. Call it once. */
+TD_RESULT td_builder_finish(td_builder *builder, const td_description *description,
+                            td_model *model);
+
+/* layers.c: secret weights and constants. A constant must lie in the safe range. */
 TD_RESULT td_builder_linear(td_builder *builder, td_tensor x, const td_conv *conv,
                             td_weights weights, td_tensor *y);
+TD_RESULT td_builder_scale(td_builder *builder, td_tensor x, td_runs scale, td_tensor *y);
+TD_RESULT td_builder_shift(td_builder *builder, td_tensor x, td_runs shift, td_tensor *y);
+TD_RESULT td_builder_constant(td_builder *builder, td_runs values, size_t count, td_tensor *y);
 
-/* x * scale[channel] + shift, with secret constants that it copies. `scale` may be NULL for one. */
-TD_RESULT td_builder_affine(td_builder *builder, td_tensor x, td_planes planes, const double *scale,
-                            td_runs shift, td_tensor *y);
-
-TD_RESULT td_builder_relu(td_builder *builder, td_tensor x, td_tensor *y);
+/* arithmetic.c */
 TD_RESULT td_builder_add(td_builder *builder, td_tensor a, td_tensor b, td_tensor *y);
+TD_RESULT td_builder_subtract(td_builder *builder, td_tensor a, td_tensor b, td_tensor *y);
+TD_RESULT td_builder_multiply(td_builder *builder, td_tensor a, td_tensor b, td_tensor *y);
+TD_RESULT td_builder_max(td_builder *builder, td_tensor a, td_tensor b, td_tensor *y);
+TD_RESULT td_builder_min(td_builder *builder, td_tensor a, td_tensor b, td_tensor *y);
+TD_RESULT td_builder_negate(td_builder *builder, td_tensor x, td_tensor *y);
+TD_RESULT td_builder_relu(td_builder *builder, td_tensor x, td_tensor *y);
+TD_RESULT td_builder_abs(td_builder *builder, td_tensor x, td_tensor *y);
+/* min(max(x, low), high), and x * slope where x is negative. The constants stay secret. */
+TD_RESULT td_builder_clip(td_builder *builder, td_tensor x, double low, double high, td_tensor *y);
+TD_RESULT td_builder_leaky_relu(td_builder *builder, td_tensor x, td_runs slope, td_tensor *y);
+
+/* curves.c: within 0.002 at the default format's precision. */
+typedef enum {
+    TD_CURVE_SIGMOID,
+    TD_CURVE_TANH,
+    TD_CURVE_ERF,
+    TD_CURVE_SILU,
+    TD_CURVE_GELU,
+    TD_CURVE_GELU_TANH,
+    TD_CURVE_HARD_SWISH,
+    TD_CURVE_SOFTPLUS,
+    TD_CURVE_DECAY, /* exp(min(x, 0)) - 1 */
+    TD_CURVES
+} td_curve;
+
+TD_RESULT td_builder_curve(td_builder *builder, td_tensor x, td_curve curve, td_tensor *y);
+
+/* moves.c */
+TD_RESULT td_builder_move(td_builder *builder, td_tensor x, uint32_t rank, const td_walk *axes,
+                          td_tensor *y);
+/* As a move, with a secret number in place of its zeros. */
+TD_RESULT td_builder_pad(td_builder *builder, td_tensor x, uint32_t rank, const td_walk *axes,
+                         double filler, td_tensor *y);
 TD_RESULT td_builder_concat(td_builder *builder, const td_tensor *parts, uint32_t count,
                             uint32_t outer, td_tensor *y);
 
-/* y[i0][i1]... = x[i0 * steps[0] + i1 * steps[1] + ...], which transposes or broadcasts. */
-TD_RESULT td_builder_strided(td_builder *builder, td_tensor x, uint32_t rank, const size_t *dims,
-                             const ptrdiff_t *steps, td_tensor *y);
-
-/* Padding never wins. */
+/* pools.c, on [channels][axes[0].in][axes[1].in]. Padding never wins a maximum. */
 TD_RESULT td_builder_max_pool(td_builder *builder, td_tensor x, uint32_t channels,
                               const td_axis axes[2], td_tensor *y);
 
@@ -74,8 +127,39 @@ TD_RESULT td_builder_max_pool(td_builder *builder, td_tensor x, uint32_t channel
 TD_RESULT td_builder_average_pool(td_builder *builder, td_tensor x, uint32_t channels,
                                   const td_axis axes[2], const uint32_t *end_pads, td_tensor *y);
 
-/* Orders the nodes, drops the dead ones and rounds the weights. Fills in the model's graph, layers
- * and node names; on failure, what it has filled in is for td_model_free. Call it once. */
-TD_RESULT td_builder_finish(td_builder *builder, td_model *model);
+/* along.c */
+TD_RESULT td_builder_sum_along(td_builder *builder, td_tensor x, td_along along, td_tensor *y);
+TD_RESULT td_builder_mean_along(td_builder *builder, td_tensor x, td_along along, td_tensor *y);
+TD_RESULT td_builder_max_along(td_builder *builder, td_tensor x, td_along along, td_tensor *y);
+
+/* Public weights: output i along the axis is the sum over t < taps of weights[t * size + i] times
+ * input picks[t * size + i]. An output's weights add up to one, and their magnitudes to at most
+ * two. */
+typedef struct {
+    uint32_t size, taps;
+    const int32_t *picks;
+    const double *weights;
+} td_blend;
+
+TD_RESULT td_builder_blend(td_builder *builder, td_tensor x, td_along along, const td_blend *blend,
+                           td_tensor *y);
+
+/* argmax.c. The index of the first or the last largest value, which may only be moved or be an
+ * output; and likewise 1 where x is above zero, else 0. */
+TD_RESULT td_builder_argmax(td_builder *builder, td_tensor x, td_along along, bool last,
+                            td_tensor *y);
+TD_RESULT td_builder_is_positive(td_builder *builder, td_tensor x, td_tensor *y);
+
+/* raw.c: integers whose scale and bounds are the caller's business. Do not mix them with real
+ * tensors. The builder copies the node, whose inputs are tensors, and takes the arrays of `layer`,
+ * which is NULL unless the node is TD_OP_LINEAR or TD_OP_CONSTANT. Ports keep their unit. */
+TD_RESULT td_builder_raw(td_builder *builder, const td_node *node, td_layer *layer, td_tensor *y);
+TD_RESULT td_builder_raw_input(td_builder *builder, const td_port *port, td_tensor *y);
+TD_RESULT td_builder_raw_output(td_builder *builder, const td_port *port, td_tensor x);
+
+/* The index of the first largest value. All are in [-2^magnitude, 2^magnitude), and the ring needs
+ * magnitude + ceil(log2(size)) + 3 bits. */
+TD_RESULT td_builder_raw_argmax(td_builder *builder, td_tensor x, td_along along,
+                                uint32_t magnitude, td_tensor *y);
 
 #endif

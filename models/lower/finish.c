@@ -78,7 +78,18 @@ static void move_graph(td_builder *builder, const placement *places, td_graph *g
         graph->outputs[i].tensor = places[graph->outputs[i].tensor].position;
 }
 
-td_status td_builder_finish(td_builder *builder, td_model *model) {
+static td_status finish_layer(const td_builder *builder, const td_description *description,
+                              td_draft *draft, td_model *model, uint32_t at) {
+    model->layers[at].bias_run = draft->layer.bias_run;
+    if (model->unrounded)
+        TD_TRY(td_draft_unrounded(&builder->format, draft, &model->unrounded[at]));
+    if (description->protocol == TD_PROTOCOL_HE)
+        return TD_OK;
+    return td_draft_round_layer(&builder->format, draft, &model->layers[at]);
+}
+
+td_status td_builder_finish(td_builder *builder, const td_description *description,
+                            td_model *model) {
     TD_AUTO(td_drop) placement *places = NULL;
     TD_ALLOC(places, builder->count);
     uint32_t count = place_all(builder, places);
@@ -88,19 +99,23 @@ td_status td_builder_finish(td_builder *builder, td_model *model) {
     TD_ALLOC(graph->nodes, count);
     TD_ALLOC(model->layers, count);
     TD_ALLOC(model->node_names, count);
+    TD_ALLOC(model->units, count);
+    if (description->keep_unrounded || description->protocol == TD_PROTOCOL_HE)
+        TD_ALLOC(model->unrounded, count);
     graph->node_count = count;
     move_graph(builder, places, graph);
     TD_TRY_IN(td_graph_check(graph), "once lowered");
 
     for (td_tensor t = 0; t < builder->count; t++) {
-        const td_draft *draft = &builder->drafts[t];
+        td_draft *draft = &builder->drafts[t];
         uint32_t at = places[t].position;
         if (!places[t].live)
             continue;
+        model->units[at] = td_draft_unit(builder, t);
         model->node_names[at] = strdup(draft->name);
         TD_REQUIRE(model->node_names[at], TD_ENOMEM, "out of memory");
-        if (draft->node.op == TD_OP_LINEAR)
-            TD_TRY_IN(td_draft_round_layer(&graph->format, draft, &model->layers[at]), "node '%s'",
+        if (draft->node.op == TD_OP_LINEAR || draft->node.op == TD_OP_CONSTANT)
+            TD_TRY_IN(finish_layer(builder, description, draft, model, at), "node '%s'",
                       draft->name);
     }
     return TD_OK;

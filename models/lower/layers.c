@@ -1,14 +1,12 @@
-/* Linear layers. They stay in real numbers, taking in the scales and shifts that follow them, and
- * are rounded once at the end. */
+/* Linear layers and constants. They stay in real numbers, taking in the scales and shifts that
+ * follow them, and are rounded once at the end. */
 #include "models/lower/draft.h"
-
-#include <math.h>
 
 td_status td_builder_linear(td_builder *builder, td_tensor x, const td_conv *conv,
                             td_weights weights, td_tensor *y) {
     TD_TRY(td_draft_settle(builder, x, TD_TERMS_SCALABLE, &x));
     double count = (double)conv->out_channels * conv->y.out * conv->x.out;
-    td_facts facts = {.product = true, .factor = 1};
+    td_facts facts = {.shift = (int)builder->format.weight_bits, .factor = 1};
     TD_TRY(td_draft_add(builder, TD_OP_LINEAR, count, &x, 1, facts, y));
     builder->drafts[*y].node.conv = *conv;
 
@@ -16,6 +14,8 @@ td_status td_builder_linear(td_builder *builder, td_tensor x, const td_conv *con
     layer->weights = weights;
     layer->weights.scale *= builder->drafts[x].facts.factor;
     layer->bias_run = conv->y.out * conv->x.out;
+    double filter_bytes = (double)td_conv_fan_in(conv) * sizeof(int32_t) + 3 * sizeof(double);
+    TD_TRY(td_draft_reserve(builder, conv->out_channels * filter_bytes));
     TD_ALLOC_SECRET(layer->bias, conv->out_channels);
     TD_ALLOC_SECRET(layer->gain, conv->out_channels);
     for (uint32_t c = 0; c < conv->out_channels; c++)
@@ -23,92 +23,140 @@ td_status td_builder_linear(td_builder *builder, td_tensor x, const td_conv *con
     return TD_OK;
 }
 
-/* Scale c covers `run` values, a whole number of the layer's channels. */
-static void fold_scale(td_draft *draft, const double *scale, uint32_t run) {
-    const td_conv *conv = &draft->node.conv;
-    td_real_layer *layer = &draft->layer;
-    for (uint32_t c = 0; c < conv->out_channels; c++)
-        layer->gain[c] *= scale[c * conv->y.out * conv->x.out / run];
-    for (uint32_t i = 0; i < draft->node.count / layer->bias_run; i++)
-        layer->bias[i] *= scale[i * layer->bias_run / run];
+static double value_at(td_runs runs, size_t index) {
+    return runs.gain * runs.values[index / runs.run % runs.period];
 }
 
-static td_status fold_shift(td_draft *draft, td_runs shift) {
-    td_real_layer *layer = &draft->layer;
-    if (shift.run % layer->bias_run) {
-        double *by_value;
-        TD_ALLOC_SECRET(by_value, draft->node.count);
-        for (uint32_t i = 0; i < draft->node.count; i++)
-            by_value[i] = layer->bias[i / layer->bias_run];
-        td_secret_free(layer->bias);
-        layer->bias = by_value;
-        layer->bias_run = 1;
-    }
-    for (uint32_t i = 0; i < draft->node.count / layer->bias_run; i++)
-        layer->bias[i] += shift.values[i * layer->bias_run / shift.run];
-    return TD_OK;
+td_status td_draft_constant(td_builder *builder, td_runs values, size_t count, td_facts like,
+                            td_tensor *y) {
+    size_t length = values.period == 1 ? count : (size_t)values.run * values.period;
+    td_facts facts = {.shift = like.shift, .factor = like.factor, .terms = TD_TERMS_SAFE};
+    TD_TRY(td_draft_add(builder, TD_OP_CONSTANT, (double)length, NULL, 0, facts, y));
+    td_real_layer *layer = &builder->drafts[*y].layer;
+    layer->bias_run = (uint32_t)(length / values.period);
+    TD_TRY(td_draft_reserve(builder, 2.0 * values.period * sizeof(double)));
+    TD_ALLOC_SECRET(layer->bias, values.period);
+    for (size_t i = 0; i < values.period; i++)
+        layer->bias[i] = value_at(values, i * values.run) / like.factor;
+    const td_walk repeat[] = {{.size = count / length}, {.size = length, .step = 1}};
+    return td_draft_gather(builder, *y, 2, repeat, y);
 }
 
-td_status td_builder_affine(td_builder *builder, td_tensor x, td_planes planes, const double *scale,
-                            td_runs shift, td_tensor *y) {
-    static const double one = 1;
-    const td_draft *from = &builder->drafts[x];
-    uint32_t plane = planes.height * planes.width;
-    bool folds = from->node.op == TD_OP_LINEAR && !from->shared &&
-                 (!scale || plane % (from->node.conv.y.out * from->node.conv.x.out) == 0);
-    *y = x;
-    if (!folds) {
-        td_conv depthwise = {planes.channels, planes.channels, planes.channels,
-                             td_axis_pointwise(planes.height), td_axis_pointwise(planes.width)};
-        TD_TRY(td_builder_linear(builder, x, &depthwise, (td_weights){&one, 0, 0, 1}, y));
-    }
-    if (scale)
-        fold_scale(&builder->drafts[*y], scale, plane);
-    return fold_shift(&builder->drafts[*y], shift);
+td_status td_builder_constant(td_builder *builder, td_runs values, size_t count, td_tensor *y) {
+    return td_draft_constant(builder, values, count, (td_facts){.factor = 1}, y);
 }
 
-#define NOT_FINITE "a weight or bias is NaN or infinite; export the model again"
-
-static td_status round_weights(const td_format *format, const td_draft *draft, int32_t *rounded) {
-    const td_weights *real = &draft->layer.weights;
-    const double max_norm = ldexp(1, TD_WEIGHT_NORM_BITS);
-    size_t fan_in = td_conv_fan_in(&draft->node.conv);
-    for (uint32_t c = 0; c < draft->node.conv.out_channels; c++) {
-        double gain = ldexp(real->scale * draft->layer.gain[c], (int)format->weight_bits);
-        double squares = 0; /* exact up to the limit */
-        for (size_t k = 0; k < fan_in; k++) {
-            double weight = rint(gain * real->values[c * real->channel_step + k * real->step]);
-            TD_REQUIRE(isfinite(weight), TD_EINVAL, NOT_FINITE);
-            squares += weight * weight;
-            TD_REQUIRE(squares <= max_norm * max_norm, TD_ERANGE,
-                       "its weights are too large to stay hidden: with %u weight bits, those of "
-                       "each output need a Euclidean norm of at most %g; lower \"weight_bits\" in "
-                       "the model's \"format\"",
-                       format->weight_bits, ldexp(max_norm, -(int)format->weight_bits));
-            *rounded++ = (int32_t)weight;
+/* Restates runs over a move's result as runs over its source, if the move makes no zeros and one
+ * evenly spaced axis alone decides the run. */
+static bool runs_before(const td_move *move, size_t count, td_runs *runs) {
+    size_t block = (size_t)runs->run * runs->period, span = count, step = 0, reach = 0, others = 0;
+    uint32_t decider = move->rank, run = 0;
+    const int32_t *table = move->offsets;
+    for (uint32_t axis = 0; axis < move->rank; table += move->dims[axis++]) {
+        size_t whole = span;
+        span /= move->dims[axis];
+        bool decides = runs->period > 1 && runs->run % span == 0 && whole % block == 0;
+        if (decides) {
+            decider = axis;
+            step = (size_t)table[1];
+            reach = step * move->dims[axis];
+            run = (uint32_t)(runs->run / span * step);
         }
+        for (uint32_t i = 0; i < move->dims[axis]; i++)
+            if (table[i] < 0 || (decides && (size_t)table[i] != i * step))
+                return false;
+    }
+    if (!step)
+        return runs->period == 1;
+    table = move->offsets;
+    for (uint32_t axis = 0; axis < move->rank; table += move->dims[axis++]) {
+        size_t largest = 0;
+        for (uint32_t i = 0; axis != decider && i < move->dims[axis]; i++)
+            largest = TD_MAX(largest, (size_t)table[i] % reach);
+        others += largest;
+    }
+    runs->run = run;
+    return others < step;
+}
+
+/* The layer that x comes from, through moves alone and read by nothing else, if each of its
+ * channels meets one value of *runs; that is then restated for the layer's result. The budget pays
+ * for the work too. */
+static td_status find_layer(td_builder *builder, td_tensor x, td_runs *runs, td_draft **layer) {
+    enum { MAX_MOVES = 4 };
+    td_runs restated = *runs;
+    *layer = NULL;
+    for (int moves = 0; moves <= MAX_MOVES; moves++) {
+        td_draft *draft = &builder->drafts[x];
+        if (draft->shared || draft->guarded != TD_NO_TENSOR || draft->rectified != TD_NO_TENSOR)
+            break;
+        if (draft->node.op == TD_OP_LINEAR &&
+            (restated.period == 1 || restated.run % draft->layer.bias_run == 0)) {
+            *runs = restated;
+            *layer = draft;
+            return td_draft_reserve(builder, draft->node.conv.out_channels);
+        }
+        if (draft->node.op != TD_OP_MOVE)
+            break;
+        for (uint32_t axis = 0; axis < draft->node.move.rank; axis++)
+            TD_TRY(td_draft_reserve(builder, draft->node.move.dims[axis]));
+        if (!runs_before(&draft->node.move, draft->node.count, &restated))
+            break;
+        x = draft->node.inputs[0];
     }
     return TD_OK;
 }
 
-td_status td_draft_round_layer(const td_format *format, const td_draft *draft, td_layer *layer) {
-    const td_conv *conv = &draft->node.conv;
-    size_t bias_count = draft->node.count / draft->layer.bias_run;
-    layer->bias_run = draft->layer.bias_run;
-    TD_ALLOC_SECRET(layer->weights, conv->out_channels * td_conv_fan_in(conv));
-    TD_ALLOC_SECRET(layer->bias, bias_count);
-    TD_TRY(round_weights(format, draft, layer->weights));
-
-    int scale_bits = (int)(format->activation_bits + format->weight_bits);
-    double bound = ldexp(1, (int)format->ring_bits - 1);
-    for (size_t i = 0; i < bias_count; i++) {
-        double bias = rint(ldexp(draft->layer.bias[i], scale_bits));
-        TD_REQUIRE(isfinite(bias), TD_EINVAL, NOT_FINITE);
-        TD_REQUIRE(fabs(bias) < bound, TD_ERANGE,
-                   "a bias is outside -%.15g to %.15g; set a wider \"ring\" in the model's "
-                   "\"format\"",
-                   ldexp(bound, -scale_bits), ldexp(bound, -scale_bits));
-        layer->bias[i] = (uint64_t)(int64_t)bias & td_low_mask(format->ring_bits);
+static void fold_scale(td_draft *draft, td_runs scale) {
+    td_real_layer *layer = &draft->layer;
+    for (size_t c = 0; c < draft->node.conv.out_channels; c++) {
+        layer->gain[c] *= value_at(scale, c * layer->bias_run);
+        layer->bias[c] *= value_at(scale, c * layer->bias_run);
     }
-    return TD_OK;
+}
+
+/* From [rows][columns][run] to [columns][rows][run]. */
+static td_status swap_axes(td_builder *builder, td_tensor x, size_t rows, size_t columns,
+                           size_t run, td_tensor *y) {
+    const td_walk axes[] = {{.size = columns, .step = (ptrdiff_t)run},
+                            {.size = rows, .step = (ptrdiff_t)(columns * run)},
+                            {.size = run, .step = 1}};
+    return td_draft_gather(builder, x, 3, axes, y);
+}
+
+/* Where it does not fold, it is a depthwise layer with a channel for each value of the scale. */
+td_status td_builder_scale(td_builder *builder, td_tensor x, td_runs scale, td_tensor *y) {
+    static const double one = 1;
+    td_draft *layer;
+    TD_TRY(find_layer(builder, x, &scale, &layer));
+    *y = x;
+    if (layer) {
+        fold_scale(layer, scale);
+        return TD_OK;
+    }
+    uint32_t channels = scale.period, plane = builder->drafts[x].node.count / channels;
+    uint32_t run = scale.run, rows = plane / run;
+    td_conv depthwise = {channels, channels, channels, td_axis_pointwise(1),
+                         td_axis_pointwise(plane)};
+    TD_TRY(td_draft_settle(builder, x, TD_TERMS_SCALABLE, y));
+    TD_TRY(swap_axes(builder, *y, rows, channels, run, y));
+    TD_TRY(td_builder_linear(builder, *y, &depthwise, (td_weights){&one, 0, 0, 1}, y));
+    scale.run = plane;
+    fold_scale(&builder->drafts[*y], scale);
+    return swap_axes(builder, *y, channels, rows, run, y);
+}
+
+td_status td_builder_shift(td_builder *builder, td_tensor x, td_runs shift, td_tensor *y) {
+    td_draft *layer;
+    TD_TRY(find_layer(builder, x, &shift, &layer));
+    if (layer) {
+        for (size_t c = 0; c < layer->node.conv.out_channels; c++)
+            layer->layer.bias[c] += value_at(shift, c * layer->layer.bias_run);
+        *y = x;
+        return TD_OK;
+    }
+    td_tensor constant;
+    const td_draft *from = &builder->drafts[x];
+    TD_TRY(td_draft_constant(builder, shift, from->node.count, from->facts, &constant));
+    return td_builder_add(builder, x, constant, y);
 }

@@ -110,6 +110,18 @@ td_status td_builder_max_pool(td_builder *builder, td_tensor x, uint32_t channel
     return TD_OK;
 }
 
+td_status td_draft_pool(td_builder *builder, td_tensor x, uint32_t channels, const td_axis axes[2],
+                        td_facts facts, td_tensor *y) {
+    double positions = (double)axes[0].out * axes[1].out;
+    uint64_t one = UINT64_C(1) << (facts.shift - builder->drafts[x].facts.shift);
+    TD_TRY(td_draft_add(builder, TD_OP_POOL, channels * positions, &x, 1, facts, y));
+    td_pool *pool = &builder->drafts[*y].node.pool;
+    *pool = (td_pool){.channels = channels, .y = axes[0], .x = axes[1]};
+    TD_TRY(td_draft_reserve_table(builder, (size_t)positions, one));
+    TD_ALLOC(pool->scale, (size_t)positions);
+    return TD_OK;
+}
+
 static double divisor_of(const td_pool *pool, const uint32_t *end_pads, uint32_t position) {
     const td_axis *axes[2] = {&pool->y, &pool->x};
     const uint32_t window[2] = {position / pool->x.out, position % pool->x.out};
@@ -129,15 +141,11 @@ td_status td_builder_average_pool(td_builder *builder, td_tensor x, uint32_t cha
     const double max_error = 0x1p-5;
     TD_TRY(td_draft_settle(builder, x, TD_TERMS_SCALABLE, &x));
     td_facts facts = builder->drafts[x].facts;
-    facts.product = true;
-    double count = (double)channels * axes[0].out * axes[1].out;
-    TD_TRY(td_draft_add(builder, TD_OP_POOL, count, &x, 1, facts, y));
+    facts.shift = (int)builder->format.weight_bits;
+    TD_TRY(td_draft_pool(builder, x, channels, axes, facts, y));
     td_draft *draft = &builder->drafts[*y];
     td_pool *pool = &draft->node.pool;
-    *pool = (td_pool){.channels = channels, .y = axes[0], .x = axes[1]};
     uint32_t positions = pool->y.out * pool->x.out;
-    TD_TRY(td_draft_reserve_table(builder, positions));
-    TD_ALLOC(pool->scale, positions);
 
     double one = ldexp(1, (int)builder->format.weight_bits), error = 0;
     double first_divisor = divisor_of(pool, end_pads, 0);

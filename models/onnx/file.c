@@ -10,14 +10,22 @@
 #include "base/file.h"
 #include "models/values.h"
 
-/* A stored byte may become 8 as a double, after a copy by the parser and before one by folding. */
-enum { BUDGET_BASE_BYTES = 96 << 20, BUDGET_PER_BYTE = 24 };
+/* A stored byte may become 8 as a double, after a copy by the parser and before one by folding.
+ * The parser alone needs more for a forest's millions of short fields. */
+enum { BUDGET_BASE_BYTES = 96 << 20, BUDGET_PER_BYTE = 24, PARSER_BUDGET_PER_BYTE = 64 };
 enum { OLDEST_OPSET = 6, LOCATION_EXTERNAL = 1 };
 #define MAX_FILE_BYTES ((size_t)INT32_MAX) /* protobuf's own limit */
 #define MAX_EXTERNAL_BYTES ((size_t)4 << 30)
 
 bool td_onnx_standard_domain(const char *domain) {
     return !domain[0] || !strcmp(domain, "ai.onnx");
+}
+
+const Onnx__Attribute *td_onnx_attribute(const Onnx__Node *node, const char *name) {
+    for (size_t i = 0; i < node->n_attributes; i++)
+        if (!strcmp(node->attributes[i]->name, name))
+            return node->attributes[i];
+    return NULL;
 }
 
 bool td_onnx_real_type(int64_t data_type, td_type *type) {
@@ -51,11 +59,13 @@ td_status td_onnx_file_read(td_onnx_file *file, const char *path) {
     TD_REQUIRE(len_bytes, TD_EINVAL, "%s is empty, not an ONNX model; copy or export it again",
                path);
     file->path = path;
-    file->arena.left_bytes = BUDGET_BASE_BYTES + BUDGET_PER_BYTE * len_bytes;
+    file->arena.left_bytes = BUDGET_BASE_BYTES + PARSER_BUDGET_PER_BYTE * len_bytes;
     const Onnx__Model *model =
         td_arena_unpack(&file->arena, &onnx__model__descriptor, bytes, len_bytes);
     TD_REQUIRE(model && model->graph && model->n_operator_sets, TD_EINVAL, "%s %s", path,
                diagnose(bytes));
+    file->arena.left_bytes =
+        TD_MIN(file->arena.left_bytes, BUDGET_BASE_BYTES + BUDGET_PER_BYTE * len_bytes);
     file->graph = model->graph;
     file->opset = OLDEST_OPSET; /* a file with no standard operator need not name their set */
     for (size_t i = 0; i < model->n_operator_sets; i++)
@@ -184,9 +194,9 @@ static size_t element_bytes(int32_t data_type) {
     td_type real;
     if (td_onnx_real_type(data_type, &real))
         return td_type_bytes(real);
-    return data_type == TD_ONNX_INT64   ? 8
-           : data_type == TD_ONNX_INT32 ? 4
-                                        : data_type == TD_ONNX_BOOL;
+    if (data_type == TD_ONNX_INT64 || data_type == TD_ONNX_INT32)
+        return data_type == TD_ONNX_INT64 ? 8 : 4;
+    return data_type == TD_ONNX_BOOL || data_type == TD_ONNX_UINT8 || data_type == TD_ONNX_INT8;
 }
 
 static void decode(int32_t data_type, stored from, size_t count, double *values) {
@@ -203,7 +213,7 @@ static void decode(int32_t data_type, stored from, size_t count, double *values)
         if (is_real)
             td_type_read(real, &word, 1, &values[i]);
         else
-            values[i] = (double)td_signed(word, 8 * (unsigned)size);
+            values[i] = (double)td_signed(word, 8 * (unsigned)size + (data_type == TD_ONNX_UINT8));
     }
 }
 

@@ -9,8 +9,11 @@
 /* ONNX's numbers for element types. */
 enum {
     TD_ONNX_FLOAT = 1,
+    TD_ONNX_UINT8 = 2,
+    TD_ONNX_INT8 = 3,
     TD_ONNX_INT32 = 6,
     TD_ONNX_INT64 = 7,
+    TD_ONNX_STRING = 8,
     TD_ONNX_BOOL = 9,
     TD_ONNX_FLOAT16 = 10,
     TD_ONNX_DOUBLE = 11,
@@ -31,6 +34,9 @@ void td_onnx_file_clear(td_onnx_file *file);
 /* Decodes a tensor into the arena. Integers are exact up to 2^53. */
 TD_RESULT td_onnx_file_tensor(td_onnx_file *file, const Onnx__Tensor *tensor, td_shape *shape,
                               const double **values);
+
+/* NULL if the node has none of that name. */
+const Onnx__Attribute *td_onnx_attribute(const Onnx__Node *node, const char *name);
 
 /* Whether the element type is floating point, and which. */
 bool td_onnx_real_type(int64_t data_type, td_type *type);

@@ -5,7 +5,8 @@
 #include "models/onnx/survey.h"
 
 typedef struct {
-    td_onnx_file file;
+    td_onnx_file *file;
+    const td_description *description;
     td_survey survey;
     td_builder *builder;
     td_type input_type;
@@ -13,7 +14,6 @@ typedef struct {
 
 static void importer_clear(importer *self) {
     td_builder_free(self->builder);
-    td_onnx_file_clear(&self->file);
 }
 
 static const Onnx__TensorType *tensor_type(const Onnx__Port *port) {
@@ -22,8 +22,8 @@ static const Onnx__TensorType *tensor_type(const Onnx__Port *port) {
 
 /* The first input that fixes the batch does so for all. */
 static int64_t fixed_batch(const importer *self) {
-    for (size_t i = 0; i < self->file.graph->n_inputs; i++) {
-        const td_symbol *symbol = td_survey_find(&self->survey, self->file.graph->inputs[i]->name);
+    for (size_t i = 0; i < self->file->graph->n_inputs; i++) {
+        const td_symbol *symbol = td_survey_find(&self->survey, self->file->graph->inputs[i]->name);
         const Onnx__TensorType *type = symbol && symbol->input ? tensor_type(symbol->input) : NULL;
         if (type && type->shape && type->shape->n_dims && type->shape->dims[0]->size > 0)
             return type->shape->dims[0]->size;
@@ -75,7 +75,7 @@ static td_status import_input(importer *self, td_symbol *symbol, int64_t batch) 
 }
 
 static td_status import_sources(importer *self) {
-    const Onnx__Graph *graph = self->file.graph;
+    const Onnx__Graph *graph = self->file->graph;
     int64_t batch = fixed_batch(self);
     for (size_t i = 0; i < graph->n_inputs; i++) {
         td_symbol *symbol = td_survey_find(&self->survey, graph->inputs[i]->name);
@@ -89,7 +89,7 @@ static td_status import_sources(importer *self) {
             continue;
         value->data_type = symbol->initializer->data_type;
         TD_TRY_IN(
-            td_onnx_file_tensor(&self->file, symbol->initializer, &value->shape, &value->constant),
+            td_onnx_file_tensor(self->file, symbol->initializer, &value->shape, &value->constant),
             "tensor '%s'", value->name);
     }
     return TD_OK;
@@ -100,13 +100,13 @@ static td_status import_node(importer *self, const td_surveyed_node *at) {
     const td_symbol *output = at->output;
     TD_TRY(td_operator_check(at->op, node));
     const td_value **inputs;
-    TD_ARENA_ALLOC(&self->file.arena, inputs, node->n_inputs);
+    TD_ARENA_ALLOC(&self->file->arena, inputs, node->n_inputs);
     for (size_t i = 0; i < node->n_inputs; i++) {
         const td_symbol *input = td_survey_find(&self->survey, node->inputs[i]);
         inputs[i] = input ? &input->value : NULL;
     }
     bool one_reader = output->readers == 1 && output->last_reader;
-    td_step step = {.file = &self->file,
+    td_step step = {.file = self->file,
                     .builder = self->builder,
                     .node = node,
                     .inputs = inputs,
@@ -132,8 +132,8 @@ static td_status import_output(importer *self, const Onnx__Port *declared) {
 }
 
 static td_status import_graph(importer *self, td_model *model) {
-    const Onnx__Graph *graph = self->file.graph;
-    TD_TRY(td_survey_make(&self->file, &self->survey));
+    const Onnx__Graph *graph = self->file->graph;
+    TD_TRY(td_survey_make(self->file, &self->survey));
     TD_TRY(import_sources(self));
     for (size_t i = 0; i < self->survey.node_count; i++) {
         const td_surveyed_node *at = &self->survey.nodes[i];
@@ -142,13 +142,13 @@ static td_status import_graph(importer *self, td_model *model) {
     }
     for (size_t i = 0; i < graph->n_outputs; i++)
         TD_TRY_IN(import_output(self, graph->outputs[i]), "output '%s'", graph->outputs[i]->name);
-    return td_builder_finish(self->builder, model);
+    return td_builder_finish(self->builder, self->description, model);
 }
 
-td_status td_onnx_import(const char *path, const td_format *format, td_model *model) {
-    TD_AUTO(importer_clear) importer self = {0};
-    TD_TRY(td_builder_new(format, &self.builder));
-    TD_TRY(td_onnx_file_read(&self.file, path));
-    TD_TRY_IN(import_graph(&self, model), "%s", path);
+td_status td_onnx_import(td_onnx_file *file, const td_description *description, td_model *model) {
+    TD_AUTO(importer_clear) importer self = {.file = file, .description = description};
+    TD_TRY(td_builder_new(&description->format, &self.builder));
+    td_builder_budget(self.builder, &file->arena.left_bytes);
+    TD_TRY_IN(import_graph(&self, model), "%s", file->path);
     return TD_OK;
 }

@@ -2,9 +2,10 @@
 #define TD_MODELS_ONNX_IMPORT_H
 
 #include "models/model.h"
+#include "models/onnx/file.h"
 
-/* Fills in the model's graph, layers and node names from an ONNX file, which errors name. On
+/* Fills in the model's graph and its arrays by node from a network's file, which errors name. On
  * failure, what it has filled in is for td_model_free. */
-TD_RESULT td_onnx_import(const char *path, const td_format *format, td_model *model);
+TD_RESULT td_onnx_import(td_onnx_file *file, const td_description *description, td_model *model);
 
 #endif

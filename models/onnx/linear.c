@@ -3,6 +3,10 @@
 
 #include <math.h>
 
+typedef struct {
+    uint32_t channels, height, width;
+} td_planes;
+
 /* A sample with its axis 1 as the channels. */
 static td_planes planes_of(const td_shape *shape) {
     uint32_t rank = shape->rank;
@@ -31,9 +35,9 @@ static td_status add_bias(const td_step *step, const td_value *bias, double gain
     TD_TRY(td_step_gather(step, bias->constant, &varying, steps, &values));
     for (size_t i = 0, count = td_shape_count(&varying); i < count; i++)
         values[i] *= gain;
-    td_runs shift = {values, (uint32_t)td_shape_span(&y->shape, varying.rank, y->shape.rank)};
-    return td_builder_affine(step->builder, y->tensor, planes_of(&y->shape), NULL, shift,
-                             &y->tensor);
+    td_runs shift = {values, (uint32_t)td_shape_span(&y->shape, varying.rank, y->shape.rank),
+                     (uint32_t)td_shape_count(&varying), 1};
+    return td_builder_shift(step->builder, y->tensor, shift, &y->tensor);
 }
 
 static td_status need_per_channel(const td_value *value, size_t channels) {
@@ -68,9 +72,8 @@ td_status td_lower_conv(const td_step *step) {
     if (!bias)
         return TD_OK;
     TD_TRY(need_per_channel(bias, filters));
-    td_runs shift = {bias->constant, conv.y.out * conv.x.out};
-    return td_builder_affine(step->builder, y->tensor, planes_of(&y->shape), NULL, shift,
-                             &y->tensor);
+    td_runs shift = {bias->constant, conv.y.out * conv.x.out, conv.out_channels, 1};
+    return td_builder_shift(step->builder, y->tensor, shift, &y->tensor);
 }
 
 static td_status transpose(td_builder *builder, td_tensor x, size_t rows, size_t columns,
@@ -78,8 +81,9 @@ static td_status transpose(td_builder *builder, td_tensor x, size_t rows, size_t
     *y = x;
     if (rows == 1 || columns == 1)
         return TD_OK;
-    return td_builder_strided(builder, x, 2, (size_t[]){columns, rows},
-                              (ptrdiff_t[]){1, (ptrdiff_t)columns}, y);
+    return td_builder_move(
+        builder, x, 2,
+        (td_walk[]){{.size = columns, .step = 1}, {.size = rows, .step = (ptrdiff_t)columns}}, y);
 }
 
 /* The rows of x, along its last axis, times a constant matrix or vector. */
@@ -148,8 +152,11 @@ td_status td_lower_batch_norm(const td_step *step) {
         shift[c] = beta[c] - mean[c] * scale[c];
     }
     step->output->shape = x->shape;
-    return td_builder_affine(step->builder, x->tensor, planes, scale,
-                             (td_runs){shift, planes.height * planes.width}, &step->output->tensor);
+    td_tensor *y = &step->output->tensor;
+    td_runs runs = {scale, planes.height * planes.width, planes.channels, 1};
+    TD_TRY(td_builder_scale(step->builder, x->tensor, runs, y));
+    runs.values = shift;
+    return td_builder_shift(step->builder, *y, runs, y);
 }
 
 /* Repeats a computed tensor to the shape of the step's output. */
@@ -162,8 +169,10 @@ static td_status broadcast(const td_step *step, const td_value *x, td_tensor *y)
         return TD_OK;
     ptrdiff_t steps[TD_MAX_AXES];
     td_shape_steps(&x->shape, shape->rank, steps);
-    return td_builder_strided(step->builder, x->tensor, shape->rank - 1, shape->dims + 1, steps + 1,
-                              y);
+    td_walk walks[TD_MAX_AXES];
+    for (uint32_t i = 0; i < shape->rank; i++)
+        walks[i] = (td_walk){.size = shape->dims[i], .step = steps[i]};
+    return td_builder_move(step->builder, x->tensor, shape->rank - 1, walks + 1, y);
 }
 
 td_status td_lower_add(const td_step *step) {

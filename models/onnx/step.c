@@ -8,10 +8,7 @@ const td_value *td_step_input(const td_step *step, size_t index) {
 }
 
 const Onnx__Attribute *td_step_attribute(const td_step *step, const char *name) {
-    for (size_t i = 0; i < step->node->n_attributes; i++)
-        if (!strcmp(step->node->attributes[i]->name, name))
-            return step->node->attributes[i];
-    return NULL;
+    return td_onnx_attribute(step->node, name);
 }
 
 int64_t td_step_integer(const td_step *step, const char *name, int64_t fallback) {
