@@ -1,11 +1,11 @@
 #include "models/description.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "models/kind.h"
 
 enum { MAX_LABELS_BYTES = 8 << 20 };
 #define MAX_NUMBER 1e9
@@ -195,22 +195,9 @@ td_status td_description_parse(td_json entry, const char *source, td_description
     return TD_OK;
 }
 
-/* A file that cannot be read counts as JSON, whose reader then says why. */
-static bool holds_json(const char *path) {
-    char head[4096] = "";
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0)
-        return true;
-    ssize_t got = pread(fd, head, sizeof head - 1, 0);
-    close(fd);
-    const char *text = skip_byte_order_mark(head);
-    bool json = got < 0 || text[strspn(text, " \t\r\n")] == '{';
-    td_wipe(head, sizeof head);
-    return json;
-}
-
 td_status td_description_open(const char *path, td_description **description) {
-    if (holds_json(path)) {
+    td_kind kind = td_kind_of(path);
+    if (kind == TD_KIND_JSON || kind == TD_KIND_UNREADABLE) { /* the reader says why */
         TD_AUTO(td_json_drop) cJSON *root = NULL;
         TD_TRY(td_json_read(path, &root));
         TD_TRY_IN(td_description_parse(td_json_root(root), path, description), "%s", path);

@@ -3,7 +3,8 @@
 #include <string.h>
 
 #include "models/onnx/import.h"
-#include "models/values.h"
+#include "models/source.h"
+#include "models/trees/lower.h"
 
 static bool has_size(const td_port *port, size_t size) {
     for (uint32_t axis = 0; axis < port->rank; axis++)
@@ -30,9 +31,23 @@ static td_status check_names(const td_offer *offer, td_reveal reveal) {
     return TD_OK;
 }
 
-td_status td_model_load(const td_description *description, td_model **model) {
+static td_status import(const td_description *description, td_model *model) {
+    TD_AUTO(td_source_file_clear) td_source_file source = {0};
+    TD_TRY(td_source_file_read(&source, description->file));
+    if (source.trees) {
+        TD_TRY_IN(td_ensemble_lower(&source.ensemble, description, TD_MAX_ENSEMBLE_BYTES, model),
+                  "%s", description->file);
+        return TD_OK;
+    }
     TD_REQUIRE(description->reveal == TD_REVEAL_SCORES, TD_EUNSUPPORTED,
                "%s: \"reveal\": \"label\" is not supported", description->file);
+    TD_REQUIRE(!description->float32_features, TD_EINVAL,
+               "%s: \"features\" is for tree ensembles; remove it", description->file);
+    return td_onnx_import(&source.onnx, description, model);
+}
+
+td_status td_model_load(const td_description *description, td_model **model) {
+
     TD_REQUIRE(description->protocol == TD_PROTOCOL_CHEETAH, TD_EUNSUPPORTED,
                "%s: \"protocol\": \"he\" is not supported", description->file);
     TD_AUTO(td_model_drop) td_model *made = NULL;
@@ -44,9 +59,7 @@ td_status td_model_load(const td_description *description, td_model **model) {
     offer->preprocess = description->preprocess;
     TD_TRY(td_names_copy(&description->labels, &offer->labels));
     TD_TRY(td_names_copy(&description->columns, &offer->columns));
-    TD_AUTO(td_onnx_file_clear) td_onnx_file file = {0};
-    TD_TRY(td_onnx_file_read(&file, description->file));
-    TD_TRY(td_onnx_import(&file, description, made));
+    TD_TRY(import(description, made));
     TD_TRY_IN(check_names(offer, description->reveal), "%s", description->file);
     *model = TD_TAKE(made);
     return TD_OK;

@@ -1,0 +1,38 @@
+#include "models/source.h"
+
+#include "base/file.h"
+#include "models/kind.h"
+#include "models/trees/readers.h"
+
+#define MAX_TEXT_BYTES ((size_t)1 << 30)
+
+static td_status read_text(const char *path, td_status (*read)(td_text, td_ensemble *),
+                           td_ensemble *e) {
+    TD_AUTO(td_secret_drop) uint8_t *bytes = NULL;
+    size_t len_bytes;
+    TD_TRY(td_file_read(path, MAX_TEXT_BYTES, &bytes, &len_bytes));
+    TD_TRY_IN(read((td_text){(char *)bytes, (char *)bytes + len_bytes}, e), "%s", path);
+    return TD_OK;
+}
+
+td_status td_source_file_read(td_source_file *source, const char *path) {
+    td_kind kind = td_kind_of(path);
+    TD_REQUIRE(kind != TD_KIND_UBJSON, TD_EUNSUPPORTED,
+               "%s is in XGBoost's binary form, UBJSON; save the model under a name that ends in "
+               ".json",
+               path);
+    source->trees = kind == TD_KIND_LIGHTGBM || kind == TD_KIND_XGBOOST;
+    if (source->trees)
+        return read_text(path, kind == TD_KIND_LIGHTGBM ? td_lightgbm_read : td_xgboost_read,
+                         &source->ensemble);
+    TD_TRY(td_onnx_file_read(&source->onnx, path));
+    source->trees = td_onnx_find_trees(&source->onnx);
+    if (source->trees)
+        TD_TRY_IN(td_onnx_trees_read(&source->onnx, &source->ensemble), "%s", path);
+    return TD_OK;
+}
+
+void td_source_file_clear(td_source_file *source) {
+    td_ensemble_clear(&source->ensemble);
+    td_onnx_file_clear(&source->onnx);
+}

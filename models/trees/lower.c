@@ -1,0 +1,253 @@
+#include "models/trees/lower.h"
+
+#include <math.h>
+
+#include "models/lower/builder.h"
+#include "models/trees/leaves.h"
+
+/* The difference of two keys, or of two halves of keys, lies in [-2^KEY_BITS, 2^KEY_BITS). */
+enum { KEY_BITS = 32, MIN_RING_BITS = 40, MAX_SCORE_BITS = 52 };
+/* What he/tiling.h can take: inputs to one output, and outputs of one group. */
+enum { MAX_SLOTS = 1 << 21, GROUP_OUTPUTS = 1 << 16 };
+
+typedef struct {
+    const td_ensemble *e;
+    td_encoding encoding;
+    td_tree_shape shape;
+    td_leaf_format leaf_format;
+    td_splits splits;
+    td_layout layout;
+    td_builder *builder;
+    uint32_t size, slots;
+} lowering;
+
+static void lowering_clear(lowering *l) {
+    td_splits_clear(&l->splits);
+    td_layout_clear(&l->layout);
+    td_builder_free(l->builder);
+}
+
+/* ---- Nodes ---- */
+
+static td_status add_node(lowering *l, td_node node, td_tensor x, td_layer *layer, td_tensor *y) {
+    node.input_count = 1;
+    node.inputs = &x;
+    return td_builder_raw(l->builder, &node, layer, y);
+}
+
+static td_status product(lowering *l, td_tensor x, uint32_t groups, uint32_t fan_in, uint32_t count,
+                         td_layer *layer, td_tensor *y) {
+    td_conv conv = {groups * fan_in, count, groups, td_axis_pointwise(1), td_axis_pointwise(1)};
+    return add_node(l, (td_node){.op = TD_OP_LINEAR, .count = count, .conv = conv}, x, layer, y);
+}
+
+static td_status step(lowering *l, td_tensor x, uint32_t magnitude, td_tensor *y) {
+    return add_node(l, (td_node){.op = TD_OP_STEP, .count = l->slots, .step = {magnitude}}, x, NULL,
+                    y);
+}
+
+/* Index i of an axis moves by first + i * step. */
+typedef struct {
+    uint32_t size, first, step;
+} stride;
+
+static td_status gather(lowering *l, td_tensor x, const stride axes[3], td_tensor *y) {
+    TD_AUTO(td_drop) int32_t *offsets = NULL;
+    TD_ALLOC(offsets, (size_t)axes[0].size + axes[1].size + axes[2].size);
+    td_node node = {.op = TD_OP_MOVE, .count = 1, .move = {.rank = 3, .offsets = offsets}};
+    for (uint32_t a = 0, at = 0; a < 3; a++) {
+        node.count *= node.move.dims[a] = axes[a].size;
+        for (uint32_t i = 0; i < axes[a].size; i++)
+            offsets[at++] = (int32_t)(axes[a].first + i * axes[a].step);
+    }
+    return add_node(l, node, x, NULL, y);
+}
+
+static td_status sum(lowering *l, td_tensor *terms, int64_t *factors, uint32_t term_count,
+                     int64_t constant, uint32_t count, td_tensor *y) {
+    td_node node = {TD_OP_ADD, count, term_count, terms, .add = {factors, constant}};
+    return td_builder_raw(l->builder, &node, NULL, y);
+}
+
+/* ---- Stages ---- */
+
+/* Each slot's column minus its key: the whole, the high halves, or the `low` halves, of which a
+ * feature has only one. */
+static td_status subtract_keys(lowering *l, td_tensor input, bool low, td_tensor *y) {
+    uint32_t columns = low ? 1 : 2, fan_in = columns * l->e->features, groups = 1;
+    unsigned shift = l->encoding == TD_ENCODING_KEY64 ? KEY_BITS : 0;
+    while (l->slots / groups > GROUP_OUTPUTS && l->slots / groups % 32 == 0)
+        groups *= 2;
+    stride words[] = {{groups, 0, 0},
+                      {l->e->features, 0, td_encoding_words(l->encoding)},
+                      {columns, low ? 2 : 0, 1}};
+    if (groups > 1 || shift)
+        TD_TRY(gather(l, input, words, &input));
+
+    TD_AUTO(td_layer_clear) td_layer layer = {0};
+    TD_TRY(td_layer_init(&layer, l->slots, fan_in));
+    for (size_t slot = 0; slot < l->slots; slot++) {
+        td_comparison c = l->layout.comparisons[slot];
+        layer.weights[slot * fan_in + (c.column >> low)] = 1;
+        layer.bias[slot] = -(uint64_t)(low ? c.key & UINT32_MAX : c.key >> shift);
+    }
+    return product(l, input, groups, fan_in, l->slots, &layer, y);
+}
+
+/* Of two words, the low ones lend the high ones a borrow. */
+static td_status compare(lowering *l, td_tensor input, td_tensor *bits) {
+    td_tensor parts[2];
+    td_builder_name(l->builder, "thresholds");
+    TD_TRY(subtract_keys(l, input, false, &parts[0]));
+    if (l->encoding == TD_ENCODING_KEY64) {
+        TD_TRY(subtract_keys(l, input, true, &parts[1]));
+        TD_TRY(step(l, parts[1], KEY_BITS, &parts[1]));
+        TD_TRY(sum(l, parts, (int64_t[]){1, 1}, 2, -1, l->slots, &parts[0]));
+    }
+    return step(l, parts[0], KEY_BITS, bits);
+}
+
+/* Gives each block its window of comparisons, and then its carries. */
+static td_status feed_blocks(lowering *l, td_tensor bits, td_tensor *y) {
+    const td_tree_shape *s = &l->shape;
+    uint32_t trees = l->e->tree_count, blocks = trees * s->blocks;
+    uint32_t window = s->block_size + s->carries, windows = s->blocks * window;
+    td_tensor parts[2];
+    TD_TRY(product(l, bits, trees, l->size, blocks * s->carries, &l->layout.carries, &parts[1]));
+
+    TD_AUTO(td_drop) int32_t *offsets = NULL;
+    TD_ALLOC(offsets, trees + windows);
+    for (uint32_t tree = 0; tree < trees; tree++)
+        offsets[tree] = (int32_t)(tree * l->size);
+    for (uint32_t i = 0; i < windows; i++) {
+        uint32_t slot = i / window * s->block_size + i % window;
+        offsets[trees + i] = slot < l->size ? (int32_t)slot : -1;
+    }
+    td_node move = {TD_OP_MOVE, trees * windows, .move = {2, {trees, windows}, offsets}};
+    TD_TRY(add_node(l, move, bits, NULL, &parts[0]));
+    td_node join = {TD_OP_CONCAT, blocks * td_layout_fan_in(s), 2, parts, .concat = {blocks}};
+    return td_builder_raw(l->builder, &join, NULL, y);
+}
+
+/* The test reads enough bits for any depth, since the depth is secret. */
+static td_status find_leaves(lowering *l, td_tensor x, td_tensor *reached) {
+    td_builder_name(l->builder, "paths");
+    if (l->shape.carries)
+        TD_TRY(feed_blocks(l, x, &x));
+    TD_TRY(product(l, x, l->e->tree_count * l->shape.blocks, td_layout_fan_in(&l->shape), l->slots,
+                   &l->layout.paths, &x));
+    return step(l, x, td_ceil_log2(l->size), reached);
+}
+
+static td_status add_leaves(lowering *l, td_tensor reached, td_tensor *scores, double *unit) {
+    td_leaf_format format = l->leaf_format;
+    uint32_t count = l->e->scores;
+    td_tensor all, limbs[MAX_SCORE_BITS];
+    int64_t factors[MAX_SCORE_BITS];
+    TD_AUTO(td_layer_clear) td_layer layer = {0};
+    td_builder_name(l->builder, "leaves");
+    TD_TRY(td_leaves_round(l->e, &l->layout, l->size, format, &layer, unit));
+    TD_TRY(product(l, reached, 1, l->slots, format.limbs * count, &layer, &all));
+    for (uint32_t i = 0; i < format.limbs; i++) {
+        TD_TRY(gather(l, all, (stride[]){{1, 0, 0}, {1, 0, 0}, {count, i * count, 1}}, &limbs[i]));
+        factors[i] = INT64_C(1) << (i * format.limb_bits);
+    }
+    return sum(l, limbs, factors, format.limbs, 0, count, scores);
+}
+
+/* Integer classes come out as themselves, and texts as their index. */
+static td_status reveal_label(lowering *l, td_tensor scores) {
+    td_port port = {.name = "label", .type = TD_TYPE_INT64, .unit = 1};
+    if (!l->e->text_classes)
+        port.classes = l->e->classes;
+    td_builder_name(l->builder, port.name);
+    TD_TRY(td_builder_raw_argmax(l->builder, scores, (td_along){1, l->e->scores, 1},
+                                 l->leaf_format.magnitude, &scores));
+    return td_builder_raw_output(l->builder, &port, scores);
+}
+
+static td_status build(lowering *l, const td_description *description, double *unit) {
+    td_port port = l->e->input;
+    port.type = l->encoding == TD_ENCODING_KEY64 ? TD_TYPE_FP64 : TD_TYPE_FP32;
+    port.encoding = l->encoding;
+    port.unit = 1;
+    td_tensor x;
+    TD_TRY(td_builder_new(&description->format, &l->builder));
+    td_builder_name(l->builder, port.name);
+    TD_TRY(td_builder_raw_input(l->builder, &port, &x));
+    TD_TRY(compare(l, x, &x));
+    TD_TRY(find_leaves(l, x, &x));
+    TD_TRY(add_leaves(l, x, &x, unit));
+    if (description->reveal == TD_REVEAL_LABEL) {
+        *unit = 0;
+        return reveal_label(l, x);
+    }
+    for (uint32_t i = 0; i < l->e->output_count; i++) {
+        port = l->e->outputs[i];
+        port.unit = *unit;
+        TD_TRY(td_builder_raw_output(l->builder, &port, x));
+    }
+    return TD_OK;
+}
+
+/* ---- Checks ---- */
+
+static td_status check_size(const lowering *l, uint64_t limit_bytes) {
+    const td_tree_shape *s = &l->shape;
+    const td_ensemble *e = l->e;
+    double slots = e->tree_count * s->size;
+    double slot_weights = (double)td_encoding_words(l->encoding) * e->features +
+                          td_layout_fan_in(s) + s->size / s->block_size * s->carries +
+                          (double)l->leaf_format.limbs * e->scores;
+    double bytes = slots * slot_weights * sizeof(int32_t);
+    TD_REQUIRE(
+        slots <= MAX_SLOTS && bytes <= (double)limit_bytes, TD_ELIMIT,
+        "%u trees padded to %.8g nodes each make %.3g nodes and need %.3g GiB; the limits are "
+        "%.3g nodes and %.3g GiB. Train fewer or smaller trees, or on fewer features",
+        e->tree_count, s->size, slots, bytes / 0x1p30, (double)MAX_SLOTS,
+        (double)limit_bytes / 0x1p30);
+    return TD_OK;
+}
+
+static td_status prepare_label(td_ensemble *e, const td_names *labels) {
+    if (e->task == TD_TASK_BINARY)
+        TD_TRY(td_ensemble_mirror(e, 0));
+    TD_REQUIRE(e->task == TD_TASK_CLASSES && e->scores > 1, TD_EUNSUPPORTED,
+               "\"reveal\": \"label\" needs a classifier with one label a sample");
+    TD_REQUIRE(!labels->count || labels->count == e->scores, TD_EINVAL,
+               "\"labels\" has %u names, but there are %u classes", labels->count, e->scores);
+    return TD_OK;
+}
+
+td_status td_ensemble_lower(td_ensemble *e, const td_description *description, uint64_t limit_bytes,
+                            td_model *model) {
+    uint32_t ring_bits = description->format.ring_bits, spare_bits = 1;
+    TD_REQUIRE(description->protocol == TD_PROTOCOL_CHEETAH, TD_EUNSUPPORTED,
+               "trees compare, which the protocol \"he\" cannot do; use \"cheetah\"");
+    TD_REQUIRE(ring_bits >= MIN_RING_BITS, TD_EINVAL, "trees need a \"ring\" of %d or more, not %u",
+               MIN_RING_BITS, ring_bits);
+    TD_REQUIRE(e->tree_count, TD_EINVAL, "it has no trees");
+    if (description->reveal == TD_REVEAL_LABEL) {
+        TD_TRY(prepare_label(e, &description->labels));
+        spare_bits = 3 + td_ceil_log2(e->scores);
+    }
+    bool wide = e->input.type == TD_TYPE_FP64 && !description->float32_features;
+    TD_AUTO(lowering_clear)
+    lowering l = {.e = e, .encoding = wide ? TD_ENCODING_KEY64 : TD_ENCODING_KEY32};
+    TD_TRY(td_splits_make(e, l.encoding, &l.splits));
+    l.shape = td_layout_shape(e, &l.splits);
+    l.leaf_format = td_leaf_format_for(TD_MIN(ring_bits - spare_bits, (uint32_t)MAX_SCORE_BITS),
+                                       e->tree_count * l.shape.size);
+    TD_TRY(check_size(&l, limit_bytes));
+    l.size = (uint32_t)l.shape.size;
+    l.slots = e->tree_count * l.size;
+    TD_TRY(td_layout_fill(e, &l.splits, &l.shape, &l.layout));
+
+    model->ensemble = (td_tree_sizes){e->tree_count, l.size, e->features, e->scores, wide, 0};
+    TD_TRY(build(&l, description, &model->ensemble.unit));
+    if (!model->offer->columns.count)
+        TD_TRY(td_names_copy(&e->columns, &model->offer->columns));
+    if (!model->offer->labels.count)
+        TD_TRY(td_names_copy(&e->classes, &model->offer->labels));
+    return td_builder_finish(l.builder, description, model);
+}

@@ -1,0 +1,324 @@
+/* The graph around an ONNX tree ensemble: a chain of steps on each feature before it, and a chain
+ * from its label or its scores to each output. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "models/trees/onnx_nodes.h"
+
+enum { MAX_CHAIN = 16 };
+
+/* In the order of TreeEnsemble's numbers. */
+static const char *const aggregates[] = {"AVERAGE", "SUM", "MIN", "MAX", NULL};
+static const char *const transforms[] = {"NONE",         "SOFTMAX", "LOGISTIC",
+                                         "SOFTMAX_ZERO", "PROBIT",  NULL};
+static const td_finish finishes[] = {TD_FINISH_NONE, TD_FINISH_SOFTMAX, TD_FINISH_SIGMOID,
+                                     TD_FINISH_SOFTMAX_ZERO, TD_FINISH_PROBIT};
+
+typedef struct {
+    td_onnx_file *file;
+    const Onnx__Node *trees;
+    td_ensemble *e;
+    bool classifier, single; /* single: the tensor at hand is float32 */
+    td_finish finish;
+} reader;
+
+/* The nodes that lead to a tensor, last first, and the tensor where they start. */
+typedef struct {
+    const Onnx__Node *nodes[MAX_CHAIN];
+    uint32_t count;
+    const char *source;
+} chain;
+
+static bool is(const Onnx__Node *node, const char *op) {
+    return !strcmp(node->op_type, op) &&
+           (td_onnx_standard_domain(node->domain) || !strcmp(node->domain, "ai.onnx.ml"));
+}
+
+static const char *name_of(const Onnx__Node *node) {
+    return node->name[0] || !node->n_outputs ? node->name : node->outputs[0];
+}
+
+const Onnx__Node *td_onnx_find_trees(const td_onnx_file *file) {
+    for (size_t i = 0; i < file->graph->n_nodes; i++) {
+        const Onnx__Node *node = file->graph->nodes[i];
+        if (is(node, "TreeEnsembleClassifier") || is(node, "TreeEnsembleRegressor") ||
+            is(node, "TreeEnsemble"))
+            return node;
+    }
+    return NULL;
+}
+
+static const Onnx__Node *maker_of(const reader *r, const char *name) {
+    const Onnx__Graph *graph = r->file->graph;
+    for (size_t i = 0; i < graph->n_nodes; i++)
+        for (size_t j = 0; j < graph->nodes[i]->n_outputs; j++)
+            if (!strcmp(graph->nodes[i]->outputs[j], name))
+                return graph->nodes[i];
+    return NULL;
+}
+
+static const Onnx__Tensor *constant_of(const reader *r, const char *name) {
+    const Onnx__Graph *graph = r->file->graph;
+    for (size_t i = 0; i < graph->n_initializers; i++)
+        if (!strcmp(graph->initializers[i]->name, name))
+            return graph->initializers[i];
+    const Onnx__Node *maker = maker_of(r, name);
+    const Onnx__Attribute *value =
+        maker && is(maker, "Constant") ? td_onnx_attribute(maker, "value") : NULL;
+    return value ? value->tensor : NULL;
+}
+
+/* Which input of a node is not its constant. */
+static size_t data_input(const reader *r, const Onnx__Node *node) {
+    return (is(node, "Add") || is(node, "Mul")) && node->n_inputs == 2 &&
+           constant_of(r, node->inputs[0]);
+}
+
+static td_status follow(const reader *r, const char *name, chain *c) {
+    *c = (chain){.source = name};
+    for (const Onnx__Node *node; (node = maker_of(r, c->source)) && node != r->trees;) {
+        TD_REQUIRE(node->n_inputs && c->count < MAX_CHAIN, TD_EUNSUPPORTED,
+                   "'%s' must be at most %d steps from the input or from the trees", name,
+                   MAX_CHAIN);
+        c->nodes[c->count++] = node;
+        c->source = node->inputs[data_input(r, node)];
+    }
+    return TD_OK;
+}
+
+static int64_t integer(const Onnx__Node *node, const char *name, int64_t absent) {
+    const Onnx__Attribute *a = td_onnx_attribute(node, name);
+    return a ? a->integer : absent;
+}
+
+/* The second operand of an arithmetic node: one number, or a row of `width`. */
+static td_status operand(const reader *r, const Onnx__Node *node, size_t width,
+                         const double **values, size_t *step) {
+    const Onnx__Tensor *tensor =
+        node->n_inputs == 2 ? constant_of(r, node->inputs[1 - data_input(r, node)]) : NULL;
+    TD_REQUIRE(tensor, TD_EUNSUPPORTED, "beside trees, its second operand must be a constant");
+    td_shape shape = {0};
+    TD_TRY(td_onnx_file_tensor(r->file, tensor, &shape, values));
+    size_t count = td_shape_span(&shape, 0, shape.rank);
+    *step = count > 1;
+    TD_REQUIRE(count == 1 || (count == width && (size_t)shape.dims[shape.rank - 1] == width),
+               TD_EUNSUPPORTED, "its constant must be one number or a row of %zu", width);
+    return TD_OK;
+}
+
+/* ---- Before the trees ---- */
+
+static td_status add_listed_stage(reader *r, const Onnx__Node *node, const char *name,
+                                  td_stage_op op) {
+    const Onnx__Attribute *a = td_onnx_attribute(node, name);
+    TD_REQUIRE(a && (a->n_reals == 1 || a->n_reals == r->e->features), TD_EINVAL,
+               "'%s' must hold 1 or %u reals", name, r->e->features);
+    double *constants;
+    TD_ARENA_ALLOC(&r->file->arena, constants, a->n_reals);
+    for (size_t i = 0; i < a->n_reals; i++)
+        constants[i] = a->reals[i];
+    return td_ensemble_add_stage(r->e, (td_stage){op, r->single, constants, a->n_reals > 1});
+}
+
+static td_status read_stage(reader *r, const Onnx__Node *node) {
+    static const char *const arithmetic[] = {"Add", "Sub", "Mul", "Div"};
+    for (size_t i = 0; i < TD_COUNT(arithmetic); i++) {
+        if (!is(node, arithmetic[i]))
+            continue;
+        td_stage stage = {.op = (td_stage_op)(TD_STAGE_ADD + i), .single = r->single};
+        TD_TRY(operand(r, node, r->e->features, &stage.constants, &stage.step));
+        return td_ensemble_add_stage(r->e, stage);
+    }
+    if (is(node, "Scaler")) { /* its result is always float32 */
+        TD_TRY(add_listed_stage(r, node, "offset", TD_STAGE_SUBTRACT));
+        r->single = true;
+        return add_listed_stage(r, node, "scale", TD_STAGE_MULTIPLY);
+    }
+    if (is(node, "Imputer")) {
+        const Onnx__Attribute *replaced = td_onnx_attribute(node, "replaced_value_float");
+        TD_REQUIRE(replaced && isnan(replaced->real), TD_EUNSUPPORTED, "it must replace NaN");
+        return add_listed_stage(r, node, "imputed_value_floats", TD_STAGE_IMPUTE);
+    }
+    if (is(node, "Cast")) {
+        int64_t to = integer(node, "to", 0);
+        TD_REQUIRE(to == TD_ONNX_FLOAT || to == TD_ONNX_DOUBLE, TD_EUNSUPPORTED,
+                   "features must stay float32 or float64");
+        r->single = to == TD_ONNX_FLOAT;
+        return td_ensemble_add_stage(r->e, (td_stage){.op = TD_STAGE_KEEP, .single = r->single});
+    }
+    TD_REQUIRE(
+        is(node, "Identity"), TD_EUNSUPPORTED,
+        "it is not supported before trees, where a Scaler, an Imputer, a Cast and arithmetic "
+        "with constants are; export the model without it");
+    return TD_OK;
+}
+
+static td_status read_input(reader *r, double scores) {
+    const Onnx__Graph *graph = r->file->graph;
+    chain c;
+    TD_REQUIRE(r->trees->n_inputs == 1, TD_EINVAL, "a tree ensemble has one input");
+    TD_TRY(follow(r, r->trees->inputs[0], &c));
+    const Onnx__TensorType *type = NULL;
+    for (size_t i = 0; i < graph->n_inputs; i++)
+        if (!strcmp(graph->inputs[i]->name, c.source) && graph->inputs[i]->type)
+            type = graph->inputs[i]->type->tensor;
+    TD_REQUIRE(type, TD_EINVAL, "the trees read '%s', which is no input", c.source);
+    r->single = type->data_type == TD_ONNX_FLOAT;
+    TD_REQUIRE((r->single || type->data_type == TD_ONNX_DOUBLE) && type->shape &&
+                   type->shape->n_dims == 2 && type->shape->dims[1]->size > 0,
+               TD_EUNSUPPORTED,
+               "input '%s' must be float32 or float64 with the shape [rows, a fixed number of "
+               "features]",
+               c.source);
+    TD_TRY(td_ensemble_begin(r->e, (double)type->shape->dims[1]->size, scores, c.source,
+                             r->single ? TD_TYPE_FP32 : TD_TYPE_FP64));
+    while (c.count--)
+        TD_TRY_IN(read_stage(r, c.nodes[c.count]), "node '%s' (%s)", name_of(c.nodes[c.count]),
+                  c.nodes[c.count]->op_type);
+    return TD_OK;
+}
+
+/* ---- The ensemble's own node ---- */
+
+static td_status read_classes(const Onnx__Node *node, td_ensemble *e) {
+    const Onnx__Attribute *texts = td_onnx_attribute(node, "classlabels_strings");
+    const Onnx__Attribute *numbers = td_onnx_attribute(node, "classlabels_int64s");
+    e->text_classes = texts && texts->n_texts;
+    for (size_t i = 0; e->text_classes && i < texts->n_texts; i++)
+        TD_TRY(td_names_append(&e->classes, texts->texts[i], strlen(texts->texts[i])));
+    for (size_t i = 0; !e->text_classes && numbers && i < numbers->n_integers; i++) {
+        char text[24];
+        int length = snprintf(text, sizeof text, "%" PRId64, numbers->integers[i]);
+        TD_TRY(td_names_append(&e->classes, text, (size_t)length));
+    }
+    return TD_OK;
+}
+
+/* The older operators give a choice's name, and TreeEnsemble its number. */
+static td_status read_choice(const Onnx__Node *node, const char *name, const char *const *choices,
+                             int *index) {
+    const Onnx__Attribute *a = td_onnx_attribute(node, name);
+    for (int i = 0; a && choices[i]; i++) {
+        if (a->has_integer ? a->integer == i : !strcmp(a->text, choices[i])) {
+            *index = i;
+            return TD_OK;
+        }
+    }
+    TD_REQUIRE(!a, TD_EUNSUPPORTED, "unknown '%s'", name);
+    return TD_OK;
+}
+
+/* Two classes with weights for the first alone: these are the second's score, which is a
+ * probability if none is negative and no sigmoid follows. A forest's tied vote must go to the first
+ * class, although float32 may have rounded each of its shares up. */
+static td_status read_binary(reader *r) {
+    td_ensemble *e = r->e;
+    bool probability = r->finish != TD_FINISH_SIGMOID;
+    for (uint32_t i = 0; i < e->term_count; i++)
+        probability &= e->terms[i].value >= 0;
+    if (probability)
+        td_ensemble_scale_leaves(e, 1 - 0x1p-22);
+    if (td_finish_has_axis(r->finish))
+        r->finish = TD_FINISH_NONE;
+    return td_ensemble_mirror(e, probability);
+}
+
+static td_status read_trees(reader *r) {
+    td_ensemble *e = r->e;
+    int aggregate = 1, transform = 0;
+    TD_TRY(read_choice(r->trees, "aggregate_function", aggregates, &aggregate));
+    TD_TRY(read_choice(r->trees, "post_transform", transforms, &transform));
+    TD_REQUIRE(aggregate <= 1, TD_EUNSUPPORTED,
+               "the aggregate function %s is not supported; SUM and AVERAGE are",
+               aggregates[aggregate]);
+    r->finish = finishes[transform];
+    TD_TRY(is(r->trees, "TreeEnsemble")
+               ? td_onnx_indexed_trees(r->file, r->trees, e)
+               : td_onnx_listed_trees(r->file, r->trees, r->classifier ? "class" : "target", e));
+    if (!aggregate)
+        td_ensemble_scale_leaves(e, 1.0 / e->tree_count);
+
+    TD_AUTO(td_numbers_clear) td_numbers base = {0};
+    TD_TRY(td_onnx_numbers(r->file, r->trees, "base_values", TD_ANY_COUNT, &base));
+    bool binary = r->classifier && e->scores == 2 && base.count < 2;
+    for (uint32_t i = 0; i < e->term_count; i++)
+        binary &= e->terms[i].score == 0;
+    TD_REQUIRE(!base.count || base.count == e->scores || binary, TD_EINVAL,
+               "'base_values' has %zu values, not %u", base.count, e->scores);
+    memcpy(e->base, base.values, base.count * sizeof *e->base);
+    /* Several targets under a softmax are how TreeEnsemble spells classes. */
+    e->task = r->classifier || td_finish_has_axis(r->finish) ? TD_TASK_CLASSES : TD_TASK_REGRESSION;
+    return binary ? read_binary(r) : TD_OK;
+}
+
+/* ---- After the trees ---- */
+
+/* A factor goes into the leaves, or behind an exponential into the base. */
+static td_status read_factor(reader *r, const Onnx__Node *node) {
+    td_ensemble *e = r->e;
+    const double *values;
+    size_t step;
+    TD_TRY(operand(r, node, 1, &values, &step));
+    double factor = is(node, "Div") ? 1 / values[0] : values[0];
+    bool linear = r->finish == TD_FINISH_NONE;
+    TD_REQUIRE(linear || (r->finish == TD_FINISH_EXP && factor > 0), TD_EUNSUPPORTED,
+               "it cannot follow the ensemble's transform");
+    td_ensemble_scale_leaves(e, linear ? factor : 1);
+    for (uint32_t i = 0; i < e->scores; i++)
+        e->base[i] = linear ? e->base[i] * factor : e->base[i] + log(factor);
+    return TD_OK;
+}
+
+/* ZipMap's dictionaries stay a row of scores. */
+static td_status read_ending(reader *r, const Onnx__Node *node, bool label, td_type *type) {
+    if (is(node, "Identity") || (!label && is(node, "ZipMap")))
+        return TD_OK;
+    if (is(node, "Cast")) {
+        int64_t to = integer(node, "to", 0);
+        TD_REQUIRE(label ? to == (r->e->text_classes ? TD_ONNX_STRING : TD_ONNX_INT64)
+                         : td_onnx_real_type(to, type),
+                   TD_EUNSUPPORTED, "a label must keep its type, and scores must stay real");
+        return TD_OK;
+    }
+    bool alone = !r->classifier && r->file->graph->n_outputs == 1;
+    if (alone && (is(node, "Mul") || is(node, "Div")))
+        return read_factor(r, node);
+    TD_REQUIRE(alone && r->finish == TD_FINISH_NONE && (is(node, "Exp") || is(node, "Sigmoid")),
+               TD_EUNSUPPORTED,
+               "it is not supported after these trees; export the model without it, or load "
+               "LightGBM's or XGBoost's own file");
+    r->finish = is(node, "Exp") ? TD_FINISH_EXP : TD_FINISH_SIGMOID;
+    return TD_OK;
+}
+
+static td_status read_output(reader *r, const Onnx__Port *port) {
+    chain c;
+    TD_TRY(follow(r, port->name, &c));
+    TD_REQUIRE(maker_of(r, c.source), TD_EUNSUPPORTED, "it does not come from the trees alone");
+    bool label = r->classifier && !strcmp(c.source, r->trees->outputs[0]);
+    td_type type = TD_TYPE_FP32;
+    if (label)
+        type = r->e->text_classes ? TD_TYPE_BYTES : TD_TYPE_INT64;
+    else if (port->type && port->type->tensor && port->type->tensor->data_type == TD_ONNX_DOUBLE)
+        type = TD_TYPE_FP64;
+    while (c.count--)
+        TD_TRY_IN(read_ending(r, c.nodes[c.count], label, &type), "node '%s' (%s)",
+                  name_of(c.nodes[c.count]), c.nodes[c.count]->op_type);
+    return td_ensemble_add_output(r->e, port->name, type, label ? TD_FINISH_ARGMAX : r->finish,
+                                  label);
+}
+
+td_status td_onnx_trees_read(td_onnx_file *file, td_ensemble *e) {
+    reader r = {.file = file, .trees = td_onnx_find_trees(file), .e = e};
+    r.classifier = is(r.trees, "TreeEnsembleClassifier");
+    TD_TRY_IN(read_classes(r.trees, e), "the class labels");
+    TD_TRY(
+        read_input(&r, r.classifier ? e->classes.count : (double)integer(r.trees, "n_targets", 1)));
+    TD_TRY_IN(read_trees(&r), "node '%s' (%s)", name_of(r.trees), r.trees->op_type);
+    for (size_t i = 0; i < file->graph->n_outputs; i++)
+        TD_TRY_IN(read_output(&r, file->graph->outputs[i]), "output '%s'",
+                  file->graph->outputs[i]->name);
+    return TD_OK;
+}
