@@ -1,7 +1,11 @@
 /* The plain fixed-point reference as a program: the oracle for secure runs.
  *
  *   reference MODEL INPUT.bin OUTPUT.bin   float32 samples in, the first output out as float32
+ *   reference --doubles MODEL INPUT.bin OUTPUT.bin
+ *                                          the same in float64, with all outputs in turn
  *   reference --fit MODEL INPUT.bin        prints the ring that these inputs need
+ *   reference --float|--rounded ISA MODEL INPUT.bin OUTPUT.bin
+ *                                          the emulation in doubles, on at most instruction set ISA
  *   reference --graph MODEL                prints the lowered graph, a node a line
  *   reference --offer MODEL OUTPUT.bin     writes what a peer receives
  *
@@ -10,14 +14,19 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/cpu.h"
 #include "base/file.h"
+#include "models/finish.h"
+#include "models/fit/search.h"
 #include "models/reference.h"
 #include "models/values.h"
 
 typedef struct {
     td_description *description;
     td_model *model;
+    bool doubles;
     size_t samples;
+
     double *reals[TD_MAX_PORTS];
     uint64_t *inputs[TD_MAX_PORTS], *outputs[TD_MAX_PORTS];
 } job;
@@ -37,13 +46,13 @@ static td_status load(job *j, const char *path) {
     return td_model_load(j->description, &j->model);
 }
 
-static td_status read_samples(job *j, const char *path) {
-    const td_graph *graph = j->model->offer->graph;
+static td_status read_samples(job *j, const td_graph *graph, const char *path) {
     TD_AUTO(td_secret_drop) uint8_t *bytes = NULL;
+    td_type type = j->doubles ? TD_TYPE_FP64 : TD_TYPE_FP32;
     size_t len_bytes, sample_bytes = 0;
     TD_TRY(td_file_read(path, SIZE_MAX / 4, &bytes, &len_bytes));
     for (uint32_t p = 0; p < graph->input_count; p++)
-        sample_bytes += td_port_count(&graph->inputs[p]) * sizeof(float);
+        sample_bytes += td_port_count(&graph->inputs[p]) * td_type_bytes(type);
     TD_REQUIRE(sample_bytes && len_bytes && len_bytes % sample_bytes == 0, TD_EINVAL,
                "%s has %zu bytes, but a sample takes %zu", path, len_bytes, sample_bytes);
     j->samples = len_bytes / sample_bytes;
@@ -51,8 +60,8 @@ static td_status read_samples(job *j, const char *path) {
     for (uint32_t p = 0; p < graph->input_count; p++) {
         size_t count = j->samples * td_port_count(&graph->inputs[p]);
         TD_ALLOC(j->reals[p], count);
-        td_type_read(TD_TYPE_FP32, at, count, j->reals[p]);
-        at += count * sizeof(float);
+        td_type_read(type, at, count, j->reals[p]);
+        at += count * td_type_bytes(type);
     }
     return TD_OK;
 }
@@ -78,34 +87,66 @@ static td_status evaluate(job *j) {
 
 static td_status write_output(const job *j, const char *path) {
     const td_graph *graph = j->model->offer->graph;
-    size_t count = j->samples * td_port_count(graph->outputs);
+    uint32_t ports = j->doubles ? graph->output_count : 1;
+    size_t count = 0;
+    for (uint32_t p = 0; p < ports; p++)
+        count += j->samples * td_port_count(&graph->outputs[p]);
     TD_AUTO(td_drop) double *reals = NULL;
     TD_AUTO(td_drop) float *elements = NULL;
     TD_ALLOC(reals, count);
     TD_ALLOC(elements, count);
-    td_values_decode(&graph->format, graph->outputs, j->outputs[0], j->samples, reals);
+    for (size_t p = 0, at = 0; p < ports; at += j->samples * td_port_count(&graph->outputs[p++]))
+        td_values_decode(&graph->format, &graph->outputs[p], j->outputs[p], j->samples, reals + at);
+    if (j->doubles)
+        return td_file_write(path, reals, count * sizeof *reals, 0644);
     td_type_write(TD_TYPE_FP32, reals, count, elements);
     return td_file_write(path, elements, count * sizeof *elements, 0644);
 }
 
 static td_status run(job *j, const char *model, const char *input, const char *output) {
     TD_TRY(load(j, model));
-    TD_TRY(read_samples(j, input));
+    TD_TRY(read_samples(j, j->model->offer->graph, input));
     TD_TRY(evaluate(j));
     return write_output(j, output);
 }
 
 static td_status print_fit(job *j, const char *model, const char *input) {
-    td_format format;
+    TD_AUTO(td_fit_clear) td_fit fit = {0};
     TD_TRY(td_description_open(model, &j->description));
-    td_description widest = *j->description;
-    widest.format.ring_bits = 64;
-    TD_TRY(td_model_load(&widest, &j->model));
-    TD_TRY(read_samples(j, input));
-    TD_TRY(td_reference_fit_format(j->description, j->samples, (const double *const *)j->reals,
-                                   &format));
-    printf("%u\n", format.ring_bits);
+    j->description->format_keys |= TD_FORMAT_KEY_WEIGHT_BITS | TD_FORMAT_KEY_ACTIVATION_BITS;
+    TD_TRY(td_fit_init(&fit, j->description));
+    TD_TRY(read_samples(j, fit.model->offer->graph, input));
+    td_samples samples = {(const double *const *)j->reals, j->samples, .threads = 1};
+    if (!(j->description->format_keys & TD_FORMAT_KEY_RING))
+        TD_TRY(td_fit_samples(&fit, j->description, &samples));
+    printf("%u\n", fit.model->offer->graph->format.ring_bits);
     return TD_OK;
+}
+
+/* The first output as float64, from the emulation in doubles. */
+static td_status emulate(job *j, unsigned rounded, char *const *paths) {
+    TD_AUTO(td_workers_drop) td_workers *workers = NULL;
+    TD_AUTO(td_emulation_drop) td_emulation *emulation = NULL;
+    TD_AUTO(td_drop) double *reals = NULL;
+    TD_TRY(td_description_open(paths[0], &j->description));
+    j->description->keep_unrounded = true;
+    TD_TRY(td_model_load(j->description, &j->model));
+    const td_graph *graph = j->model->offer->graph;
+    TD_TRY(read_samples(j, graph, paths[1]));
+    TD_TRY(td_workers_new(2, NULL, false, &workers));
+    TD_TRY(td_emulation_new(j->model, rounded, workers, &emulation));
+    size_t count = td_port_words(graph->outputs);
+    TD_ALLOC(reals, j->samples * count);
+    for (size_t s = 0; s < j->samples; s++) {
+        double load;
+        for (uint32_t node = 0; node < graph->node_count; node++)
+            TD_TRY(td_emulation_step(emulation, node, (const double *const *)j->reals, s, &load));
+        for (size_t i = 0; i < count; i++)
+            reals[s * count + i] =
+                td_emulation_tensor(emulation, graph->outputs->tensor)[i] * graph->outputs->unit;
+    }
+    td_finish_apply(graph->outputs, reals, j->samples * count);
+    return td_file_write(paths[2], reals, j->samples * count * sizeof *reals, 0644);
 }
 
 /* Columns: the operator, the count, the inputs, and the ONNX node. */
@@ -148,11 +189,19 @@ int main(int argc, char **argv) {
         status = print_fit(&j, argv[2], argv[3]);
     } else if (argc == 4 && !strcmp(argv[1], "--offer")) {
         status = write_offer(&j, argv[2], argv[3]);
+    } else if (argc == 6 && (!strcmp(argv[1], "--float") || !strcmp(argv[1], "--rounded"))) {
+        td_isa_limit((td_isa)strtoul(argv[2], NULL, 10));
+        status = emulate(&j, strcmp(argv[1], "--float") ? TD_ROUND_ALL : 0, argv + 3);
+    } else if (argc == 5 && !strcmp(argv[1], "--doubles")) {
+        j.doubles = true;
+        status = run(&j, argv[2], argv[3], argv[4]);
     } else if (argc == 4) {
         status = run(&j, argv[1], argv[2], argv[3]);
     } else {
         fputs("usage: reference MODEL INPUT.bin OUTPUT.bin | --fit MODEL INPUT.bin |\n"
-              "                 --graph MODEL | --offer MODEL OUTPUT.bin\n",
+              "                 --graph MODEL | --offer MODEL OUTPUT.bin |\n"
+              "                 --doubles MODEL INPUT.bin OUTPUT.bin |\n"
+              "                 --float|--rounded ISA MODEL INPUT.bin OUTPUT.bin\n",
               stderr);
         return 2;
     }

@@ -1,0 +1,181 @@
+#include "models/fit/drift.h"
+
+#include <math.h>
+
+#include "models/finish.h"
+
+/* In products; a value that is moved or compared counts as several. */
+#define QUICK_WORK 1e10
+enum { WORK_A_VALUE = 32, WORK_A_NODE = 4096 };
+
+/* Of one tensor over all samples. */
+typedef struct {
+    double low, high, difference;
+} spread;
+
+typedef struct {
+    const td_model *model;
+    const td_graph *graph;
+    td_workers *workers;
+    td_emulation *exact, *rounded;
+    spread *spreads; /* by node, and then by output once finished */
+    td_drift *drift;
+} meter;
+
+static void meter_clear(meter *m) {
+    td_emulation_free(m->exact);
+    td_emulation_free(m->rounded);
+    td_workers_free(m->workers);
+    td_secret_free(m->spreads);
+}
+
+void td_drift_clear(td_drift *drift) {
+    td_secret_free(drift->nodes);
+    *drift = (td_drift){0};
+}
+
+static void widen(spread *total, const double *exact, const double *rounded, size_t count) {
+    spread s = *total;
+    for (size_t i = 0; i < count; i++) {
+        s.low = TD_MIN(exact[i], s.low);
+        s.high = TD_MAX(exact[i], s.high);
+        s.difference = TD_MAX(fabs(exact[i] - rounded[i]), s.difference);
+    }
+    *total = s;
+}
+
+static double relative_error(const spread *s) {
+    return s->difference > 0 ? fmin(s->difference / fmax(-s->low, s->high), 1) : 0;
+}
+
+/* Its tensor holds indices, which are right or wrong but never near. */
+static bool is_label(const td_port *port) {
+    return port->finish != TD_FINISH_ARGMAX && port->type != TD_TYPE_FP32 &&
+           port->type != TD_TYPE_FP16 && port->type != TD_TYPE_FP64;
+}
+
+static td_status compare_finished(meter *m, uint32_t output) {
+    const td_port *port = &m->graph->outputs[output];
+    size_t count = td_port_words(port);
+    if (port->finish == TD_FINISH_NONE || port->finish == TD_FINISH_ARGMAX)
+        return TD_OK;
+    TD_AUTO(td_secret_drop) double *both = NULL;
+    TD_ALLOC_SECRET(both, 2 * count);
+    for (size_t i = 0; i < count; i++) {
+        both[i] = td_emulation_tensor(m->exact, port->tensor)[i] * port->unit;
+        both[count + i] = td_emulation_tensor(m->rounded, port->tensor)[i] * port->unit;
+    }
+    td_finish_apply(port, both, 2 * count);
+    widen(&m->spreads[m->graph->node_count + output], both, both + count, count);
+    return TD_OK;
+}
+
+static bool has_classes(const td_port *port) {
+    size_t count = td_port_words(port);
+    if (is_label(port))
+        return count == 1;
+    bool is_vector = port->finish == TD_FINISH_ARGMAX && td_port_count(port) == 1;
+    for (uint32_t axis = 0; axis < port->rank; axis++)
+        is_vector |= port->dims[axis] == count;
+    return is_vector && count > 1;
+}
+
+static double class_of(const td_emulation *e, const td_port *port) {
+    const double *values = td_emulation_tensor(e, port->tensor);
+    size_t best = 0;
+    for (size_t i = 1, count = td_port_words(port); i < count; i++)
+        best = values[i] > values[best] ? i : best;
+    return is_label(port) ? rint(*values * port->unit) : (double)best;
+}
+
+static td_status measure_sample(meter *m, const double *const *inputs, size_t sample) {
+    td_drift *drift = m->drift;
+    for (uint32_t i = 0; i < m->graph->node_count; i++) {
+        double exact_load, load;
+        TD_TRY(td_emulation_step(m->exact, i, inputs, sample, &exact_load));
+        TD_TRY(td_emulation_step(m->rounded, i, inputs, sample, &load));
+        widen(&m->spreads[i], td_emulation_tensor(m->exact, i), td_emulation_tensor(m->rounded, i),
+              m->graph->nodes[i].count);
+        load = fmax(load, exact_load);
+        drift->nodes[i].load = fmax(drift->nodes[i].load, load);
+        if (load > drift->load) {
+            drift->load = load;
+            drift->fullest = sample;
+        }
+    }
+    for (uint32_t i = 0; i < m->graph->output_count; i++)
+        TD_TRY(compare_finished(m, i));
+    drift->samples++;
+    drift->agreeing +=
+        class_of(m->exact, m->graph->outputs) == class_of(m->rounded, m->graph->outputs);
+    return TD_OK;
+}
+
+static void sum_up(const meter *m) {
+    const td_graph *graph = m->graph;
+    td_drift *drift = m->drift;
+    double scores_error = 0;
+    for (uint32_t i = 0; i < graph->node_count; i++) {
+        td_node_drift *node = &drift->nodes[i];
+        node->low = m->spreads[i].low * m->model->units[i];
+        node->high = m->spreads[i].high * m->model->units[i];
+        node->error = relative_error(&m->spreads[i]);
+        const td_node *n = &graph->nodes[i];
+        if (n->op == TD_OP_INPUT || (n->op == TD_OP_TRUNCATE && n->truncate.guard))
+            scores_error = node->error;
+    }
+    for (uint32_t i = 0; i < graph->output_count; i++) {
+        const td_port *port = &graph->outputs[i];
+        double error = is_label(port) ? scores_error : drift->nodes[port->tensor].error;
+        drift->error =
+            fmax(drift->error, fmax(error, relative_error(&m->spreads[graph->node_count + i])));
+    }
+    drift->has_classes = has_classes(graph->outputs);
+}
+
+static size_t affordable_samples(const td_graph *graph) {
+    double work = 0;
+    for (const td_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        size_t fan_in = node->op == TD_OP_LINEAR ? td_conv_fan_in(&node->conv) : 0;
+        work += WORK_A_NODE + (double)node->count * (double)(WORK_A_VALUE + fan_in);
+    }
+    return (size_t)fmax(QUICK_WORK / work, 1);
+}
+
+static size_t largest_sample(const td_graph *graph, const td_samples *samples) {
+    size_t largest = 0;
+    double peak = 0;
+    for (uint32_t port = 0; port < graph->input_count; port++) {
+        size_t count = td_port_count(&graph->inputs[port]);
+        for (size_t i = 0; i < samples->count * count; i++)
+            if (fabs(samples->inputs[port][i]) > peak) {
+                peak = fabs(samples->inputs[port][i]);
+                largest = i / count;
+            }
+    }
+    return largest;
+}
+
+td_status td_drift_measure(const td_model *model, const td_samples *samples, unsigned rounded,
+                           td_drift *drift) {
+    const td_graph *graph = model->offer->graph;
+    TD_AUTO(meter_clear) meter m = {.model = model, .graph = graph, .drift = drift};
+    size_t spread_count = graph->node_count + graph->output_count;
+    *drift = (td_drift){0};
+    TD_ALLOC_SECRET(drift->nodes, graph->node_count);
+    TD_ALLOC_SECRET(m.spreads, spread_count);
+    for (size_t i = 0; i < spread_count; i++)
+        m.spreads[i] = (spread){INFINITY, -INFINITY, 0};
+    TD_TRY(td_workers_new(samples->threads, NULL, false, &m.workers));
+    TD_TRY(td_emulation_new(model, 0, m.workers, &m.exact));
+    TD_TRY(td_emulation_new(model, rounded, m.workers, &m.rounded));
+
+    size_t affordable = samples->quickly ? affordable_samples(graph) : SIZE_MAX;
+    size_t chosen = TD_MIN(samples->count, affordable);
+    size_t first = chosen < samples->count ? largest_sample(graph, samples) : 0;
+    for (size_t i = 0; i < chosen; i++)
+        TD_TRY(measure_sample(&m, samples->inputs,
+                              (first + i * samples->count / chosen) % samples->count));
+    sum_up(&m);
+    return TD_OK;
+}

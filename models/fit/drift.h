@@ -1,0 +1,45 @@
+/* How large a network's values get on some samples, and how far its format moves them from floating
+ * point. This sees the weights and the inputs, so only a holder of both can run it. */
+#ifndef TD_MODELS_FIT_DRIFT_H
+#define TD_MODELS_FIT_DRIFT_H
+
+#include "models/fit/emulate.h"
+
+/* An error above this share of the largest value counts as drift. */
+#define TD_DRIFT_TOLERANCE 0.005
+
+typedef struct {
+    const double *const *inputs; /* by port, sample after sample; all finite */
+    size_t count;
+    unsigned threads;
+    /* Looks at only as many as take a second or so: the largest, and others evenly spread. */
+    bool quickly;
+} td_samples;
+
+typedef struct {
+    double low, high; /* in floating point, as real numbers */
+    double error;     /* the largest difference, as a share of the largest magnitude; at most 1 */
+    double load;      /* the largest share of the safe range in use: from 1 on, it is left */
+} td_node_drift;
+
+typedef struct {
+    td_node_drift *nodes;
+    size_t samples; /* that were looked at */
+    double load;    /* the largest of any node */
+    size_t fullest; /* the sample that has it */
+    double error;   /* of the worst output, or for a label of the scores behind it */
+    bool has_classes;
+    size_t agreeing; /* samples whose first output gives the same class as in floating point */
+} td_drift;
+
+/* `rounded` holds TD_ROUND_* bits. Clear the result even after a failure. */
+TD_RESULT td_drift_measure(const td_model *model, const td_samples *samples, unsigned rounded,
+                           td_drift *drift);
+void td_drift_clear(td_drift *drift);
+
+/* The samples use less than half the range, and the outputs do not drift. */
+TD_SHARED bool td_drift_is_slight(const td_drift *drift) {
+    return drift->load < 0.5 && drift->error <= TD_DRIFT_TOLERANCE;
+}
+
+#endif
