@@ -69,6 +69,8 @@ void td_served_put_plan(td_served *served, const td_plan *plan) {
 
 static td_status count_layers(td_served *served, td_devices *devices, td_role role) {
     const td_graph *graph = served->offer->graph;
+    TD_REQUIRE(graph->format.protocol == TD_PROTOCOL_CHEETAH, TD_EUNSUPPORTED,
+               "\"protocol\": \"he\" is not supported");
     TD_TRY(td_devices_params(devices, graph->format.ring_bits, &served->params));
     for (uint32_t i = 0, count = 0; i < graph->node_count; i++) {
         if (graph->nodes[i].op != TD_OP_LINEAR)

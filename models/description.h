@@ -15,7 +15,6 @@ enum {
 };
 
 typedef enum { TD_REVEAL_SCORES, TD_REVEAL_LABEL } td_reveal;
-typedef enum { TD_PROTOCOL_CHEETAH, TD_PROTOCOL_HE } td_protocol;
 
 typedef struct {
     char *name; /* by default the file's name without its extension */

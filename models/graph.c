@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "models/levelled/network.h"
+
 enum { MIN_MAGNITUDE_BITS = 4 };
 
 /* With these, o * stride + k * dilation - pad and each of its terms fit an int32_t. */
@@ -221,7 +223,7 @@ td_status td_graph_check(const td_graph *graph) {
                "and %.3g pooled values; the limits are %.3g, %.3g, %.3g and %.3g",
                work.values, work.weights, work.products, work.pooled, max_workload.values,
                max_workload.weights, max_workload.products, max_workload.pooled);
-    return TD_OK;
+    return graph->format.protocol == TD_PROTOCOL_HE ? td_levelled_check(graph) : TD_OK;
 }
 
 const char *td_node_kind(const td_node *node) {

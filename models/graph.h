@@ -14,12 +14,17 @@
 
 typedef enum { TD_ROUNDING_EXACT, TD_ROUNDING_FAST } td_rounding;
 
+typedef enum { TD_PROTOCOL_CHEETAH, TD_PROTOCOL_HE } td_protocol;
+
 typedef struct {
     uint32_t ring_bits, weight_bits, activation_bits;
     td_rounding rounding;
+    /* Only a loaded graph has TD_PROTOCOL_HE, and a range: see models/levelled/network.h. */
+    td_protocol protocol;
+    double input_range[2];
 } td_format;
 
-#define TD_FORMAT_DEFAULT ((td_format){40, 16, 12, TD_ROUNDING_EXACT})
+#define TD_FORMAT_DEFAULT ((td_format){.ring_bits = 40, .weight_bits = 16, .activation_bits = 12})
 
 /* Activations are safe in [-2^this, 2^this) as integers: 22 by default, which is +-1024. */
 TD_SHARED uint32_t td_format_magnitude_bits(const td_format *format) {

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "models/levelled/quantise.h"
 #include "models/onnx/import.h"
 #include "models/source.h"
 #include "models/trees/lower.h"
@@ -35,6 +36,10 @@ static td_status import(const td_description *description, td_model *model) {
     TD_AUTO(td_source_file_clear) td_source_file source = {0};
     TD_TRY(td_source_file_read(&source, description->file));
     if (source.trees) {
+        TD_REQUIRE(description->protocol == TD_PROTOCOL_CHEETAH, TD_EUNSUPPORTED,
+                   "%s: trees compare values, and \"he\" can only add and multiply; use "
+                   "\"protocol\": \"cheetah\"",
+                   description->file);
         TD_TRY_IN(td_ensemble_lower(&source.ensemble, description, TD_MAX_ENSEMBLE_BYTES, model),
                   "%s", description->file);
         return TD_OK;
@@ -43,13 +48,17 @@ static td_status import(const td_description *description, td_model *model) {
                "%s: \"reveal\": \"label\" is not supported", description->file);
     TD_REQUIRE(!description->float32_features, TD_EINVAL,
                "%s: \"features\" is for tree ensembles; remove it", description->file);
-    return td_onnx_import(&source.onnx, description, model);
+    if (description->protocol == TD_PROTOCOL_CHEETAH)
+        return td_onnx_import(&source.onnx, description, model);
+    td_description unrounded = *description;
+    unrounded.format = TD_LEVELLED_IMPORT_FORMAT;
+    TD_TRY(td_onnx_import(&source.onnx, &unrounded, model));
+    TD_TRY_IN(td_levelled_quantise(description, model), "%s", description->file);
+    return TD_OK;
 }
 
 td_status td_model_load(const td_description *description, td_model **model) {
 
-    TD_REQUIRE(description->protocol == TD_PROTOCOL_CHEETAH, TD_EUNSUPPORTED,
-               "%s: \"protocol\": \"he\" is not supported", description->file);
     TD_AUTO(td_model_drop) td_model *made = NULL;
     TD_ALLOC(made, 1);
     TD_ALLOC(made->offer, 1);

@@ -24,8 +24,8 @@ typedef struct {
     td_offer *offer;
     td_layer *layers;        /* by node; empty unless the node is TD_OP_LINEAR */
     char **node_names;       /* by node: the ONNX node behind it, for the owner's messages only */
-    double *units;           /* by node: a real value is the integer times this */
-    td_unrounded *unrounded; /* by node; NULL without keep_unrounded or TD_PROTOCOL_HE */
+    double *units;           /* by node: a real value is the integer times this; NULL for "he" */
+    td_unrounded *unrounded; /* by node; NULL without keep_unrounded, and for "he" */
     td_tree_sizes ensemble;
 } td_model;
 

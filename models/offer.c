@@ -149,6 +149,8 @@ td_status td_offer_encode(const td_offer *offer, uint8_t **bytes, size_t *len_by
     m.weight_bits = graph->format.weight_bits;
     m.activation_bits = graph->format.activation_bits;
     m.rounding = graph->format.rounding;
+    m.n_input_range = graph->format.protocol == TD_PROTOCOL_HE ? 2 : 0;
+    m.input_range = offer->graph->format.input_range;
     m.n_nodes = graph->node_count;
     m.n_inputs = graph->input_count;
     m.n_outputs = graph->output_count;
@@ -252,8 +254,15 @@ static td_status decode_ports(Tandem__Offer__Port *const *messages, size_t count
 }
 
 static td_status decode_graph(const Tandem__Offer__Offer *m, td_graph *graph) {
-    graph->format =
-        (td_format){m->ring_bits, m->weight_bits, m->activation_bits, (td_rounding)m->rounding};
+    graph->format = (td_format){.ring_bits = m->ring_bits,
+                                .weight_bits = m->weight_bits,
+                                .activation_bits = m->activation_bits,
+                                .rounding = (td_rounding)m->rounding};
+    if (m->n_input_range) {
+        TD_REQUIRE(m->n_input_range == 2, TD_EPEER, "the input range has the wrong length");
+        graph->format.protocol = TD_PROTOCOL_HE;
+        memcpy(graph->format.input_range, m->input_range, sizeof graph->format.input_range);
+    }
     TD_ALLOC(graph->nodes, m->n_nodes);
     graph->node_count = (uint32_t)m->n_nodes;
     for (size_t i = 0; i < m->n_nodes; i++)

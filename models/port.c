@@ -1,5 +1,6 @@
 /* The functions of models/graph.h that concern one port. */
 #include <errno.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/json.h"
@@ -40,7 +41,7 @@ td_status td_port_check(const td_port *port, bool input, uint32_t tensor_count) 
                TD_EINVAL, "its name must be 1 to %u bytes of UTF-8", TD_MAX_NAME_BYTES);
     TD_REQUIRE((unsigned)port->type < TD_TYPES, TD_EINVAL, "unknown type");
     TD_REQUIRE(port->rank <= TD_MAX_RANK, TD_EINVAL, "more than %d axes", TD_MAX_RANK);
-    TD_REQUIRE(port->unit >= 0x1p-128 && port->unit <= 0x1p128, TD_EINVAL, "bad unit");
+    TD_REQUIRE(port->unit > 0 && isnormal(port->unit), TD_EINVAL, "bad unit");
     TD_REQUIRE((unsigned)port->encoding < (input ? TD_ENCODINGS : 1), TD_EINVAL, "bad encoding");
     TD_REQUIRE((unsigned)port->finish < (input ? 1 : TD_FINISHES), TD_EINVAL, "bad finish");
     TD_REQUIRE(!input || !port->classes.count, TD_EINVAL, "an input has no classes");

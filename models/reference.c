@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "models/levelled/reference.h"
 #include "models/local.h"
 #include "models/values.h"
 
@@ -192,6 +193,10 @@ static td_status run_sample(evaluation *e, const uint64_t *const *inputs, size_t
 
 td_status td_reference_run(const td_model *model, size_t samples, const uint64_t *const *inputs,
                            uint64_t *const *outputs, bool *out_of_range) {
+    if (model->offer->graph->format.protocol == TD_PROTOCOL_HE) {
+        memset(out_of_range, 0, samples * sizeof *out_of_range);
+        return td_levelled_reference(model, samples, inputs[0], outputs);
+    }
     TD_AUTO(evaluation_clear) evaluation e = {0};
     TD_TRY(evaluation_init(&e, model));
     const td_graph *graph = e.graph;

@@ -6,6 +6,7 @@
 
 #include "base/half.h"
 #include "models/finish.h"
+#include "models/levelled/network.h"
 
 #define RANGE_REMEDY                                                                               \
     "check the input's scaling, or have the model's owner set a wider \"ring\" in its \"format\""
@@ -25,6 +26,8 @@ static void encode_keys(td_encoding encoding, uint64_t mask, const double *reals
 
 td_status td_values_encode(const td_format *format, const td_port *port, const double *reals,
                            size_t samples, uint64_t *ring) {
+    if (format->protocol == TD_PROTOCOL_HE)
+        return td_levelled_encode(format, port, reals, samples, ring);
     size_t count = td_port_count(port);
     double bound = ldexp(1, (int)td_format_magnitude_bits(format)), limit = bound * port->unit;
     uint64_t mask = td_low_mask(format->ring_bits);
@@ -86,7 +89,10 @@ void td_values_decode(const td_format *format, const td_port *port, const uint64
         decode_argmax(format, port, ring, total, reals);
     } else {
         for (size_t i = 0; i < total; i++)
-            reals[i] = (double)td_signed(ring[i], format->ring_bits) * port->unit;
+            reals[i] = (format->protocol == TD_PROTOCOL_HE
+                            ? td_levelled_word_value(ring[i])
+                            : (double)td_signed(ring[i], format->ring_bits)) *
+                       port->unit;
         td_finish_apply(port, reals, total);
     }
     for (size_t i = 0; port->classes.count && port->type != TD_TYPE_BYTES && i < total; i++)

@@ -15,6 +15,7 @@ from PIL import Image
 from torch import nn
 
 ZOO = Path(__file__).resolve().parent.parent / "models" / "zoo"
+FASHION = Path("/usr/share/datasets/fashion-mnist")
 PICTURED = ("trouser", "dress", "coat", "sandal", "sneaker", "bag")
 BATCH = 128
 
@@ -66,7 +67,7 @@ def train(network: nn.Module, pictures: torch.Tensor, classes: torch.Tensor, epo
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    parser.add_argument("--data", type=Path, default=FASHION)
     parser.add_argument("--out", type=Path, default=ZOO)
     parser.add_argument("--epochs", type=int, default=5)
     args = parser.parse_args()

@@ -18,7 +18,7 @@
 
 static td_port inputs[] = {PORT("a", TD_TYPE_FP32), PORT("b", TD_TYPE_FP64)};
 static td_port outputs[] = {PORT("sum", TD_TYPE_FP32), PORT("difference", TD_TYPE_FP16)};
-static td_graph graph = {.format = {40, 16, 12, TD_ROUNDING_FAST},
+static td_graph graph = {.format = {40, 16, 12, TD_ROUNDING_FAST, TD_PROTOCOL_CHEETAH, {0}},
                          .inputs = inputs,
                          .input_count = 2,
                          .outputs = outputs,

@@ -8,7 +8,8 @@
 #include "tests/support/seeded.h"
 
 static td_status check_format(uint32_t ring, uint32_t weight_bits, uint32_t activation_bits) {
-    return td_format_check(&(td_format){ring, weight_bits, activation_bits, TD_ROUNDING_EXACT});
+    return td_format_check(&(td_format){
+        .ring_bits = ring, .weight_bits = weight_bits, .activation_bits = activation_bits});
 }
 
 TEST(formats) {

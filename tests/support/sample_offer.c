@@ -38,7 +38,7 @@ td_offer *sample_offer_new(void) {
                             .finish = TD_FINISH_SOFTMAX,
                             .finish_size = 4,
                             .finish_inner = 14};
-    const td_graph graph = {.format = {44, 16, 12, TD_ROUNDING_FAST},
+    const td_graph graph = {.format = {44, 16, 12, TD_ROUNDING_FAST, TD_PROTOCOL_CHEETAH, {0}},
                             .node_count = SAMPLE_NODES,
                             .input_count = 1,
                             .output_count = 1,
