@@ -9,7 +9,7 @@ FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/tests/%,$(wildcard tests/fuzz/fuzz
 THREADED_TESTS := $(filter $(addprefix $(BUILD)/tests/test_,api% net_grpc% net_lane% net_link% \
 	peer%),$(TESTS))
 
-INSTRUMENTED = --no-print-directory CC="$(CLANG)" NVCC= OPTIMISE=-O1
+INSTRUMENTED = --no-print-directory CC="$(CLANG)" NVCC= WERROR= OPTIMISE=-O1
 SANITIZED = $(INSTRUMENTED) BUILD=$(BUILD)/sanitized SANITIZE=address,undefined \
 	CFLAGS="-fsanitize=fuzzer-no-link -gline-tables-only"
 THREADED = $(INSTRUMENTED) BUILD=$(BUILD)/threads SANITIZE=thread CFLAGS=-gline-tables-only
