@@ -60,6 +60,8 @@ struct td_backend {
      * a back end that copies nothing. */
     td_status (*pin)(td_backend *b, void *block, size_t len_bytes, td_resident **pin);
 
+    const struct td_bfv_ops *bfv; /* levelled BFV (he/bfv/bfv.h); NULL in a pool */
+
     uint64_t (*peak_device_bytes)(td_backend *b);
     /* After all that it holds has been freed. */
     void (*destroy)(td_backend *b);

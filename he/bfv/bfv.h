@@ -128,6 +128,7 @@ typedef struct {
     uint32_t positions, filters, terms;
     size_t position_pitch, filter_pitch, weight_pitch;
     const int32_t *sources; /* [positions][terms]; negative for padding; public */
+
     const int32_t *weights; /* a filter's magnitudes sum to less than 2^32; secret */
     const int64_t *bias;    /* added to every slot; may be NULL; secret */
     uint32_t plain;         /* for the bias */

@@ -51,6 +51,29 @@ TD_DEFINE_DROP(td_bfv_params)
 /* The limbs that a product of two ciphertexts of `limbs` limbs needs beside those. */
 uint32_t td_bfv_auxiliary_limbs(const td_bfv_spec *spec, uint32_t limbs);
 
+TD_SHARED const td_prime *td_bfv_prime(const td_bfv_params *params, uint32_t index) {
+    return &params->rings[index].c.limbs[0].prime;
+}
+
+/* The product mod m of primes [first, first + count), leaving out prime `except`. */
+#define TD_BFV_NO_PRIME UINT32_MAX
+uint64_t td_bfv_product_mod(const td_bfv_params *params, uint32_t first, uint32_t count,
+                            uint32_t except, uint64_t m);
+
+/* A key switch's digit is the sum of its limbs' residues, each times the product of its other
+ * limbs' primes. This is that weight of data limb `limb`, mod prime `prime`. */
+uint32_t td_bfv_digit_weight(const td_bfv_params *params, uint32_t limb, uint32_t prime);
+
+/* A bound from below on log2 of a product of that many data or special primes. */
+TD_SHARED uint32_t td_bfv_modulus_bits(uint32_t limbs) {
+    return limbs ? limbs * TD_PRIME_BITS - 1 : 0;
+}
+
+/* A flood is uniform over 2^bits integers around zero, which is at most Q / 2t; 0 if none fits. */
+TD_SHARED uint32_t td_bfv_flood_bits(const td_bfv_spec *spec, uint32_t limbs) {
+    return TD_MAX(td_bfv_modulus_bits(limbs), spec->plain_bits + 1) - spec->plain_bits - 1;
+}
+
 TD_SHARED uint32_t td_bfv_digits(const td_bfv_spec *spec, uint32_t limbs) {
     return (uint32_t)td_ceil_div(limbs, spec->digit_limbs);
 }

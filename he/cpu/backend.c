@@ -1,5 +1,6 @@
 #include <stdio.h>
 
+#include "he/bfv/ops.h"
 #include "he/cpu/cpu.h"
 
 td_status td_cpu_call_begin(td_cpu_call *call, td_backend *backend, bool plain,
@@ -83,6 +84,7 @@ td_status td_backend_cpu_new(unsigned threads, td_gate *gate, td_backend **backe
                              .apply = td_cpu_apply,
                              .decrypt = td_cpu_decrypt,
                              .product = td_cpu_product,
+                             .bfv = &td_bfv_cpu_ops,
                              .peak_device_bytes = peak_device_bytes,
                              .destroy = destroy};
     snprintf(cpu->base.name, sizeof cpu->base.name, "%s", td_isa_name(td_isa_current()));
