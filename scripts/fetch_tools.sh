@@ -21,8 +21,8 @@ unpack() {
 
 # Which package holds a program differs between releases.
 fetch_nginx() {
-    unpack libnginx-mod-stream && unpack nginx && { [[ -x usr/sbin/nginx ]] || unpack nginx-light; } &&
-        ln -sf ../usr/sbin/nginx bin/
+    unpack libnginx-mod-stream && unpack nginx &&
+        { [[ -x usr/sbin/nginx ]] || unpack nginx-light; } && ln -sf ../usr/sbin/nginx bin/
 }
 
 fetch_promtool() {

@@ -2,7 +2,7 @@
 # coverage) and BUILD/threads (ThreadSanitizer).
 SUITES ?=
 FUZZ_SECONDS ?= 600
-HELP += "make test|install what is missing, build, and run every test, or SUITES='test_ot* pytest'" \
+HELP += "make test|install what is missing, build, and run every test, or SUITES='test_ot*'" \
 	"make fuzz|run each fuzz target for FUZZ_SECONDS ($(FUZZ_SECONDS)), or SUITES=fuzz_config"
 
 FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/tests/%,$(wildcard tests/fuzz/fuzz_*.c))

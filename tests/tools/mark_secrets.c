@@ -104,11 +104,12 @@ static td_status run_piece(test_layer *layer, const test_keys *k, const td_he_we
     return b->decrypt(b, k->secret, &piece, reply, layer->data_share);
 }
 
-static td_status run_layer(const test_keys *k, td_conv conv, uint32_t log_g, uint32_t log_pack) {
+static td_status run_layer(const test_keys *k, td_conv conv, uint32_t fold, uint32_t log_g,
+                           uint32_t log_pack) {
     td_backend *b = k->backend;
     td_tiling tiling;
-    TD_REQUIRE(td_tiling_make(&k->params->c, &conv, 1, 1, log_g, log_pack, &tiling), TD_EINTERNAL,
-               "no such tiling");
+    TD_REQUIRE(td_tiling_make(&k->params->c, &conv, 1, fold, 1, log_g, log_pack, &tiling),
+               TD_EINTERNAL, "no such tiling");
     TD_AUTO(test_layer_clear) test_layer layer = {0};
     TD_TRY(test_layer_init(&layer, &tiling, 1));
     MARK_SECRET(layer.weights, td_conv_fan_in(&conv) * conv.out_channels * sizeof *layer.weights);
@@ -135,8 +136,8 @@ static td_status run_layers(td_backend *b, uint32_t ring_bits) {
     TD_TRY(b->keys_export(b, k.secret, &seeds[1], k.keys_wire));
     MARK_PUBLIC(k.keys_wire, keys_bytes);
     TD_TRY(b->keys_import(b, k.params, k.keys_wire, &k.keys));
-    TD_TRY(run_layer(&k, test_conv(5, 4, 7, 3, 2, 1), 2, 2));
-    return run_layer(&k, test_conv(9, 2, 1, 1, 1, 0), 3, 0);
+    TD_TRY(run_layer(&k, test_conv(5, 4, 7, 3, 2, 1), 1, 2, 2));
+    return run_layer(&k, test_conv(9, 4, 1, 1, 1, 0), 2, 3, 0);
 }
 
 /* One ring for each split of the primes. */
@@ -195,7 +196,7 @@ static td_status run_circuit(side *s, td_truncation spec) {
     if (spec.shift || spec.step) {
         const td_plane *flags;
         TD_TRY(td_truncate(&s->party, &circuit, s->material, s->x, s->x, COUNT, &flags));
-                if (spec.guard)
+        if (spec.guard)
             TD_TRY(td_guard_absorb(s->digests, flags, 1, 0, COUNT, SAMPLE_COUNT));
     } else {
         TD_TRY(td_maximum(&s->party, &circuit, s->material, s->x, s->y, s->x, COUNT));
@@ -209,7 +210,7 @@ static td_status run_circuits(side *s, td_shape shape) {
     spec.relu = false;
     spec.fast = true;
     TD_TRY(run_circuit(s, spec));
-        TD_TRY(run_circuit(s, (td_truncation){RING, 0, 33, .step = true, .shape = shape}));
+    TD_TRY(run_circuit(s, (td_truncation){RING, 0, 33, .step = true, .shape = shape}));
     return run_circuit(s, (td_truncation){RING, 0, 23, .relu = true, .shape = shape});
 }
 
@@ -225,8 +226,8 @@ static td_status run_product(side *s) {
 static td_status run_ending(side *s) {
     td_seed mask;
     TD_TRY(td_random_bytes(&mask, sizeof mask));
-    TD_TRY(td_reshare(&s->party, RING, s->party.role == TD_DATA_OWNER ? &mask : NULL, 3, s->x,
-                      COUNT));
+    TD_TRY(
+        td_reshare(&s->party, RING, s->party.role == TD_DATA_OWNER ? &mask : NULL, 3, s->x, COUNT));
     TD_TRY(require_marked(s->x, COUNT, "a new share"));
 
     bool in_range[SAMPLES];
@@ -241,7 +242,7 @@ static td_status nonlinear_party(td_party *me, void *context) {
     (void)context;
     TD_AUTO(side_clear) side s = {.channel.transfer = publish, .inner = me->channel};
     s.party = (td_party){.role = me->role, .channel = &s.channel};
-            /* A fork is slow and has no kernel of its own, so one path does it. */
+    /* A fork is slow and has no kernel of its own, so one path does it. */
     bool forks = td_isa_current() == td_isa_supported();
     TD_TRY(td_ot_pair_init(forks ? &s.parent : &s.ots, &s.channel, 0));
     if (forks)
@@ -266,8 +267,8 @@ static const struct {
     const char *name;
     td_status (*run)(void);
 } cases[] = {
-    {"randomness", check_randomness},   {"linear", check_linear},
-    {"nonlinear", check_nonlinear},     {"leak-by-branch", leak_by_branch},
+    {"randomness", check_randomness}, {"linear", check_linear},
+    {"nonlinear", check_nonlinear},   {"leak-by-branch", leak_by_branch},
     {"leak-by-index", leak_by_index},
 };
 
