@@ -6,6 +6,7 @@
 #include <cjson/cJSON.h>
 
 #include "base/status.h"
+#include "base/utf8.h"
 #include "base/util.h"
 
 /* A value and the way to it. `item` is NULL for an absent key. */
@@ -50,8 +51,5 @@ TD_RESULT td_json_u64(td_json value, uint64_t low, uint64_t high, uint64_t *out)
 
 /* The NULL-terminated list for `keys` and `choices`. */
 #define TD_JSON_NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
-
-/* Well-formed UTF-8 with no zero byte. */
-bool td_utf8_valid(const char *text, size_t len_bytes);
 
 #endif

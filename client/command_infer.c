@@ -25,7 +25,8 @@ static td_status read_inputs(const td_options *options, size_t port_count, const
 /* ---- Jobs ---- */
 
 static td_status run_job(td_grpc_client *client, const td_inputs *inputs, size_t first,
-                         size_t samples, double timeout_seconds, td_results *results) {
+                         size_t samples, double timeout_seconds, td_progress *progress,
+                         td_results *results) {
     const td_remote_model *model = results->model;
     const double *values = inputs->batch.values + first * td_dims_count(&model->inputs[0].sample);
     TD_AUTO(td_drop) double **outputs = NULL;
@@ -33,7 +34,12 @@ static td_status run_job(td_grpc_client *client, const td_inputs *inputs, size_t
     for (size_t i = 0; i < model->output_count; i++)
         outputs[i] = results->outputs[i].values + first * td_dims_count(&model->outputs[i].sample);
 
-    td_remote_job job = {samples, &values, outputs, timeout_seconds, NULL};
+    td_remote_job job = {.samples = samples,
+                         .inputs = &values,
+                         .outputs = outputs,
+                         .timeout_seconds = timeout_seconds,
+                         .watch = progress ? td_progress_follow : NULL,
+                         .context = progress};
     td_remote_cost cost;
     TD_TRY(td_inputs_locate_error(inputs, first, td_remote_infer(client, model, &job, &cost)));
     results->bytes += cost.bytes;
@@ -67,7 +73,7 @@ static td_status run_jobs(td_grpc_client *client, const td_inputs *inputs,
         td_progress_set(progress, "inferring samples %zu to %zu of %zu", done + 1, done + samples,
                         inputs->samples);
         td_status status =
-            run_job(client, inputs, done, samples, options->timeout_seconds, results);
+            run_job(client, inputs, done, samples, options->timeout_seconds, progress, results);
         if (status.code == TD_ELIMIT && samples > 1) {
             limit = td_ceil_div(samples, 2);
         } else {
@@ -84,7 +90,7 @@ td_status td_command_infer(const td_options *options) {
     TD_AUTO(td_results_clear) td_results results = {0};
     TD_AUTO(td_inputs_clear) td_inputs inputs = {0};
     TD_TRY(td_check_writable(options->output));
-    TD_TRY(td_remote_connect(options->api, &client));
+    TD_TRY(td_remote_connect_tls(options->api, &options->tls, &client));
     TD_TRY(td_remote_model_new(client, options->operands[0], &results.model));
     const td_remote_model *model = results.model;
     TD_TRY(read_inputs(options, model->input_count, &model->inputs[0].sample, &model->preprocess,

@@ -8,9 +8,9 @@
 
 static const double poll_seconds = 0.02;
 
-static td_status ask(const char *address, td_remote_state **state) {
+static td_status ask(const td_options *options, td_remote_state **state) {
     TD_AUTO(td_grpc_client_drop) td_grpc_client *client = NULL;
-    TD_TRY(td_remote_connect(address, &client));
+    TD_TRY(td_remote_connect_tls(options->api, &options->tls, &client));
     return td_remote_status(client, state);
 }
 
@@ -20,7 +20,7 @@ static td_status ask_until_ready(const td_options *options, td_remote_state **st
     td_progress_set(progress, "waiting for the daemon and its peers");
     double deadline = td_clock_seconds() + options->wait_seconds;
     for (;; td_pause_seconds(poll_seconds)) {
-        td_status status = ask(options->api, state);
+        td_status status = ask(options, state);
         bool may_change = status.code
                               ? status.code == TD_EUNAVAILABLE || status.code == TD_EDEADLINE
                               : !(*state)->ready;

@@ -7,6 +7,7 @@
 enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
 
 #define PARTY_OPTIONS "device model-owner-device data-owner-device threads rounding memory-mb"
+#define TLS_OPTIONS "tls-ca tls-cert tls-key tls-name"
 #define RESULT_OPTIONS "output top timeout json"
 
 static const td_command commands[] = {
@@ -17,9 +18,9 @@ static const td_command commands[] = {
     {"keygen", "NAME", "Write a private key NAME.key and its certificate NAME.crt.", 1, 1, NULL, "",
      td_command_keygen},
     {"infer", "NAME INPUT...", "Submit inputs to a running data owner's daemon.", 2, SIZE_MAX,
-     "api", RESULT_OPTIONS, td_command_infer},
+     "api", RESULT_OPTIONS " " TLS_OPTIONS, td_command_infer},
     {"status", "", "Show a daemon's peers, models, device and queue; fail unless it is ready.", 0,
-     0, "api", "wait json", td_command_status},
+     0, "api", "wait json " TLS_OPTIONS, td_command_status},
     {"bench", "MODEL", "Measure time, traffic and memory between two daemons.", 1, 1, NULL,
      "batch repeat only link trace json " PARTY_OPTIONS " verbose", td_command_bench},
 };

@@ -20,6 +20,10 @@ typedef struct {
 
 static const option table[] = {
     {"api", "ADDRESS", AT(api), TEXT, 0, "the data owner's API: HOST:PORT or unix:PATH"},
+    {"tls-ca", "FILE", AT(tls.ca), TEXT, 0, "use TLS, and trust these certificates"},
+    {"tls-cert", "FILE", AT(tls.certificate), TEXT, 0, "this caller's certificate"},
+    {"tls-key", "FILE", AT(tls.key), TEXT, 0, "and its key"},
+    {"tls-name", "NAME", AT(tls.server_name), TEXT, 0, "on the API's certificate (its host)"},
     {"model", "MODEL", AT(model), TEXT, 0, "an ONNX file or a model description"},
     {"port", "P", AT(port), WHOLE, 65535, "where the model owner listens (7400)"},
     {"api-port", "Q", AT(api_port), WHOLE, 65535, "where the data owner serves its API (8001)"},

@@ -6,12 +6,14 @@
 
 #include "base/status.h"
 #include "base/util.h"
+#include "net/grpc_client.h"
 
 /* An option that was not given is zero. */
 typedef struct {
     const char *const *operands;
     size_t operand_count;
     const char *api, *model, *output, *trace;
+    td_grpc_credentials tls;
     const char *device, *model_owner_device, *data_owner_device, *rounding, *link;
     uint32_t port, api_port, threads, memory_mb, top, batch, repeat;
     double wait_seconds, timeout_seconds;

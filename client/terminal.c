@@ -1,5 +1,6 @@
 #include "client/terminal.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <string.h>
 #include <time.h>
@@ -59,7 +60,7 @@ struct td_progress {
     pthread_mutex_t lock;
     pthread_cond_t stopping;
     bool stopped;
-    char text[64];
+    char text[64], detail[32];
 };
 
 /* Work that ends within the first tick shows nothing. */
@@ -77,7 +78,8 @@ static void *tick(void *context) {
             pthread_cond_clockwait(&progress->stopping, &progress->lock, CLOCK_MONOTONIC, &until);
         if (progress->stopped)
             break;
-        fprintf(stderr, ERASE_LINE "%s (%.0f s)", progress->text, td_clock_seconds() - start);
+        fprintf(stderr, ERASE_LINE "%s%s (%.0f s)", progress->text, progress->detail,
+                td_clock_seconds() - start);
     }
     pthread_mutex_unlock(&progress->lock);
     fputs(ERASE_LINE, stderr);
@@ -103,8 +105,19 @@ void td_progress_set(td_progress *progress, const char *format, ...) {
     va_start(args, format);
     pthread_mutex_lock(&progress->lock);
     vsnprintf(progress->text, sizeof progress->text, format, args);
+    progress->detail[0] = '\0';
     pthread_mutex_unlock(&progress->lock);
     va_end(args);
+}
+
+bool td_progress_follow(void *context, const td_remote_progress *job) {
+    td_progress *progress = context;
+    int letters = (int)strspn(job->phase, "abcdefghijklmnopqrstuvwxyz"); /* safe for a terminal */
+    pthread_mutex_lock(&progress->lock);
+    snprintf(progress->detail, sizeof progress->detail, ": %.*s, %.0f%%", TD_MIN(letters, 16),
+             job->phase, floor(100 * job->fraction));
+    pthread_mutex_unlock(&progress->lock);
+    return true;
 }
 
 void td_progress_free(td_progress *progress) {

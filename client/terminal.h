@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "base/memory.h"
+#include "client/remote.h"
 
 /* Writes control characters as \xNN, so that the text cannot steer the terminal. */
 void td_print_text(FILE *out, const char *text);
@@ -22,6 +22,8 @@ typedef struct td_progress td_progress;
 
 td_progress *td_progress_new(void);
 TD_PRINTF(2) void td_progress_set(td_progress *progress, const char *format, ...);
+/* A td_remote_job's `watch`: adds the job's phase and percentage until the text is set again. */
+bool td_progress_follow(void *progress, const td_remote_progress *job);
 void td_progress_free(td_progress *progress);
 TD_DEFINE_DROP(td_progress)
 

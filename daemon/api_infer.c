@@ -1,34 +1,67 @@
-/* ModelInfer: a request becomes a job, and the job's result the response. */
+/* A request becomes a job, and the job's result the response. */
 #include <string.h>
 
 #include "daemon/api_calls.h"
 #include "daemon/api_inputs.h"
-#include "models/values.h"
+#include "daemon/api_outputs.h"
+#include "proto/tandem.pb-c.h"
 
-typedef Inference__ModelInferResponse__InferOutputTensor output_tensor;
 typedef Inference__ModelInferResponse__ParametersEntry parameter_entry;
 
-enum { MAX_ID_BYTES = 1024, MAX_PARAMETERS = 6 };
+enum { MAX_ID_BYTES = 1024, MAX_PARAMETERS = 7, HEARTBEAT_TICKS = 10 };
+
+static const double progress_seconds = 0.1;
+
+/* The three calls that take a ModelInferRequest differ in how they wrap the answer. */
+typedef enum { PLAIN, IN_A_STREAM, AFTER_PROGRESS } manner;
 
 /* What is left of a request while its job runs. */
 typedef struct {
     td_grpc_call *call;
+    manner manner;
     td_job *job;
     char *model_name, *id;
-    uint32_t *outputs; /* the ports asked for, in that order */
-    size_t output_count;
+    td_api_wanted wanted;
     bool layer_costs;
+    td_watch tick;
+    td_job_progress reported;
+    int ticks_left; /* until it is reported even if it has not changed */
 } pending;
 
+static void release(td_watch *tick) {
+    free(TD_CONTAINER(tick, pending, tick));
+}
+
 static void pending_free(pending *infer) {
-    if (!infer)
-        return;
     free(infer->model_name);
     free(infer->id);
-    free(infer->outputs);
-    free(infer);
+    free(infer->wanted.items);
+    td_watch_close(&infer->tick, release);
 }
-TD_DEFINE_DROP(pending)
+
+/* ---- Progress ---- */
+
+static void report(td_watch *tick) {
+    static const char *const phases[] = {"queued", "preparing", "evaluating"};
+    pending *infer = TD_CONTAINER(tick, pending, tick);
+    td_watch_set_timer(tick, progress_seconds);
+    td_job_progress now = td_job_get_progress(infer->job), *last = &infer->reported;
+    if (--infer->ticks_left > 0 && now.phase == last->phase && now.done == last->done &&
+        now.finished_samples == last->finished_samples)
+        return;
+    Tandem__V1__Progress progress = TANDEM__V1__PROGRESS__INIT;
+    progress.phase = (char *)phases[now.phase];
+    progress.fraction = now.total ? (double)now.done / (double)now.total : 0;
+    progress.samples = now.samples;
+    progress.finished_samples = now.finished_samples;
+    Tandem__V1__InferResponse event = TANDEM__V1__INFER_RESPONSE__INIT;
+    event.event_case = TANDEM__V1__INFER_RESPONSE__EVENT_PROGRESS;
+    event.progress = &progress;
+    if (td_grpc_send(infer->call, &event.base)) {
+        *last = now;
+        infer->ticks_left = HEARTBEAT_TICKS;
+    }
+}
 
 /* ---- The response ---- */
 
@@ -71,52 +104,47 @@ static td_status print_layer_costs(const td_job_result *result, char **text) {
     return TD_OK;
 }
 
-typedef struct {
-    struct {
-        output_tensor tensor;
-        int64_t shape[TD_MAX_RANK + 1];
-    } * items;
-    output_tensor **list;
-    ProtobufCBinaryData *raw; /* in secret memory */
-    size_t count;
-} outputs;
+static void answer(const pending *infer, Inference__ModelInferResponse *response, parameters *all,
+                   char *error) {
+    if (infer->manner == IN_A_STREAM) /* Triton's clients tell by this that no more will follow */
+        add(all, "triton_final_response", CHOICE(BOOL))->bool_param = true;
+    response->model_name = infer->model_name;
+    response->model_version = TD_API_MODEL_VERSION;
+    response->id = infer->id;
+    response->parameters = all->list;
+    response->n_parameters = all->count;
 
-static void outputs_clear(outputs *all) {
-    for (size_t i = 0; i < all->count; i++)
-        td_secret_free(all->raw[i].data);
-    free(all->items);
-    free(all->list);
-    free(all->raw);
+    Inference__ModelStreamInferResponse item = INFERENCE__MODEL_STREAM_INFER_RESPONSE__INIT;
+    item.error_message = error;
+    item.infer_response = response;
+    Tandem__V1__InferResponse event = TANDEM__V1__INFER_RESPONSE__INIT;
+    event.event_case = TANDEM__V1__INFER_RESPONSE__EVENT_RESULT;
+    event.result = response;
+    const ProtobufCMessage *wrapped[] = {
+        [PLAIN] = &response->base, [IN_A_STREAM] = &item.base, [AFTER_PROGRESS] = &event.base};
+    td_grpc_reply(infer->call, wrapped[infer->manner]);
 }
 
-static td_status add_output(outputs *all, const td_job_result *result, uint32_t index) {
-    const td_graph *graph = result->offer->graph;
-    const td_port *port = &graph->outputs[index];
-    size_t i = all->count++, count = result->samples * td_port_count(port);
-    output_tensor *tensor = all->list[i] = &all->items[i].tensor;
-    inference__model_infer_response__infer_output_tensor__init(tensor);
-    tensor->name = port->name;
-    tensor->datatype = (char *)td_type_name(port->type);
-    tensor->shape = all->items[i].shape;
-    tensor->n_shape = td_api_shape(port, result->samples, tensor->shape);
-
-    TD_AUTO(td_secret_drop) double *reals = NULL;
-    TD_ALLOC_SECRET(reals, count);
-    all->raw[i].len = count * td_type_bytes(port->type);
-    TD_ALLOC_SECRET(all->raw[i].data, all->raw[i].len);
-    td_values_decode(&graph->format, port, result->outputs[index], result->samples, reals);
-    td_type_write(port->type, reals, count, all->raw[i].data);
-    return TD_OK;
+static void fail(const pending *infer, td_status status) {
+    if (infer->manner != IN_A_STREAM) {
+        td_grpc_fail(infer->call, status);
+        return;
+    }
+    td_error error;
+    td_error_save(&error, status);
+    td_utf8_repair(error.text);
+    Inference__ModelInferResponse response = INFERENCE__MODEL_INFER_RESPONSE__INIT;
+    answer(infer, &response, &(parameters){0}, error.text);
 }
 
 static td_status reply(const pending *infer, const td_job_result *result) {
     TD_TRY(result->status);
-    TD_AUTO(outputs_clear) outputs tensors = {0};
-    TD_ALLOC(tensors.items, infer->output_count);
-    TD_ALLOC(tensors.list, infer->output_count);
-    TD_ALLOC(tensors.raw, infer->output_count);
-    for (size_t i = 0; i < infer->output_count; i++)
-        TD_TRY(add_output(&tensors, result, infer->outputs[i]));
+    Inference__ModelInferResponse response = INFERENCE__MODEL_INFER_RESPONSE__INIT;
+    TD_AUTO(td_api_outputs_clear) td_api_outputs outputs = {0};
+    TD_TRY(td_api_outputs_write(&infer->wanted, result, &outputs));
+    response.outputs = outputs.list;
+    response.raw_output_contents = outputs.raw;
+    response.n_outputs = response.n_raw_output_contents = outputs.count;
 
     parameters costs = {0};
     add(&costs, "seconds", CHOICE(DOUBLE))->double_param = result->seconds;
@@ -129,17 +157,7 @@ static td_status reply(const pending *infer, const td_job_result *result) {
         TD_TRY(print_layer_costs(result, &layers));
         add(&costs, "layer_costs", CHOICE(STRING))->string_param = layers;
     }
-
-    Inference__ModelInferResponse response = INFERENCE__MODEL_INFER_RESPONSE__INIT;
-    response.model_name = infer->model_name;
-    response.model_version = TD_API_MODEL_VERSION;
-    response.id = infer->id;
-    response.parameters = costs.list;
-    response.n_parameters = costs.count;
-    response.outputs = tensors.list;
-    response.raw_output_contents = tensors.raw;
-    response.n_outputs = response.n_raw_output_contents = tensors.count;
-    td_grpc_reply(infer->call, &response.base);
+    answer(infer, &response, &costs, "");
     return TD_OK;
 }
 
@@ -147,7 +165,7 @@ static void on_done(void *context, const td_job_result *result) {
     pending *infer = context;
     td_status status = reply(infer, result);
     if (status.code)
-        td_grpc_fail(infer->call, status);
+        fail(infer, status);
     pending_free(infer);
 }
 
@@ -169,77 +187,63 @@ static td_status read_parameters(const Inference__ModelInferRequest *request, pe
                    "the parameter layer_costs is a bool");
         infer->layer_costs = value->bool_param;
     }
+    return TD_OK;
+}
+
+/* Keeps what is safe to echo. */
+static td_status read_names(const Inference__ModelInferRequest *request, pending *infer) {
     size_t id_bytes = strlen(request->id);
     TD_REQUIRE(id_bytes <= MAX_ID_BYTES && td_utf8_valid(request->id, id_bytes), TD_EINVAL,
                "a request's id is at most %d bytes of UTF-8", MAX_ID_BYTES);
     TD_REQUIRE((infer->id = strdup(request->id)) &&
-                   (infer->model_name = strdup(request->model_name)),
+                   (infer->model_name = strndup(request->model_name, MAX_ID_BYTES)),
                TD_ENOMEM, "out of memory");
+    td_utf8_repair(infer->model_name);
     return TD_OK;
 }
 
-/* These two would change what the response must hold, so they cannot be ignored. */
-static td_status
-check_output_parameters(const Inference__ModelInferRequest__InferRequestedOutputTensor *asked) {
-    for (size_t i = 0; i < asked->n_parameters; i++) {
-        const char *key = asked->parameters[i]->key;
-        TD_REQUIRE(strcmp(key, "classification") && strcmp(key, "shared_memory_region"), TD_EINVAL,
-                   "output \"%s\": the parameter %s is not supported; ask for the plain tensor",
-                   asked->name, key);
-    }
-    return TD_OK;
-}
-
-static td_status choose_outputs(const Inference__ModelInferRequest *request, const td_graph *graph,
-                                pending *infer) {
-    TD_ALLOC(infer->outputs, graph->output_count);
-    if (!request->n_outputs)
-        for (uint32_t i = 0; i < graph->output_count; i++)
-            infer->outputs[infer->output_count++] = i;
-    for (size_t i = 0; i < request->n_outputs; i++) {
-        const char *name = request->outputs[i]->name;
-        uint32_t index;
-        TD_TRY(td_api_find_port(graph->outputs, graph->output_count, "output", name, &index));
-        TD_TRY(check_output_parameters(request->outputs[i]));
-        for (size_t j = 0; j < i; j++)
-            TD_REQUIRE(infer->outputs[j] != index, TD_EINVAL, "output \"%s\" is asked for twice",
-                       name);
-        infer->outputs[infer->output_count++] = index;
-    }
-    return TD_OK;
-}
-
-static td_status check_response_size(const pending *infer, const td_graph *graph, uint32_t samples,
-                                     size_t limit_bytes) {
-    size_t len_bytes = 0;
-    for (size_t i = 0; i < infer->output_count && len_bytes <= limit_bytes; i++) {
-        const td_port *port = &graph->outputs[infer->outputs[i]];
-        len_bytes += samples * td_port_count(port) * td_type_bytes(port->type);
-    }
-    TD_REQUIRE(len_bytes <= limit_bytes, TD_ELIMIT,
-               "the outputs of %u samples would pass the limit of %zu bytes on a message "
-               "(limits.message_mb); send fewer",
-               samples, limit_bytes);
-    return TD_OK;
-}
-
-td_status td_api_model_infer(void *context, td_grpc_call *call, const ProtobufCMessage *message) {
-    td_api *api = context;
-    const td_limits *limits = &api->config->limits;
-    const Inference__ModelInferRequest *request = (const void *)message;
+static td_status submit(td_api *api, const Inference__ModelInferRequest *request, pending *infer) {
     const td_offer *offer;
-    TD_TRY(td_api_find(api, request->model_name, request->model_version, &offer));
-
-    TD_AUTO(pending_drop) pending *infer = NULL;
     TD_AUTO(td_api_inputs_clear) td_api_inputs inputs = {0};
+    TD_TRY(read_names(request, infer));
+    TD_TRY(td_api_find(api, request->model_name, request->model_version, &offer));
+    TD_TRY(read_parameters(request, infer));
+    TD_TRY(td_api_outputs_choose(request, offer->graph, &infer->wanted));
+    TD_TRY(td_api_inputs_read(request, offer->graph, api->limits.batch, &inputs));
+    TD_TRY(td_api_outputs_fit(&infer->wanted, offer, inputs.samples, api->limits.message_bytes));
+    return td_service_submit(api->service, offer, inputs.samples,
+                             (const uint64_t *const *)inputs.values, on_done, infer, &infer->job);
+}
+
+static td_status start(td_api *api, td_grpc_call *call, const ProtobufCMessage *request,
+                       manner how) {
+    pending *infer;
     TD_ALLOC(infer, 1);
     infer->call = call;
-    TD_TRY(read_parameters(request, infer));
-    TD_TRY(choose_outputs(request, offer->graph, infer));
-    TD_TRY(td_api_inputs_read(request, offer->graph, limits->batch, &inputs));
-    TD_TRY(check_response_size(infer, offer->graph, inputs.samples, limits->message_bytes));
-    TD_TRY(td_service_submit(api->service, offer, inputs.samples,
-                             (const uint64_t *const *)inputs.values, on_done, infer, &infer->job));
-    td_grpc_defer(call, on_cancelled, TD_TAKE(infer));
+    infer->manner = how;
+    td_watch_init(&infer->tick, api->loop, NULL, report);
+    td_status status = submit(api, (const void *)request, infer);
+    if (status.code) {
+        fail(infer, status);
+        pending_free(infer);
+        return TD_OK;
+    }
+    td_grpc_defer(call, on_cancelled, infer);
+    if (how == AFTER_PROGRESS)
+        report(&infer->tick);
     return TD_OK;
+}
+
+td_status td_api_model_infer(void *api, td_grpc_call *call, const ProtobufCMessage *request) {
+    return start(api, call, request, PLAIN);
+}
+
+td_status td_api_model_stream_infer(void *api, td_grpc_call *call,
+                                    const ProtobufCMessage *request) {
+    return start(api, call, request, IN_A_STREAM);
+}
+
+td_status td_api_infer_with_progress(void *api, td_grpc_call *call,
+                                     const ProtobufCMessage *request) {
+    return start(api, call, request, AFTER_PROGRESS);
 }

@@ -53,32 +53,54 @@ static td_status check_form(const input_tensor *tensor, const td_port *port) {
 }
 
 static size_t typed_count(const Inference__InferTensorContents *typed) {
-    return !typed ? 0
-                  : typed->n_bool_contents + typed->n_int_contents + typed->n_int64_contents +
-                        typed->n_uint_contents + typed->n_uint64_contents + typed->n_fp32_contents +
-                        typed->n_fp64_contents + typed->n_bytes_contents;
+    return typed->n_bool_contents + typed->n_int_contents + typed->n_int64_contents +
+           typed->n_uint_contents + typed->n_uint64_contents + typed->n_fp32_contents +
+           typed->n_fp64_contents + typed->n_bytes_contents;
+}
+
+/* Where `contents` has a type's values, and as what. */
+typedef struct {
+    const char *name;
+    const void *elements;
+    size_t count;
+    td_type type;
+} typed_field;
+
+static typed_field field_for(const Inference__InferTensorContents *typed, td_type type) {
+#define FIELD(name, as) ((typed_field){#name, typed->name, typed->n_##name, as})
+    switch (type) {
+    case TD_TYPE_FP32: return FIELD(fp32_contents, type);
+    case TD_TYPE_INT64: return FIELD(int64_contents, type);
+    case TD_TYPE_INT32: return FIELD(int_contents, type);
+    case TD_TYPE_UINT8: return FIELD(uint_contents, TD_TYPE_INT32);
+    default: return FIELD(fp64_contents, TD_TYPE_FP64);
+    }
+#undef FIELD
 }
 
 /* Finds exactly `count` elements, in whichever form the caller chose. */
 static td_status find_elements(const input_tensor *tensor, const ProtobufCBinaryData *raw,
-                               td_type type, size_t count, const void **elements) {
-    const Inference__InferTensorContents *typed = tensor->contents;
+                               td_type type, size_t count, typed_field *found) {
+    static const Inference__InferTensorContents none = INFERENCE__INFER_TENSOR_CONTENTS__INIT;
+    const Inference__InferTensorContents *typed = tensor->contents ? tensor->contents : &none;
     if (raw) {
         TD_REQUIRE(!typed_count(typed), TD_EINVAL,
                    "it has contents, although the request uses raw_input_contents");
         TD_REQUIRE(raw->len == count * td_type_bytes(type), TD_EINVAL,
                    "expected %zu bytes for its shape, got %zu", count * td_type_bytes(type),
                    raw->len);
-        *elements = raw->data;
+        *found = (typed_field){.elements = raw->data, .type = type};
         return TD_OK;
     }
     TD_REQUIRE(type != TD_TYPE_FP16, TD_EINVAL, "FP16 values go in raw_input_contents");
-    bool single = type == TD_TYPE_FP32;
-    size_t given = !typed ? 0 : single ? typed->n_fp32_contents : typed->n_fp64_contents;
-    TD_REQUIRE(typed && given == count && typed_count(typed) == count, TD_EINVAL,
+    *found = field_for(typed, type);
+    TD_REQUIRE(found->count == count && typed_count(typed) == count, TD_EINVAL,
                "expected %zu values in %s, got %zu there and %zu in other fields", count,
-               single ? "fp32_contents" : "fp64_contents", given, typed_count(typed) - given);
-    *elements = single ? (const void *)typed->fp32_contents : typed->fp64_contents;
+               found->name, found->count, typed_count(typed) - found->count);
+    uint32_t bits = 0;
+    for (size_t i = 0; i < typed->n_uint_contents; i++)
+        bits |= typed->uint_contents[i];
+    TD_REQUIRE(bits <= UINT8_MAX, TD_EINVAL, "uint_contents holds a value that is no UINT8");
     return TD_OK;
 }
 
@@ -98,12 +120,12 @@ static td_status read_tensor(const input_tensor *tensor, const ProtobufCBinaryDa
     inputs->samples = (uint32_t)samples;
 
     size_t count = inputs->samples * td_port_count(port);
-    const void *elements;
-    TD_TRY(find_elements(tensor, raw, port->type, count, &elements));
+    typed_field found;
+    TD_TRY(find_elements(tensor, raw, port->type, count, &found));
     TD_AUTO(td_secret_drop) double *reals = NULL;
     TD_ALLOC_SECRET(reals, count);
     TD_ALLOC_SECRET(inputs->values[index], inputs->samples * td_port_words(port));
-    td_type_read(port->type, elements, count, reals);
+    td_type_read(found.type, found.elements, count, reals);
     return td_values_encode(&graph->format, port, reals, inputs->samples, inputs->values[index]);
 }
 

@@ -11,9 +11,7 @@ typedef struct {
     char problem[TD_ERROR_BYTES];
 } peer_entry;
 
-/* getrusage would count what the process held before exec, which may be a large parent. */
-static uint64_t peak_rss_bytes(void) {
-    static const char key[] = "VmHWM:";
+uint64_t td_api_process_bytes(const char *key) {
     FILE *status = fopen("/proc/self/status", "re");
     if (!status)
         return 0;
@@ -23,15 +21,6 @@ static uint64_t peak_rss_bytes(void) {
             kilobytes = strtoull(line + strlen(key), NULL, 10);
     fclose(status);
     return kilobytes << 10;
-}
-
-/* A problem may quote the peer, and one bad byte would make the whole response unreadable. */
-static void copy_as_utf8(char *copy, size_t cap_bytes, const char *text) {
-    snprintf(copy, cap_bytes, "%s", text);
-    if (!td_utf8_valid(copy, strlen(copy)))
-        for (; *copy; copy++)
-            if ((uint8_t)*copy > 0x7f)
-                *copy = '?';
 }
 
 static void describe_peer(const td_peer_state *peer, peer_entry *entry,
@@ -50,7 +39,9 @@ static void describe_peer(const td_peer_state *peer, peer_entry *entry,
     }
     Tandem__V1__PeerState *message = &entry->message;
     tandem__v1__peer_state__init(message);
-    copy_as_utf8(entry->problem, sizeof entry->problem, peer->problem);
+    /* A problem may quote the peer, and one bad byte would make the whole response unreadable. */
+    snprintf(entry->problem, sizeof entry->problem, "%s", peer->problem);
+    td_utf8_repair(entry->problem);
     message->name = (char *)peer->name;
     message->address = peer->address ? (char *)peer->address : "";
     message->connected = peer->connected;
@@ -64,7 +55,7 @@ td_status td_api_status(void *context, td_grpc_call *call, const ProtobufCMessag
     (void)request;
     td_api *api = context;
     td_service_state state;
-    TD_TRY(td_service_describe(api->service, &state));
+    TD_TRY(td_api_describe(api, &state));
 
     size_t model_count = 0;
     for (size_t i = 0; i < state.peer_count; i++)
@@ -95,10 +86,11 @@ td_status td_api_status(void *context, td_grpc_call *call, const ProtobufCMessag
     response.material_bytes = state.material_bytes;
     response.budget_bytes = state.budget_bytes;
     response.peak_gpu_bytes = state.peak_gpu_bytes;
-    response.peak_rss_bytes = peak_rss_bytes();
-    response.max_batch = api->config->limits.batch;
-    response.max_message_bytes = api->config->limits.message_bytes;
-    response.max_queue = api->config->limits.queue;
+    /* getrusage would count what the process held before exec, which may be a large parent. */
+    response.peak_rss_bytes = td_api_process_bytes("VmHWM:");
+    response.max_batch = api->limits.batch;
+    response.max_message_bytes = api->limits.message_bytes;
+    response.max_queue = api->limits.queue;
     td_grpc_reply(call, &response.base);
     return TD_OK;
 }
@@ -129,6 +121,30 @@ static Tandem__V1__Preprocess describe_preprocess(const td_preprocess *from) {
     return steps;
 }
 
+typedef struct {
+    Tandem__V1__InputRange inputs[TD_MAX_PORTS], *input_list[TD_MAX_PORTS];
+    Tandem__V1__OutputClasses outputs[TD_MAX_PORTS], *output_list[TD_MAX_PORTS];
+} port_entries;
+
+static void describe_ports(const td_graph *graph, port_entries *ports) {
+    for (uint32_t i = 0; i < graph->input_count; i++) {
+        Tandem__V1__InputRange *input = ports->input_list[i] = &ports->inputs[i];
+        td_domain domain = td_values_domain(&graph->format, &graph->inputs[i]);
+        tandem__v1__input_range__init(input);
+        input->name = graph->inputs[i].name;
+        input->low = domain.low;
+        input->high = domain.high;
+        input->takes_missing = domain.takes_missing;
+    }
+    for (uint32_t i = 0; i < graph->output_count; i++) {
+        Tandem__V1__OutputClasses *output = ports->output_list[i] = &ports->outputs[i];
+        tandem__v1__output_classes__init(output);
+        output->name = graph->outputs[i].name;
+        output->classes = graph->outputs[i].classes.items;
+        output->n_classes = graph->outputs[i].classes.count;
+    }
+}
+
 td_status td_api_describe_model(void *context, td_grpc_call *call,
                                 const ProtobufCMessage *message) {
     const Tandem__V1__DescribeModelRequest *request = (const void *)message;
@@ -136,6 +152,8 @@ td_status td_api_describe_model(void *context, td_grpc_call *call,
     TD_TRY(td_api_find(context, request->name, "", &offer));
     Tandem__V1__Format format = describe_format(&offer->graph->format);
     Tandem__V1__Preprocess preprocess = describe_preprocess(&offer->preprocess);
+    port_entries ports;
+    describe_ports(offer->graph, &ports);
 
     Tandem__V1__DescribeModelResponse response = TANDEM__V1__DESCRIBE_MODEL_RESPONSE__INIT;
     response.name = request->name;
@@ -145,6 +163,10 @@ td_status td_api_describe_model(void *context, td_grpc_call *call,
     response.n_labels = offer->labels.count;
     response.columns = offer->columns.items;
     response.n_columns = offer->columns.count;
+    response.inputs = ports.input_list;
+    response.n_inputs = offer->graph->input_count;
+    response.outputs = ports.output_list;
+    response.n_outputs = offer->graph->output_count;
     td_grpc_reply(call, &response.base);
     return TD_OK;
 }

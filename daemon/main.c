@@ -7,7 +7,6 @@
 
 #include "daemon/api.h"
 #include "models/model.h"
-#include "net/address.h"
 
 enum { EXIT_USAGE = 2, KEEP_GOING = -1 };
 
@@ -68,17 +67,6 @@ static td_status watch_signals(daemon_state *daemon) {
     return TD_OK;
 }
 
-static td_status start_api(daemon_state *daemon, const td_config *config) {
-    td_address address;
-    char text[TD_ADDRESS_BYTES];
-    TD_TRY(td_address_parse(config->api, &address));
-    TD_TRY(td_api_new(&daemon->loop, config, daemon->service, &daemon->api));
-    address.port = td_api_port(daemon->api);
-    td_address_format(&address, text);
-    td_log(TD_LOG_INFO, "serving the API on %s", text);
-    return TD_OK;
-}
-
 /* A certificate out of date is only a warning here, since other peers may be unaffected. */
 static td_status start(daemon_state *daemon, const td_config *config) {
     TD_TRY(watch_signals(daemon));
@@ -87,7 +75,7 @@ static td_status start(daemon_state *daemon, const td_config *config) {
     if (td_tls_check_own_dates(tls).code || td_tls_check_pinned_dates(tls).code)
         td_log(TD_LOG_WARNING, "%s", td_error_text());
     TD_TRY(td_service_new(&daemon->loop, config, &daemon->service));
-    return config->api ? start_api(daemon, config) : TD_OK;
+    return td_api_new(&daemon->loop, config, daemon->service, &daemon->api);
 }
 
 static td_status run(const td_config *config) {
@@ -112,6 +100,7 @@ static td_status check(const td_config *config) {
     TD_TRY(td_config_tls(config, &tls));
     TD_TRY(td_tls_check_own_dates(tls));
     TD_TRY(td_tls_check_pinned_dates(tls));
+    TD_TRY(td_api_check(config));
     for (size_t i = 0; i < config->model_count; i++) {
         TD_AUTO(td_model_drop) td_model *model = NULL;
         TD_TRY_IN(td_model_load(config->models[i], &model), "model \"%s\"",

@@ -15,6 +15,13 @@ double td_format_limit(const td_format *format) {
     return ldexp(1, (int)(td_format_magnitude_bits(format) - format->activation_bits));
 }
 
+td_domain td_values_domain(const td_format *format, const td_port *port) {
+    if (port->encoding != TD_ENCODING_FIXED)
+        return (td_domain){-INFINITY, INFINITY, true};
+    double bound = ldexp(1, (int)td_format_magnitude_bits(format));
+    return (td_domain){-bound * port->unit, (bound - 1) * port->unit, false};
+}
+
 static void encode_keys(td_encoding encoding, uint64_t mask, const double *reals, size_t count,
                         uint64_t *ring) {
     size_t words = td_encoding_words(encoding);

@@ -7,6 +7,14 @@
 /* Activations are safe in [-this, this) as real numbers: 1024 by default. */
 double td_format_limit(const td_format *format);
 
+/* The numbers that an input accepts, both ends included, and whether NaN is among them. */
+typedef struct {
+    double low, high;
+    bool takes_missing;
+} td_domain;
+
+td_domain td_values_domain(const td_format *format, const td_port *port);
+
 /* Encodes `samples` samples of an input port as td_port_words ring values each, reduced mod 2^ring.
  * Keys take any number. In fixed point NaN is TD_EINVAL, and infinity or a value outside the safe
  * range is TD_ERANGE. Errors name the sample, counted from 0, and never the value. */

@@ -1,117 +1,221 @@
 #include "net/grpc_server.h"
 
-#include "base/log.h"
+#include <math.h>
+
+#include "base/clock.h"
 #include "net/grpc_connection.h"
 
-enum { DEFAULT_MAX_CONNECTIONS = 512 };
+enum {
+    DEFAULT_CONNECTIONS = 512,
+    DEFAULT_STREAMS = 1024,
+    DEFAULT_HANDSHAKE_SECONDS = 10,
+    DEFAULT_IDLE_SECONDS = 300,
+    HELD_MESSAGES = 4,
+    MIN_HELD_BYTES = 64 << 20,
+    /* What a connection may always hold, so that small calls never wait for large ones. */
+    ALLOWANCE_BYTES = 64 << 10,
+    /* A connection that falls a second behind this rate has no claim to its place. */
+    FAIR_BYTES_PER_SECOND = 1 << 20,
+    GRACE_SECONDS = 1,
+};
 
-static void release(td_watch *watch) {
-    free(TD_CONTAINER(watch, td_grpc_connection, watch));
+/* ---- Sharing memory ---- */
+
+void td_grpc_moved(td_grpc_connection *connection, size_t len_bytes) {
+    double now = connection->active_at = td_clock_seconds();
+    double earned = (double)len_bytes / FAIR_BYTES_PER_SECOND;
+    connection->slow_at = fmin(now + GRACE_SECONDS, fmax(connection->slow_at, now) + earned);
 }
 
-static void disconnect(td_grpc_connection *connection) {
-    td_grpc_calls_end(connection);
-    td_watch_close(&connection->watch, release);
-    td_http2_clear(&connection->http);
-    TAILQ_REMOVE(&connection->server->connections, connection, entry);
-    connection->server->connection_count--;
+static bool evict_a_slow_holder(td_grpc_server *server, const td_grpc_connection *asking) {
+    td_grpc_connection *largest = NULL;
+    double now = td_clock_seconds();
+    for (td_grpc_connection *c = TAILQ_FIRST(&server->connections); c; c = TAILQ_NEXT(c, entry))
+        if (c != asking && c->phase != TD_GRPC_EVICTED && now > c->slow_at &&
+            c->held_bytes > (largest ? largest->held_bytes : ALLOWANCE_BYTES))
+            largest = c;
+    if (!largest)
+        return false;
+    td_log_limited(&server->refusals, TD_LOG_WARNING,
+                   "ended the API connection from %s: it was slow with its messages, and others "
+                   "needed the room",
+                   largest->address);
+    server->counts.held_bytes -= largest->held_bytes;
+    largest->phase = TD_GRPC_EVICTED;
+    td_watch_set_timer(&largest->watch, 0);
+    return true;
 }
 
-static void disconnect_because(td_grpc_connection *connection, td_status status) {
-    if (status.code)
-        td_log(TD_LOG_DEBUG, "an API connection ended: %s", td_error_text());
-    disconnect(connection);
-}
-
-/* Says what the socket takes at once, and waits for nothing. */
-static void say_goodbye(td_grpc_connection *connection) {
-    nghttp2_session *session = connection->http.session;
-    td_grpc_calls_refuse(connection);
-    nghttp2_submit_goaway(session, 0, nghttp2_session_get_last_proc_stream_id(session),
-                          NGHTTP2_NO_ERROR, NULL, 0);
-    disconnect_because(connection, td_http2_flush(&connection->http));
-}
-
-static void on_ready(td_watch *watch) {
-    td_grpc_connection *connection = TD_CONTAINER(watch, td_grpc_connection, watch);
-    td_http2 *http = &connection->http;
-    TAILQ_REMOVE(&connection->server->connections, connection, entry);
-    TAILQ_INSERT_TAIL(&connection->server->connections, connection, entry);
-
-    td_status status = td_http2_receive(http);
-    if (!status.code)
-        status = td_http2_flush(http);
-    bool unsent = td_buffer_size(&http->out);
-    if (status.code || (!unsent && !nghttp2_session_want_read(http->session)))
-        disconnect_because(connection, status);
-    else
-        td_watch_want(watch, UV_READABLE | (unsent ? UV_WRITABLE : 0));
-}
-
-/* A connection with no call on it makes way, so that idle ones cannot lock callers out. */
-static td_status make_room(td_grpc_server *server) {
-    if (server->connection_count < server->options.max_connections)
-        return TD_OK;
-    td_grpc_connection *idle = TAILQ_FIRST(&server->connections);
-    while (idle && !LIST_EMPTY(&idle->calls))
-        idle = TAILQ_NEXT(idle, entry);
-    TD_REQUIRE(idle, TD_ELIMIT, "all %zu connections are busy", server->connection_count);
-    say_goodbye(idle);
+td_status td_grpc_hold(td_grpc_connection *connection, size_t len_bytes) {
+    td_grpc_server *server = connection->server;
+    size_t limit =
+        TD_MAX(HELD_MESSAGES * server->options.limits.message_bytes, (size_t)MIN_HELD_BYTES);
+    bool fits = connection->phase != TD_GRPC_EVICTED;
+    if (connection->held_bytes + len_bytes > ALLOWANCE_BYTES)
+        while (fits && server->counts.held_bytes + len_bytes > limit)
+            fits = evict_a_slow_holder(server, connection);
+    TD_REQUIRE(fits, TD_ELIMIT,
+               "messages in transit would pass the limit of %zu bytes (four times "
+               "limits.message_mb); try again",
+               limit);
+    if (connection->held_bytes <= ALLOWANCE_BYTES)
+        connection->slow_at = td_clock_seconds() + GRACE_SECONDS;
+    connection->held_bytes += len_bytes;
+    server->counts.held_bytes += len_bytes;
     return TD_OK;
 }
 
-static td_status serve(td_grpc_server *server, int *fd) {
-    TD_TRY(make_room(server));
-    td_grpc_connection *connection;
-    TD_ALLOC(connection, 1);
-    connection->server = server;
-    td_watch_init(&connection->watch, server->loop, on_ready, NULL);
-    TAILQ_INSERT_TAIL(&server->connections, connection, entry);
-    server->connection_count++;
+void td_grpc_release(td_grpc_connection *connection, size_t len_bytes) {
+    if (connection->phase != TD_GRPC_EVICTED)
+        connection->server->counts.held_bytes -= len_bytes;
+    connection->held_bytes -= len_bytes;
+}
 
-    td_status status = td_http2_init(&connection->http, *fd, true, td_grpc_calls_subscribe);
-    *fd = -1;
-    if (!status.code)
-        status = td_watch_attach(&connection->watch, connection->http.fd);
-    if (status.code)
-        disconnect(connection);
-    else
-        td_watch_want(&connection->watch, UV_READABLE | UV_WRITABLE);
-    return status;
+/* ---- Admitting connections ---- */
+
+void td_grpc_refused(td_grpc_server *server, const char *address) {
+    server->counts.refused_connections++;
+    td_log_limited(&server->refusals, TD_LOG_WARNING, "refused an API connection from %s: %s",
+                   address, td_error_text());
+}
+
+void td_grpc_forget(td_grpc_connection *connection) {
+    td_grpc_server *server = connection->server;
+    TAILQ_REMOVE(&server->connections, connection, entry);
+    if (!--server->counts.connections && server->drained)
+        td_watch_set_timer(&server->drain, 0);
+}
+
+/* The longest unused connection makes way, so that idle and stalled ones cannot lock callers out.
+ */
+static td_status make_room(td_grpc_server *server) {
+    if (server->counts.connections < server->options.limits.connections)
+        return TD_OK;
+    td_grpc_connection *idlest = NULL;
+    double stalled_before = td_clock_seconds() - GRACE_SECONDS;
+    for (td_grpc_connection *c = TAILQ_FIRST(&server->connections); c; c = TAILQ_NEXT(c, entry))
+        if ((!idlest || c->active_at < idlest->active_at) &&
+            (LIST_EMPTY(&c->streams) ||
+             (c->active_at < stalled_before && !td_grpc_streams_busy(c))))
+            idlest = c;
+    TD_REQUIRE(idlest, TD_ELIMIT, "all %u connections are busy (limits.api_connections)",
+               server->options.limits.connections);
+    td_grpc_connection_end(idlest, td_fail(TD_EUNAVAILABLE, "the connection was idle, and another "
+                                                            "needed its place"));
+    return TD_OK;
 }
 
 static void on_accepted(void *context, int fd, const char *address) {
-    if (serve(context, &fd).code)
-        td_log(TD_LOG_WARNING, "refused an API connection from %s: %s", address, td_error_text());
-    td_socket_drop(&fd);
+    td_status status = make_room(context);
+    if (status.code)
+        td_socket_drop(&fd);
+    else
+        status = td_grpc_connection_start(context, fd, address);
+    if (status.code)
+        td_grpc_refused(context, address);
+}
+
+/* ---- Life ---- */
+
+/* Retires every connection, but for those that `tls`, if any, admits. */
+static void retire_connections(td_grpc_server *server, SSL_CTX *tls) {
+    for (td_grpc_connection *c = TAILQ_FIRST(&server->connections), *next; c; c = next) {
+        next = TAILQ_NEXT(c, entry);
+        if (!tls || !td_grpc_tls_still_trusted(&c->http.tls, tls))
+            td_grpc_connection_retire(c);
+    }
+}
+
+td_status td_grpc_server_set_tls(td_grpc_server *server, SSL_CTX *tls) {
+    TD_REQUIRE(tls || server->local, TD_EINVAL,
+               "an address that other machines can reach needs TLS (api_tls)");
+    if (tls)
+        SSL_CTX_up_ref(tls);
+    SSL_CTX_free(server->options.tls);
+    server->options.tls = tls;
+    if (tls)
+        retire_connections(server, tls);
+    return TD_OK;
+}
+
+static void on_drained(td_watch *drain) {
+    td_grpc_server *server = TD_CONTAINER(drain, td_grpc_server, drain);
+    TD_TAKE(server->drained)(server->drained_context);
+}
+
+static td_grpc_limits with_defaults(const td_grpc_limits *given) {
+    return (td_grpc_limits){
+        .message_bytes = given->message_bytes,
+        .connections = given->connections ? given->connections : DEFAULT_CONNECTIONS,
+        .streams = given->streams ? given->streams : DEFAULT_STREAMS,
+        .handshake_seconds =
+            given->handshake_seconds ? given->handshake_seconds : DEFAULT_HANDSHAKE_SECONDS,
+        .idle_seconds = given->idle_seconds ? given->idle_seconds : DEFAULT_IDLE_SECONDS,
+    };
+}
+
+static td_status start(td_grpc_server *server, const td_grpc_options *options) {
+    td_address address;
+    TD_TRY(td_address_parse(options->address, &address));
+    server->local = td_address_is_local(&address);
+    TD_TRY(td_grpc_server_set_tls(server, options->tls));
+    TD_TRY(td_acceptor_new(server->drain.timer.loop, &address, on_accepted, server,
+                           &server->acceptor));
+    server->port = td_acceptor_port(server->acceptor);
+    return TD_OK;
 }
 
 td_status td_grpc_server_new(uv_loop_t *loop, const td_grpc_options *options,
                              td_grpc_server **out) {
-    td_address address;
-    TD_TRY(td_address_parse(options->address, &address));
-    TD_AUTO(td_drop) td_grpc_server *server = NULL;
+    td_grpc_server *server;
     TD_ALLOC(server, 1);
-    server->loop = loop;
-    server->options = *options;
-    server->options.address = NULL;
-    if (!options->max_connections)
-        server->options.max_connections = DEFAULT_MAX_CONNECTIONS;
+    server->options = (td_grpc_options){.methods = options->methods,
+                                        .method_count = options->method_count,
+                                        .context = options->context,
+                                        .limits = with_defaults(&options->limits)};
     TAILQ_INIT(&server->connections);
-    TD_TRY(td_acceptor_new(loop, &address, on_accepted, server, &server->acceptor));
-    *out = TD_TAKE(server);
-    return TD_OK;
+    td_watch_init(&server->drain, loop, NULL, on_drained);
+    td_status status = start(server, options);
+    if (status.code)
+        td_grpc_server_close(server);
+    else
+        *out = server;
+    return status;
 }
 
 uint16_t td_grpc_server_port(const td_grpc_server *server) {
-    return td_acceptor_port(server->acceptor);
+    return server->port;
+}
+
+const td_grpc_counts *td_grpc_server_counts(const td_grpc_server *server) {
+    return &server->counts;
+}
+
+static void stop_listening(td_grpc_server *server) {
+    if (server->acceptor)
+        td_acceptor_close(TD_TAKE(server->acceptor));
+}
+
+void td_grpc_server_drain(td_grpc_server *server, void (*drained)(void *context), void *context) {
+    stop_listening(server);
+    server->drained = drained;
+    server->drained_context = context;
+    if (!server->counts.connections)
+        td_watch_set_timer(&server->drain, 0);
+    retire_connections(server, NULL);
+}
+
+static void release(td_watch *drain) {
+    free(TD_CONTAINER(drain, td_grpc_server, drain));
 }
 
 void td_grpc_server_close(td_grpc_server *server) {
     if (!server)
         return;
-    td_acceptor_close(server->acceptor);
+    stop_listening(server);
     while (!TAILQ_EMPTY(&server->connections))
-        say_goodbye(TAILQ_FIRST(&server->connections));
-    free(server);
+        td_grpc_connection_end(TAILQ_FIRST(&server->connections),
+                               td_fail(TD_EUNAVAILABLE, "the server is shutting down"));
+    SSL_CTX_free(server->options.tls);
+    td_watch_close(&server->drain, release);
 }

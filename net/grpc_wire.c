@@ -5,9 +5,12 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/json.h"
+#include "base/utf8.h"
 
 enum { GRPC_INTERNAL = 13, MAX_TIMEOUT_DIGITS = 8, MAX_TIMEOUT_NUMBER = 99999999 };
+
+/* Until this much of a message has come, its prefix alone makes nobody allocate and wipe more. */
+#define FIRST_BYTES ((size_t)64 << 10)
 
 /* Read backwards, the first match wins. */
 static const struct {
@@ -111,18 +114,37 @@ static size_t declared_bytes(const td_grpc_reader *reader) {
     return __builtin_bswap32(big_endian);
 }
 
-td_status td_grpc_reader_feed(td_grpc_reader *reader, const uint8_t *bytes, size_t len_bytes,
+td_status td_grpc_reader_take(td_grpc_reader *reader, const uint8_t **bytes, size_t *len_bytes,
                               td_grpc_admit *admit, void *context) {
-    for (; len_bytes && reader->prefix_bytes < TD_GRPC_PREFIX_BYTES; len_bytes--) {
-        reader->prefix[reader->prefix_bytes++] = *bytes++;
+    while (*len_bytes && reader->prefix_bytes < TD_GRPC_PREFIX_BYTES) {
+        reader->prefix[reader->prefix_bytes++] = *(*bytes)++;
+        --*len_bytes;
         if (reader->prefix_bytes < TD_GRPC_PREFIX_BYTES)
             continue;
         TD_REQUIRE(reader->prefix[0] <= 1, TD_EINTERNAL,
                    "a message starts with the unknown flag %u", reader->prefix[0]);
         TD_TRY(admit(context, reader->prefix[0], declared_bytes(reader)));
-        TD_TRY(td_buffer_reserve(&reader->body, declared_bytes(reader)));
+        TD_TRY(td_buffer_reserve(&reader->body, TD_MIN(declared_bytes(reader), FIRST_BYTES)));
     }
-    TD_REQUIRE(td_buffer_put(&reader->body, bytes, len_bytes) == len_bytes, TD_EUNSUPPORTED,
+    if (!*len_bytes)
+        return TD_OK;
+    size_t missing = declared_bytes(reader) - reader->body.end, count = TD_MIN(missing, *len_bytes);
+    if (count > td_buffer_room(&reader->body))
+        TD_TRY(td_buffer_reserve(&reader->body, missing));
+    *bytes += td_buffer_put(&reader->body, *bytes, count);
+    *len_bytes -= count;
+    return TD_OK;
+}
+
+bool td_grpc_reader_complete(const td_grpc_reader *reader) {
+    return reader->prefix_bytes == TD_GRPC_PREFIX_BYTES &&
+           reader->body.end == declared_bytes(reader);
+}
+
+td_status td_grpc_reader_feed(td_grpc_reader *reader, const uint8_t *bytes, size_t len_bytes,
+                              td_grpc_admit *admit, void *context) {
+    TD_TRY(td_grpc_reader_take(reader, &bytes, &len_bytes, admit, context));
+    TD_REQUIRE(!len_bytes, TD_EUNSUPPORTED,
                "a unary call carries one message, and this one has more");
     return TD_OK;
 }
@@ -132,8 +154,7 @@ td_status td_grpc_reader_unpack(const td_grpc_reader *reader,
                                 ProtobufCMessage **message) {
     TD_REQUIRE(reader->prefix_bytes, TD_EUNSUPPORTED,
                "a unary call carries one message, and this one has none");
-    TD_REQUIRE(reader->prefix_bytes == TD_GRPC_PREFIX_BYTES && !td_buffer_room(&reader->body),
-               TD_EINTERNAL, "the message was cut short");
+    TD_REQUIRE(td_grpc_reader_complete(reader), TD_EINTERNAL, "the message was cut short");
     td_status status = td_message_unpack(type, reader->body.bytes, reader->body.end, message);
     return status.code == TD_EPEER ? TD_STATUS(TD_EINTERNAL) : status;
 }

@@ -26,7 +26,7 @@ void td_grpc_timeout_format(double seconds, char text[16]);
 /* Appends the prefix and the packed message. */
 TD_RESULT td_grpc_pack(const ProtobufCMessage *message, td_buffer *out);
 
-/* Gathers the one message of a unary call from DATA frames, which may cut it anywhere. */
+/* Gathers a message from DATA frames, which may cut it anywhere. */
 typedef struct {
     uint8_t prefix[TD_GRPC_PREFIX_BYTES];
     size_t prefix_bytes;
@@ -36,12 +36,18 @@ typedef struct {
 /* Judges a prefix before anything is allocated for its message. */
 typedef td_status td_grpc_admit(void *context, bool compressed, size_t len_bytes);
 
+/* Takes bytes up to the message's end, and moves *bytes past them. */
+TD_RESULT td_grpc_reader_take(td_grpc_reader *reader, const uint8_t **bytes, size_t *len_bytes,
+                              td_grpc_admit *admit, void *context);
+bool td_grpc_reader_complete(const td_grpc_reader *reader);
+
 /* Both fail with TD_EUNSUPPORTED unless there is exactly one message. */
 TD_RESULT td_grpc_reader_feed(td_grpc_reader *reader, const uint8_t *bytes, size_t len_bytes,
                               td_grpc_admit *admit, void *context);
 TD_RESULT td_grpc_reader_unpack(const td_grpc_reader *reader,
                                 const ProtobufCMessageDescriptor *type, ProtobufCMessage **message);
 
+/* Makes it ready for the next message. */
 void td_grpc_reader_clear(td_grpc_reader *reader);
 
 #endif

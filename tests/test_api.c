@@ -1,4 +1,4 @@
-/* The API in front of a fake service, whose definitions take the place of the real one's. */
+/* The API in front of a fake service. */
 #include <math.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -9,106 +9,8 @@
 #include "proto/inference.pb-c.h"
 #include "proto/tandem.pb-c.h"
 #include "tests/support/check.h"
+#include "tests/support/fake_service.h"
 #include "tests/support/loopback.h"
-
-/* ---- The fake: a model that gives sum = a + b and difference = a - b ---- */
-
-#define PORT(text, kind)                                                                           \
-    { .name = (text), .type = (kind), .rank = 2, .dims = {1, 2}, .unit = 1.0 / 4096 }
-
-static td_port inputs[] = {PORT("a", TD_TYPE_FP32), PORT("b", TD_TYPE_FP64)};
-static td_port outputs[] = {PORT("sum", TD_TYPE_FP32), PORT("difference", TD_TYPE_FP16)};
-static td_graph graph = {.format = {40, 16, 12, TD_ROUNDING_FAST, TD_PROTOCOL_CHEETAH, {0}},
-                         .inputs = inputs,
-                         .input_count = 2,
-                         .outputs = outputs,
-                         .output_count = 2};
-static char *labels[] = {"left", "right"};
-static const td_offer pair = {
-    .name = "pair",
-    .graph = &graph,
-    .labels = {labels, 2},
-    .preprocess = {.present = true, .resize_shorter = 256, .scale = 0.5, .std = {1, 2, 3, 4}}};
-
-static uv_loop_t *service_loop;
-static _Atomic bool away, full, stuck;
-static _Atomic enum td_code job_failure;
-static _Atomic int cancellations;
-
-struct td_job {
-    uv_timer_t timer;
-    td_job_done *done;
-    void *context;
-    uint32_t samples;
-    uint64_t values[];
-};
-
-td_status td_service_find(td_service *service, const char *name, const td_offer **offer) {
-    (void)service;
-    TD_REQUIRE(!away, TD_EUNAVAILABLE, "vendor is away");
-    TD_REQUIRE(!strcmp(name, "pair") || !strcmp(name, "vendor/pair"), TD_ENOTFOUND,
-               "nobody offers %s", name);
-    *offer = &pair;
-    return TD_OK;
-}
-
-static void free_job(uv_handle_t *timer) {
-    free(timer);
-}
-
-static void finish_job(uv_timer_t *timer) {
-    static const td_layer_cost layers[] = {{3, "linear", 0.5, 0.25, UINT64_C(5) << 32, 7, 1}};
-    td_job *job = (td_job *)timer;
-    td_job_result result = {
-        .offer = &pair,
-        .samples = job->samples,
-        .outputs = (const uint64_t *[]){job->values, job->values + (size_t)2 * job->samples},
-        .seconds = 1.5,
-        .bytes = 1000,
-        .online_bytes = 100,
-        .rounds = 10,
-        .prepared = true,
-        .layers = layers,
-        .layer_count = 1};
-    if (job_failure)
-        result = (td_job_result){.status = td_fail(job_failure, "sample 1 went wrong")};
-    job->done(job->context, &result);
-    uv_close((uv_handle_t *)timer, free_job);
-}
-
-td_status td_service_submit(td_service *service, const td_offer *offer, uint32_t samples,
-                            const uint64_t *const *values, td_job_done *done, void *context,
-                            td_job **out) {
-    (void)service, (void)offer;
-    TD_REQUIRE(!full, TD_ELIMIT, "the queue is full");
-    size_t count = (size_t)2 * samples;
-    td_job *job = *out = malloc(sizeof *job + 2 * count * sizeof *job->values);
-    TD_REQUIRE(job, TD_ENOMEM, "out of memory");
-    *job = (td_job){.done = done, .context = context, .samples = samples};
-    for (size_t i = 0; i < count; i++) {
-        job->values[i] = values[0][i] + values[1][i];
-        job->values[count + i] = values[0][i] - values[1][i];
-    }
-    uv_timer_init(service_loop, &job->timer);
-    uv_timer_start(&job->timer, finish_job, stuck ? 60000 : 0, 0);
-    return TD_OK;
-}
-
-void td_job_cancel(td_job *job) {
-    uv_close((uv_handle_t *)&job->timer, free_job);
-    cancellations++;
-}
-
-td_status td_service_describe(td_service *service, td_service_state *state) {
-    (void)service;
-    static const td_model_state model = {&pair, 1, 2, 3, 4, 5, 6};
-    static const td_peer_state peers[] = {
-        {"clinic", NULL, false, "said \xff", "", NULL, 0, .has_quota = false},
-        {"vendor", "vendor.example:7400", true, "", "cuda", &model, 1, .has_quota = false}};
-    *state =
-        (td_service_state){!away, peers, 2, "cpu", "avx2", 6, 7, 8, 9, 10, 11, .draining = false};
-    return TD_OK;
-}
 
 /* ---- Calling it ---- */
 
@@ -172,7 +74,7 @@ static int begin(void **state) {
     char address[TD_ADDRESS_BYTES];
     loopback_address(td_api_port(api), address);
     loopback_thread_start(&served, close_api);
-    assert_ok(td_grpc_client_new(address, 10, &client));
+    assert_ok(td_grpc_client_new(address, NULL, 10, &client));
     return 0;
 }
 
@@ -273,7 +175,7 @@ TEST(outputs_can_be_chosen) {
     top.key = "classification";
     first.parameters = &list;
     first.n_parameters = 1;
-    assert_refused(infer(), TD_EINVAL, "classification is not supported");
+    assert_refused(infer(), TD_EINVAL, "classification is an int64");
     first.name = "product";
     assert_refused(infer(), TD_EINVAL, "no output \"product\"; it has \"sum\", \"difference\"");
 }

@@ -65,15 +65,15 @@ static td_status release(void *context, td_grpc_call *call, const ProtobufCMessa
 }
 
 static td_status listen_on(uv_loop_t *loop, const char *where, td_grpc_server **opened) {
-    static const td_grpc_method methods[] = {{"/t/Echo", NOTE, echo},
-                                             {"/t/Refuse", NOTE, refuse},
-                                             {"/t/Hold", NOTE, hold},
-                                             {"/t/Release", NOTE, release}};
-    td_grpc_options options = {.address = where,
-                               .methods = methods,
-                               .method_count = TD_COUNT(methods),
-                               .message_bytes = MESSAGE_BYTES,
-                               .max_connections = MAX_CONNECTIONS};
+    static const td_grpc_method methods[] = {{"/t/Echo", NOTE, echo, false},
+                                             {"/t/Refuse", NOTE, refuse, false},
+                                             {"/t/Hold", NOTE, hold, false},
+                                             {"/t/Release", NOTE, release, false}};
+    td_grpc_options options = {
+        .address = where,
+        .methods = methods,
+        .method_count = TD_COUNT(methods),
+        .limits = {.message_bytes = MESSAGE_BYTES, .connections = MAX_CONNECTIONS}};
     return td_grpc_server_new(loop, &options, opened);
 }
 
@@ -119,7 +119,7 @@ static td_status call(td_grpc_client *client, const char *path, const char *text
 
 #define CLIENT(name)                                                                               \
     TD_AUTO(td_grpc_client_drop) td_grpc_client *name = NULL;                                      \
-    assert_ok(td_grpc_client_new(address, 10, &name))
+    assert_ok(td_grpc_client_new(address, NULL, 10, &name))
 
 TEST(messages_pass_up_to_the_limit) {
     CLIENT(client);
@@ -159,7 +159,7 @@ typedef struct {
 
 static td_status make_calls(const caller *me) {
     TD_AUTO(td_grpc_client_drop) td_grpc_client *client = NULL;
-    TD_TRY(td_grpc_client_new(address, 10, &client));
+    TD_TRY(td_grpc_client_new(address, NULL, 10, &client));
     if (me->answer)
         return expect(client, me->path, "", me->answer, 0);
     for (int i = 0; i < 100; i++) {
@@ -257,7 +257,7 @@ TEST(a_unix_socket_replaces_only_a_dead_one) {
     assert_int_equal(stat("api.sock", &info), 0);
     assert_int_equal(info.st_mode & 0777, 0660);
     TD_AUTO(td_grpc_client_drop) td_grpc_client *client = NULL;
-    assert_ok(td_grpc_client_new("unix:api.sock", 10, &client));
+    assert_ok(td_grpc_client_new("unix:api.sock", NULL, 10, &client));
     assert_ok(call(client, "/t/Echo", "local"));
     assert_true(loopback_thread_stop(&served));
     assert_int_equal(access("api.sock", F_OK), -1);
@@ -316,7 +316,8 @@ static void raw_send(raw *me, const raw_request *request) {
     if (request->name)
         headers[count++] = td_http2_header(request->name, request->value);
     *me = (raw){0};
-    assert_ok(td_http2_init(&me->http, loopback_connect(port), false, raw_subscribe));
+    assert_ok(td_http2_init(&me->http, loopback_connect(port),
+                            &(td_http2_options){.subscribe = raw_subscribe}));
     assert_ok(td_buffer_reserve(&me->body, request->body_bytes));
     td_buffer_put(&me->body, request->body, request->body_bytes);
     nghttp2_data_provider body = td_http2_body(&me->body);
@@ -397,7 +398,7 @@ TEST(a_reset_a_lost_connection_and_a_timeout_each_cancel) {
 
 TEST(unfinished_requests_share_one_budget) {
     raw hoarders[4];
-    char text[1000] = {0};
+    static char text[100000] = {0};
     memset(text, 'x', sizeof text - 1);
     CLIENT(client);
     for (size_t i = 0; i < TD_COUNT(hoarders); i++)

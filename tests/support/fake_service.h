@@ -1,0 +1,148 @@
+/* A stand-in for daemon/service.h. A program that includes this gets these definitions in place of
+ * the real ones, so it is no part of the support library.
+ *
+ * The model "pair" gives sum = a + b and difference = a - b. "kinds" takes three integers of three
+ * types, and gives them back together with the largest one's place as a number and as a word. */
+#ifndef TD_TESTS_FAKE_SERVICE_H
+#define TD_TESTS_FAKE_SERVICE_H
+
+#include <string.h>
+
+#include "daemon/service.h"
+
+#define PORT(text, kind)                                                                           \
+    { .name = (text), .type = (kind), .rank = 2, .dims = {1, 2}, .unit = 1.0 / 4096 }
+
+static td_port inputs[] = {PORT("a", TD_TYPE_FP32), PORT("b", TD_TYPE_FP64)};
+static td_port outputs[] = {PORT("sum", TD_TYPE_FP32), PORT("difference", TD_TYPE_FP16)};
+static td_graph graph = {
+    .format = {40, 16, 12, .rounding = TD_ROUNDING_FAST, .protocol = TD_PROTOCOL_CHEETAH},
+    .inputs = inputs,
+    .input_count = 2,
+    .outputs = outputs,
+    .output_count = 2};
+static char *labels[] = {"left", "right"};
+static const td_offer pair = {
+    .name = "pair",
+    .graph = &graph,
+    .labels = {labels, 2},
+    .preprocess = {.present = true, .resize_shorter = 256, .scale = 0.5, .std = {1, 2, 3, 4}}};
+
+#define SCALAR(text, kind)                                                                         \
+    { .name = (text), .type = (kind), .unit = 1 }
+#define LABEL(text, kind, names)                                                                   \
+    {                                                                                              \
+        .name = (text), .type = (kind), .unit = 1, .finish = TD_FINISH_ARGMAX, .finish_size = 3,   \
+        .finish_inner = 1, .classes = {                                                            \
+            names,                                                                                 \
+            3                                                                                      \
+        }                                                                                          \
+    }
+
+static char *numbers[] = {"10", "-20", "30"}, *texts[] = {"long", "", "caf\xc3\xa9"};
+static td_port kinds_inputs[] = {SCALAR("long", TD_TYPE_INT64), SCALAR("int", TD_TYPE_INT32),
+                                 SCALAR("byte", TD_TYPE_UINT8)};
+static td_port kinds_outputs[] = {
+    {.name = "all", .type = TD_TYPE_INT32, .rank = 1, .dims = {3}, .unit = 1},
+    LABEL("number", TD_TYPE_INT64, numbers),
+    LABEL("word", TD_TYPE_BYTES, texts)};
+static td_graph kinds_graph = {
+    .format = {40, 16, 12, .rounding = TD_ROUNDING_EXACT, .protocol = TD_PROTOCOL_CHEETAH},
+    .inputs = kinds_inputs,
+    .input_count = 3,
+    .outputs = kinds_outputs,
+    .output_count = 3};
+static const td_offer kinds = {.name = "kinds", .graph = &kinds_graph};
+
+static uv_loop_t *service_loop;
+static _Atomic bool away, full, stuck; /* jobs wait while it is stuck */
+static _Atomic enum td_code job_failure;
+static _Atomic int submissions, cancellations, thousandths_done;
+
+struct td_job {
+    uv_timer_t timer;
+    const td_offer *offer;
+    td_job_done *done;
+    void *context;
+    uint32_t samples;
+    uint64_t values[];
+};
+
+td_status td_service_find(td_service *service, const char *name, const td_offer **offer) {
+    (void)service;
+    TD_REQUIRE(!away, TD_EUNAVAILABLE, "vendor is away");
+    *offer = strcmp(name, "kinds") ? &pair : &kinds;
+    TD_REQUIRE(!strcmp(name, (*offer)->name) || !strcmp(name, "vendor/pair"), TD_ENOTFOUND,
+               "nobody offers %s", name);
+    return TD_OK;
+}
+
+static void free_job(uv_handle_t *timer) {
+    free(timer);
+}
+
+static void finish_job(uv_timer_t *timer) {
+    static const td_layer_cost layers[] = {{3, "linear", 0.5, 0.25, UINT64_C(5) << 32, 7, 1}};
+    td_job *job = (td_job *)timer;
+    if (stuck)
+        return;
+    const uint64_t *second = job->values + (job->offer == &pair ? (size_t)2 * job->samples : 0);
+    td_job_result result = {.offer = job->offer,
+                            .samples = job->samples,
+                            .outputs = (const uint64_t *[]){job->values, second, second},
+                            .seconds = 1.5,
+                            .bytes = 1000,
+                            .online_bytes = 100,
+                            .rounds = 10,
+                            .prepared = true,
+                            .layers = layers,
+                            .layer_count = 1};
+    if (job_failure)
+        result = (td_job_result){.status = td_fail(job_failure, "sample 1 went wrong")};
+    job->done(job->context, &result);
+    uv_close((uv_handle_t *)timer, free_job);
+}
+
+td_status td_service_submit(td_service *service, const td_offer *offer, uint32_t samples,
+                            const uint64_t *const *values, td_job_done *done, void *context,
+                            td_job **out) {
+    (void)service;
+    TD_REQUIRE(!full, TD_ELIMIT, "the queue is full");
+    size_t count = (size_t)2 * samples;
+    td_job *job = *out = malloc(sizeof *job + 2 * count * sizeof *job->values);
+    TD_REQUIRE(job, TD_ENOMEM, "out of memory");
+    *job = (td_job){.offer = offer, .done = done, .context = context, .samples = samples};
+    for (size_t i = 0; offer == &pair && i < count; i++) {
+        job->values[i] = values[0][i] + values[1][i];
+        job->values[count + i] = values[0][i] - values[1][i];
+    }
+    for (size_t i = 0; offer == &kinds && i < (size_t)3 * samples; i++)
+        job->values[i] = values[i % 3][i / 3];
+    uv_timer_init(service_loop, &job->timer);
+    uv_timer_start(&job->timer, finish_job, 0, 5);
+    submissions++;
+    return TD_OK;
+}
+
+void td_job_cancel(td_job *job) {
+    uv_close((uv_handle_t *)&job->timer, free_job);
+    cancellations++;
+}
+
+td_job_progress td_job_get_progress(const td_job *job) {
+    uint64_t done = (uint64_t)thousandths_done;
+    return (td_job_progress){done ? TD_JOB_EVALUATING : TD_JOB_QUEUED, done, 1000, job->samples, 0};
+}
+
+td_status td_service_describe(td_service *service, td_service_state *state) {
+    (void)service;
+    static const td_model_state model = {&pair, 1, 2, 3, 4, 5, 6};
+    static const td_peer_state peers[] = {
+        {"clinic", NULL, false, "said \xff", "", NULL, 0, .has_quota = false},
+        {"vendor", "vendor.example:7400", true, "", "cuda", &model, 1, .has_quota = false}};
+    *state =
+        (td_service_state){!away, peers, 2, "cpu", "avx2", 6, 7, 8, 9, 10, 11, .draining = false};
+    return TD_OK;
+}
+
+#endif
