@@ -124,7 +124,7 @@ static void run_comparison(evaluation *e, const td_node *node, uint64_t *out) {
     unsigned ring = e->graph->format.ring_bits, bits = node->max.magnitude + 1;
     for (size_t i = 0; i < node->count; i++) {
         int64_t a = td_signed(first[i], ring), b = td_signed(last[i], ring);
-        e->overran |= (a != td_signed(first[i], bits)) | (b != td_signed(last[i], bits));
+        e->overran |= (a ^ td_signed(first[i], bits)) | (b ^ td_signed(last[i], bits));
         out[i] = node->op == TD_OP_MAX ? (uint64_t)TD_MAX(a, b) : a >= 0;
     }
 }

@@ -14,6 +14,8 @@ from graphs import Graph
 from inference import FASHION, infer, random_pictures, reference, refusal, save_doubler
 from programs import Pair, free_ports
 
+pytestmark = pytest.mark.threads
+
 X, Y = np.float32([[1, -2, 3]]), [[2, 0, 6]]
 
 
