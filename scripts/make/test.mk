@@ -35,5 +35,6 @@ fuzz:
 $(FUZZERS): $(BUILD)/tests/%: $(BUILD)/obj/tests/fuzz/%.o $(TEST_SUPPORT) $(LIBRARY)
 	$(LINK) -fsanitize=fuzzer
 
-# tests/tools/mark_secrets.c steps in at these two.
-$(BUILD)/tests/mark_secrets: private TD_LDFLAGS += -Wl,--wrap=getrandom,--wrap=td_seed_derive
+# tests/tools/mark_secrets.c steps in at these.
+$(BUILD)/tests/mark_secrets: private TD_LDFLAGS += \
+	-Wl,--wrap=getrandom,--wrap=td_seed_derive,--wrap=td_random_stream

@@ -10,6 +10,8 @@
 #include <valgrind/memcheck.h>
 
 #include "base/random.h"
+#include "he/bfv/bfv.h"
+#include "he/bfv/noise.h"
 #include "he/sampling.h"
 #include "mpc/guard.h"
 #include "mpc/multiply.h"
@@ -27,6 +29,7 @@ ssize_t __real_getrandom(void *out, size_t len_bytes, unsigned flags);
 ssize_t __wrap_getrandom(void *out, size_t len_bytes, unsigned flags);
 td_seed __real_td_seed_derive(const td_seed *seed, uint64_t stream);
 td_seed __wrap_td_seed_derive(const td_seed *seed, uint64_t stream);
+td_random_stream_fn __real_td_random_stream, __wrap_td_random_stream;
 
 ssize_t __wrap_getrandom(void *out, size_t len_bytes, unsigned flags) {
     ssize_t got = __real_getrandom(out, len_bytes, flags);
@@ -40,6 +43,13 @@ td_seed __wrap_td_seed_derive(const td_seed *seed, uint64_t stream) {
     if (stream == td_stream(TD_STREAM_PUBLIC, 0))
         MARK_PUBLIC(&derived, sizeof derived);
     return derived;
+}
+
+void __wrap_td_random_stream(const td_seed *seed, uint64_t stream, uint64_t offset_bytes, void *out,
+                             size_t len_bytes) {
+    __real_td_random_stream(seed, stream, offset_bytes, out, len_bytes);
+    if (stream == td_stream(TD_STREAM_PUBLIC, 0))
+        MARK_PUBLIC(out, len_bytes);
 }
 
 static td_status require_marked(const uint64_t *words, size_t count, const char *what) {
@@ -146,6 +156,91 @@ static td_status check_linear(void) {
     TD_TRY(td_backend_cpu_new(1, NULL, &backend));
     TD_TRY(run_layers(backend, 40));
     return run_layers(backend, 64);
+}
+
+/* ---- Levelled BFV ---- */
+
+typedef struct {
+    td_backend *backend;
+    td_bfv_params *params;
+    td_bfv *engine;
+    td_resident *secret, *keys, *memory;
+    td_bfv_cts cts;
+    uint64_t *wire, *slots;
+    td_seed seeds[4];
+} levelled;
+
+static void levelled_clear(levelled *l) {
+    td_resident_free(l->memory);
+    td_resident_free(l->keys);
+    td_resident_free(l->secret);
+    td_bfv_free(l->engine);
+    td_bfv_params_free(l->params);
+    td_backend_free(l->backend);
+    td_secret_free(l->slots);
+    free(l->wire);
+}
+
+static td_status levelled_request(levelled *l, const td_bfv_spec *spec) {
+    const td_bfv_key_set set = {.relinearise = true, .rotations = 1, .steps = {1}};
+    size_t keys_bytes = td_bfv_keys_wire_bytes(spec, &set);
+    TD_ALLOC(l->wire, keys_bytes / 8);
+    TD_TRY(td_bfv_secret_new(l->engine, &l->seeds[0], &l->secret));
+    TD_TRY(td_bfv_keys_export(l->secret, &set, &l->seeds[1], l->wire));
+    MARK_PUBLIC(l->wire, keys_bytes);
+    TD_TRY(td_bfv_keys_import(l->engine, &set, l->wire, &l->keys));
+    TD_TRY(td_bfv_encrypt(l->secret, 0, spec->limbs, 1, (const int64_t *)l->slots, &l->seeds[2],
+                          l->wire));
+    MARK_PUBLIC(l->wire, td_bfv_seeded_bytes(spec, spec->limbs));
+    return td_bfv_load_seeded(td_bfv_slice(l->cts, 0, 1), l->wire);
+}
+
+/* The weight's high bits are public zeros, since one that is too large is refused. */
+static td_status levelled_evaluate(levelled *l, td_bfv_cts y) {
+    const int64_t *secrets = (const int64_t *)l->slots;
+    int32_t source = 0, weight = (int32_t)(secrets[0] & 0xffffff);
+    td_bfv_layer layer = {.positions = 1,
+                          .filters = 1,
+                          .terms = 1,
+                          .sources = &source,
+                          .weights = &weight,
+                          .bias = secrets};
+    TD_TRY(td_bfv_combine(y, td_bfv_slice(l->cts, 0, 1), &layer));
+    TD_TRY(td_bfv_scale(y, y, secrets[1]));
+    TD_TRY(td_bfv_multiply_plain(y, 0, secrets));
+    TD_TRY(td_bfv_add_plain(y, 0, secrets));
+    TD_TRY(td_bfv_multiply(y, y, y, 0, l->keys));
+    TD_TRY(td_bfv_rotate(y, y, 1, l->keys));
+    return td_bfv_flood(y, l->keys, 0, &l->seeds[3]);
+}
+
+static td_status check_levelled(void) {
+    const td_bfv_spec spec = {.log_n = 13,
+                              .limbs = 4,
+                              .special_limbs = 1,
+                              .digit_limbs = 2,
+                              .plain_bits = 40,
+                              .plains = 1};
+    TD_AUTO(levelled_clear) levelled l = {0};
+    TD_TRY(td_backend_cpu_new(1, NULL, &l.backend));
+    TD_TRY(td_bfv_params_new(&spec, &l.params));
+    TD_TRY(td_bfv_new(l.backend, l.params, 0, 1, &l.engine));
+    TD_TRY(td_bfv_cts_new(l.engine, 2, 2, spec.limbs, &l.memory, &l.cts));
+    TD_TRY(td_random_bytes(l.seeds, sizeof l.seeds));
+    TD_TRY(draw_secret(&l.slots, l.params->n));
+    TD_TRY(levelled_request(&l, &spec));
+
+    td_bfv_cts y = td_bfv_slice(l.cts, 1, 1), reply = td_bfv_slice(l.cts, 0, 1);
+    reply.limbs = td_bfv_reply_limbs(&spec);
+    TD_TRY(levelled_evaluate(&l, y));
+    TD_TRY(td_bfv_drop_limbs(reply, y));
+    TD_TRY(td_bfv_store(reply, l.wire));
+    size_t reply_bytes = td_bfv_wire_bytes(&spec, 2, reply.limbs);
+    TD_TRY(require_marked(l.wire, reply_bytes / 8, "a reply"));
+    MARK_PUBLIC(l.wire, reply_bytes);
+    TD_TRY(td_bfv_load(reply, l.wire));
+    TD_TRY(td_bfv_decrypt(reply, l.secret, 0, l.slots));
+    return require_marked(l.slots, l.params->n, "the decrypted slots");
 }
 
 /* ---- Two-party protocols ---- */
@@ -267,9 +362,9 @@ static const struct {
     const char *name;
     td_status (*run)(void);
 } cases[] = {
-    {"randomness", check_randomness}, {"linear", check_linear},
-    {"nonlinear", check_nonlinear},   {"leak-by-branch", leak_by_branch},
-    {"leak-by-index", leak_by_index},
+    {"randomness", check_randomness},   {"linear", check_linear},
+    {"levelled", check_levelled},       {"nonlinear", check_nonlinear},
+    {"leak-by-branch", leak_by_branch}, {"leak-by-index", leak_by_index},
 };
 
 static td_status run(const char *name, const char *isa_name) {
