@@ -60,6 +60,7 @@ static td_status print_json(const td_options *options, const td_description *mod
     td_put_text(&json, root, "rounding", rounding_of(model));
     for (size_t i = 0; i < TD_COUNT(times); i++) /* cJSON prints NaN as null */
         td_put_number(&json, root, times[i].key, round(time_at(figures, i) * 1e6) / 1e6);
+    td_put_number(&json, root, "samples_per_s", figures->batch / figures->sustained_s);
     td_put_count(&json, root, "bytes", figures->cost.bytes);
     td_put_count(&json, root, "online_bytes", figures->cost.online_bytes);
     td_put_count(&json, root, "rounds", figures->cost.rounds);
@@ -117,6 +118,9 @@ static void print_text(const td_options *options, const td_description *model,
     for (size_t i = 0; i < TD_COUNT(times); i++)
         if (!isnan(time_at(figures, i)))
             printf("%-12s %8.3f s  %s\n", times[i].key, time_at(figures, i), times[i].meaning);
+    if (!isnan(figures->sustained_s))
+        printf("%-12s %10.4g  in that long run\n", "samples/s",
+               figures->batch / figures->sustained_s);
     printf("%-12s %10s  both directions, preparation included\n", "bytes",
            td_bytes_text(figures->cost.bytes, text));
     printf("%-12s %10s  evaluation alone\n", "online_bytes",
@@ -132,6 +136,7 @@ td_status td_command_bench(const td_options *options) {
     TD_AUTO(td_json_drop) cJSON *layers = NULL;
     TD_TRY(td_check_writable(options->trace));
     TD_TRY(td_trial_open_model(options->operands[0], options, &model));
+    td_trial_assume_range(model);
     TD_TRY(td_measure(options, model, &figures));
     TD_TRY_IN(td_json_parse(figures.layer_costs, strlen(figures.layer_costs), &layers),
               "the daemon's layer_costs");

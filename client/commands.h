@@ -9,6 +9,7 @@ TD_RESULT td_command_infer(const td_options *options);
 TD_RESULT td_command_init(const td_options *options);
 TD_RESULT td_command_keygen(const td_options *options);
 TD_RESULT td_command_status(const td_options *options);
+TD_RESULT td_command_check(const td_options *options);
 TD_RESULT td_command_bench(const td_options *options);
 
 #endif

@@ -8,7 +8,8 @@ enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
 
 #define PARTY_OPTIONS "device model-owner-device data-owner-device threads rounding memory-mb"
 #define TLS_OPTIONS "tls-ca tls-cert tls-key tls-name"
-#define RESULT_OPTIONS "output top timeout json"
+#define INPUT_OPTIONS "columns header decimal"
+#define RESULT_OPTIONS INPUT_OPTIONS " output top timeout json"
 
 static const td_command commands[] = {
     {"run", "MODEL INPUT...", "Infer between two daemons started for the purpose.", 2, SIZE_MAX,
@@ -21,6 +22,9 @@ static const td_command commands[] = {
      "api", RESULT_OPTIONS " " TLS_OPTIONS, td_command_infer},
     {"status", "", "Show a daemon's peers, models, device and queue; fail unless it is ready.", 0,
      0, "api", "wait json " TLS_OPTIONS, td_command_status},
+    {"check", "MODEL [INPUT...]",
+     "Say if a model can run, at what cost, and in which number format.", 1, SIZE_MAX, NULL,
+     INPUT_OPTIONS " batch link threads rounding json", td_command_check},
     {"bench", "MODEL", "Measure time, traffic and memory between two daemons.", 1, 1, NULL,
      "batch repeat only link trace json " PARTY_OPTIONS " verbose", td_command_bench},
 };
@@ -31,9 +35,12 @@ static void print_overview(FILE *out) {
           out);
     for (size_t i = 0; i < TD_COUNT(commands); i++)
         fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].summary);
-    fputs("\nMODEL is an ONNX file or a model description. INPUT is a .npy file, a PNG or a JPEG.\n"
-          "`tandem COMMAND --help` lists a command's options; `tandem --version` the version.\n",
-          out);
+    fputs(
+        "\nMODEL is an ONNX, LightGBM or XGBoost file, or a model description. INPUT is a CSV or\n"
+        ".npy file, a PNG, a JPEG or a folder of pictures; NAME=INPUT feeds one of several "
+        "inputs.\n"
+        "`tandem COMMAND --help` lists a command's options; `tandem --version` the version.\n",
+        out);
 }
 
 static int run_command(const td_command *command, char **words, size_t count) {

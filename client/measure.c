@@ -112,8 +112,13 @@ static td_status make_inputs(bench *b, const char *name) {
     for (size_t port = 0; port < b->model->input_count; port++) {
         size_t count = b->figures->batch * td_dims_count(&b->model->inputs[port].sample);
         TD_ALLOC(b->inputs[port], count);
-        for (size_t i = 0; i < count; i++)
-            b->inputs[port][i] = erand48(seed);
+        const td_remote_port *p = &b->model->inputs[port];
+        bool fits = p->low <= 0 && p->high >= 1;
+        for (size_t i = 0; i < count; i++) {
+            double value =
+                fits ? erand48(seed) : p->low + (p->high - p->low) * (0.25 + erand48(seed) / 2);
+            b->inputs[port][i] = p->element.kind == 'f' ? value : rint(value);
+        }
     }
     return TD_OK;
 }

@@ -14,6 +14,7 @@ typedef struct {
 
 typedef struct {
     td_element element;
+    bool complex; /* each value is two elements */
     bool big_endian, fortran_order;
     td_dims shape;
 } header;
@@ -66,14 +67,23 @@ static bool take_size(cursor *c, size_t *size) {
     return true;
 }
 
+/* The file does not say whose long double it holds; NumPy too takes it for this machine's. */
+static bool is_long_double(td_element element) {
+    return element.kind == 'f' && element.bytes == sizeof(long double);
+}
+
 static td_status read_descr(cursor *c, header *h) {
     char descr[32] = "";
     TD_REQUIRE(!take(c, "["), TD_EUNSUPPORTED, "the array has named fields; save plain numbers");
     if (!take_string(c, descr, sizeof descr))
         return damaged();
     h->big_endian = descr[0] == '>';
-    h->element = (td_element){descr[1], (uint32_t)(descr[2] - '0')};
-    TD_REQUIRE(strlen(descr) == 3 && strchr("<>|=", descr[0]) && td_element_supported(h->element),
+    h->complex = descr[1] == 'c';
+    char *rest;
+    unsigned long bytes = strtoul(descr + 2, &rest, 10);
+    h->element = (td_element){h->complex ? 'f' : descr[1], (uint32_t)bytes >> h->complex};
+    TD_REQUIRE(strlen(descr) <= 4 && !*rest && strchr("<>|=", descr[0]) &&
+                   (td_element_supported(h->element) || is_long_double(h->element)),
                TD_EUNSUPPORTED, "the array's type is '%s'; save floats or integers", descr);
     return TD_OK;
 }
@@ -146,13 +156,25 @@ static size_t column_major_position(const td_dims *shape, size_t index) {
     return position;
 }
 
+static double load(const header *h, const uint8_t *stored) {
+    union {
+        uint8_t bytes[sizeof(long double)];
+        long double wide;
+    } little = {0};
+    size_t size = h->element.bytes;
+    for (size_t k = 0; k < size; k++)
+        little.bytes[k] = stored[h->big_endian ? size - 1 - k : k];
+    return is_long_double(h->element) ? (double)little.wide
+                                      : td_element_load(h->element, little.bytes);
+}
+
 td_status td_npy_parse(const uint8_t *bytes, size_t len_bytes, td_array *array) {
     cursor file = {bytes, bytes + len_bytes};
     header h = {0};
     TD_TRY(read_header(&file, &h));
 
     char text[TD_DIMS_TEXT_BYTES];
-    size_t count = td_dims_count(&h.shape), size = h.element.bytes, needed_bytes;
+    size_t count = td_dims_count(&h.shape), size = h.element.bytes << h.complex, needed_bytes;
     size_t held_bytes = (size_t)(file.end - file.at);
     TD_REQUIRE(!__builtin_mul_overflow(count, size, &needed_bytes) && needed_bytes <= held_bytes,
                TD_EINVAL, "the file is cut short: its %zu bytes of values cannot fill the shape %s",
@@ -160,37 +182,72 @@ td_status td_npy_parse(const uint8_t *bytes, size_t len_bytes, td_array *array) 
     TD_REQUIRE(needed_bytes == held_bytes, TD_EINVAL,
                "%zu bytes follow the array; save one array a file", held_bytes - needed_bytes);
 
+    for (size_t i = 0; h.complex && i < count; i++)
+        TD_REQUIRE(load(&h, file.at + i * size + size / 2) == 0, TD_EINVAL,
+                   "the array has complex numbers with an imaginary part; save real ones");
+
     TD_TRY(td_array_init(array, &h.shape));
     for (size_t i = 0; i < count; i++) {
         size_t position = h.fortran_order ? column_major_position(&h.shape, i) : i;
-        uint8_t little[8];
-        for (size_t k = 0; k < size; k++)
-            little[k] = file.at[position * size + (h.big_endian ? size - 1 - k : k)];
-        array->values[i] = td_element_load(h.element, little);
+        array->values[i] = load(&h, file.at + position * size);
     }
     return TD_OK;
 }
 
-td_status td_npy_write(const char *path, const td_array *array, td_element element) {
-    char shape[TD_DIMS_TEXT_BYTES], text[TD_DIMS_TEXT_BYTES + 64];
-    td_dims_text(&array->shape, shape);
-    int text_bytes = snprintf(text, sizeof text,
-                              "{'descr': '<%c%u', 'fortran_order': False, 'shape': (%.*s%s), }",
-                              element.kind, element.bytes, (int)strlen(shape) - 2, shape + 1,
-                              array->shape.rank == 1 ? "," : "");
-    size_t start = td_round_up(10 + (size_t)text_bytes + 1, 64);
-    size_t count = td_dims_count(&array->shape), len_bytes = start + count * element.bytes;
+/* ---- Writing ---- */
 
+/* Gives a file's bytes with the header written and the values zero. */
+static td_status start_file(const td_dims *dims, char kind, size_t size, size_t value_bytes,
+                            uint8_t **bytes, size_t *start) {
+    char shape[TD_DIMS_TEXT_BYTES], text[TD_DIMS_TEXT_BYTES + 96];
+    td_dims_text(dims, shape);
+    int text_bytes = snprintf(
+        text, sizeof text, "{'descr': '<%c%zu', 'fortran_order': False, 'shape': (%.*s%s), }", kind,
+        size, (int)strlen(shape) - 2, shape + 1, dims->rank == 1 ? "," : "");
+    *start = td_round_up(10 + (size_t)text_bytes + 1, 64);
+    TD_ALLOC_SECRET(*bytes, *start + td_dims_count(dims) * value_bytes);
+    const uint8_t version_and_length[] = {1, 0, (uint8_t)(*start - 10),
+                                          (uint8_t)((*start - 10) >> 8)};
+    memset(*bytes, ' ', *start);
+    memcpy(*bytes, magic, sizeof magic);
+    memcpy(*bytes + sizeof magic, version_and_length, sizeof version_and_length);
+    memcpy(*bytes + 10, text, (size_t)text_bytes);
+    (*bytes)[*start - 1] = '\n';
+    return TD_OK;
+}
+
+td_status td_npy_write(const char *path, const td_array *array, td_element element) {
     TD_AUTO(td_secret_drop) uint8_t *bytes = NULL;
-    TD_ALLOC_SECRET(bytes, len_bytes);
-    const uint8_t version_and_length[] = {1, 0, (uint8_t)(start - 10),
-                                          (uint8_t)((start - 10) >> 8)};
-    memset(bytes, ' ', start);
-    memcpy(bytes, magic, sizeof magic);
-    memcpy(bytes + sizeof magic, version_and_length, sizeof version_and_length);
-    memcpy(bytes + 10, text, (size_t)text_bytes);
-    bytes[start - 1] = '\n';
+    size_t count = td_dims_count(&array->shape), size = element.bytes, start;
+    TD_TRY(start_file(&array->shape, element.kind, size, size, &bytes, &start));
     for (size_t i = 0; i < count; i++)
-        td_element_store(element, array->values[i], bytes + start + i * element.bytes);
-    return td_file_write(path, bytes, len_bytes, 0666);
+        td_element_store(element, array->values[i], bytes + start + i * size);
+    return td_file_write(path, bytes, start + count * size, 0666);
+}
+
+/* Writes valid UTF-8 as code points, if there is an `out`, and counts them. */
+static size_t widen(const char *text, uint32_t *out) {
+    size_t count = 0;
+    for (const uint8_t *at = (const uint8_t *)text; *at; count++) {
+        uint32_t point = *at < 0x80 ? *at : *at & (*at < 0xe0 ? 0x1f : *at < 0xf0 ? 0x0f : 0x07);
+        while ((*++at & 0xc0) == 0x80)
+            point = point << 6 | (*at & 0x3f);
+        if (out)
+            out[count] = point;
+    }
+    return count;
+}
+
+td_status td_npy_write_texts(const char *path, const td_array *indices, char *const *texts,
+                             size_t text_count) {
+    TD_AUTO(td_secret_drop) uint8_t *bytes = NULL;
+    size_t count = td_dims_count(&indices->shape), longest = 1, start;
+    for (size_t i = 0; i < text_count; i++) {
+        size_t length = widen(texts[i], NULL);
+        longest = TD_MAX(longest, length);
+    }
+    TD_TRY(start_file(&indices->shape, 'U', longest, 4 * longest, &bytes, &start));
+    for (size_t i = 0; i < count; i++)
+        widen(texts[(size_t)indices->values[i]], (uint32_t *)(bytes + start) + i * longest);
+    return td_file_write(path, bytes, start + count * 4 * longest, 0666);
 }

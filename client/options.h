@@ -15,6 +15,7 @@ typedef struct {
     const char *api, *model, *output, *trace;
     td_grpc_credentials tls;
     const char *device, *model_owner_device, *data_owner_device, *rounding, *link;
+    const char *columns, *decimal, *header;
     uint32_t port, api_port, threads, memory_mb, top, batch, repeat;
     double wait_seconds, timeout_seconds;
     unsigned only; /* TD_MEASURE_* */

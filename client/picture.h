@@ -19,8 +19,8 @@ void td_picture_clear(td_picture *picture);
 bool td_picture_recognise(const uint8_t *bytes, size_t len_bytes);
 
 /* Like Pillow's convert("RGB"), looks palettes up, drops alpha, keeps the high byte of 16 bits and
- * applies no colour profile. A size that the file is too short to fill is refused before anything
- * is allocated for it. */
+ * applies no colour profile. Turns the picture upright, as its EXIF data says. A large size that
+ * the file does not fill is refused before memory is taken for it. */
 TD_RESULT td_picture_decode(const uint8_t *bytes, size_t len_bytes, td_picture *picture);
 
 /* Converts in place to 1 or 3 channels. Grey is ITU-R BT.601 luma. */

@@ -24,9 +24,10 @@ static td_status find_layout(const td_dims *sample, layout *l) {
     else if (sample->rank == 3 && is_channel_count(d[2]))
         *l = (layout){d[2], d[0], d[1], true};
     else
-        return td_fail(TD_EINVAL,
-                       "the model takes samples of shape %s, not pictures; give it a .npy",
-                       td_dims_text(sample, text));
+        return td_fail(
+            TD_EINVAL,
+            "the model takes samples of shape %s, not pictures; give it a .npy or CSV file",
+            td_dims_text(sample, text));
     return TD_OK;
 }
 
@@ -52,9 +53,7 @@ static td_status plan_axis(const td_preprocess *steps, uint32_t side, uint32_t s
 
 td_status td_picture_to_sample(td_picture *picture, const td_preprocess *steps,
                                const td_dims *sample, double *values) {
-    static const td_preprocess plain = {.scale = 1.0 / 255, .std = {1, 1, 1, 1}};
-    if (!steps->present)
-        steps = &plain;
+
     layout l;
     TD_TRY(find_layout(sample, &l));
     TD_REQUIRE(!steps->channel_count || steps->channel_count == l.channels, TD_EINVAL,

@@ -7,8 +7,8 @@
 #include "models/metadata.h"
 
 /* The sample is [channels, height, width], [height, width, channels] or [height, width], with 1 or
- * 3 channels. Steps that set no size resize the picture to the sample; steps that are not `present`
- * also scale it to 0..1. The picture is changed on the way. */
+ * 3 channels. Steps that set no size resize the picture to the sample. The picture is changed on
+ * the way. */
 TD_RESULT td_picture_to_sample(td_picture *picture, const td_preprocess *steps,
                                const td_dims *sample, double *values);
 

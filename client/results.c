@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "client/document.h"
+#include "client/folder.h"
 #include "client/npy.h"
 #include "client/terminal.h"
 
@@ -21,9 +22,42 @@ void td_results_clear(td_results *results) {
     *results = (td_results){0};
 }
 
+char *const *td_score_labels(const td_remote_model *model, size_t port) {
+    size_t count = td_dims_count(&model->outputs[port].sample);
+    if (model->outputs[port].element.kind != 'f')
+        return NULL;
+    if (count == model->description->n_labels)
+        return model->description->labels;
+    for (size_t i = 0; i < model->output_count; i++)
+        if (count == model->outputs[i].class_count)
+            return model->outputs[i].classes;
+    return NULL;
+}
+
+const char *td_class_name(const td_remote_model *model, size_t port, double value) {
+    const td_remote_port *p = &model->outputs[port];
+    if (td_is_text(p))
+        return p->classes[(size_t)value];
+    if (p->element.kind == 'f')
+        return NULL;
+    double index = value;
+    for (size_t i = 0; i < p->class_count; i++)
+        if (strtod(p->classes[i], NULL) == value)
+            index = (double)i;
+    return index >= 0 && index < (double)model->description->n_labels
+               ? model->description->labels[(size_t)index]
+               : NULL;
+}
+
 /* ---- JSON. Values go in as text, since a cJSON node for each would weigh 64 bytes. ---- */
 
-static void print_nested(FILE *out, const td_array *array) {
+static bool print_string(FILE *out, const char *text) {
+    TD_AUTO(td_json_drop) cJSON *string = cJSON_CreateStringReference(text);
+    TD_AUTO(td_drop) char *printed = cJSON_PrintUnformatted(string);
+    return printed && fputs(printed, out) >= 0;
+}
+
+static bool print_nested(FILE *out, const td_remote_port *port, const td_array *array) {
     const td_dims *shape = &array->shape;
     size_t index[TD_ARRAY_MAX_RANK] = {0};
     uint32_t closed = shape->rank;
@@ -31,26 +65,27 @@ static void print_nested(FILE *out, const td_array *array) {
         fputs(i ? "," : "", out);
         for (; closed; closed--)
             fputc('[', out);
-        if (isfinite(array->values[i]))
-            fprintf(out, "%.17g", array->values[i]);
-        else
-            fputs("null", out);
+        double value = array->values[i];
+        if (!td_is_text(port))
+            fprintf(out, isfinite(value) ? "%.17g" : "null", value);
+        else if (!print_string(out, port->classes[(size_t)value]))
+            return false;
         for (uint32_t axis = shape->rank; axis-- > 0 && ++index[axis] == shape->dims[axis];) {
             index[axis] = 0;
             fputc(']', out);
             closed++;
         }
     }
+    return !ferror(out);
 }
 
-static cJSON *nested_list(const td_array *array) {
+static cJSON *nested_list(const td_remote_port *port, const td_array *array) {
     TD_AUTO(td_drop) char *text = NULL;
     size_t len_bytes;
     FILE *out = open_memstream(&text, &len_bytes);
     if (!out)
         return NULL;
-    print_nested(out, array);
-    bool failed = ferror(out);
+    bool failed = !print_nested(out, port, array);
     return fclose(out) || failed ? NULL : cJSON_CreateRaw(text);
 }
 
@@ -58,7 +93,8 @@ static td_status print_json(const td_results *results) {
     TD_AUTO(td_document_clear) td_document json = td_document_start();
     cJSON *outputs = td_put_object(&json, json.root, "outputs");
     for (size_t i = 0; i < results->model->output_count; i++)
-        td_put(&json, outputs, results->model->outputs[i].name, nested_list(&results->outputs[i]));
+        td_put(&json, outputs, results->model->outputs[i].name,
+               nested_list(&results->model->outputs[i], &results->outputs[i]));
     td_put_number(&json, json.root, "seconds", results->seconds);
     td_put_count(&json, json.root, "bytes", results->bytes);
     td_put_count(&json, json.root, "online_bytes", results->online_bytes);
@@ -94,9 +130,17 @@ static td_status print_classes(const double *scores, size_t count, char *const *
     return TD_OK;
 }
 
-static void print_values(const double *values, size_t count) {
-    for (size_t i = 0; i < TD_MIN(count, MAX_LISTED_VALUES); i++)
-        printf("%s%.6g", i ? " " : "", values[i]);
+static void print_values(const td_remote_model *model, size_t port, const double *values,
+                         size_t count) {
+    int digits = model->outputs[port].element.kind == 'f' ? 6 : 17;
+    for (size_t i = 0; i < TD_MIN(count, MAX_LISTED_VALUES); i++) {
+        const char *name = td_class_name(model, port, values[i]);
+        fputs(i ? " " : "", stdout);
+        if (name)
+            td_print_text(stdout, name);
+        else
+            printf("%.*g", digits, values[i]);
+    }
     if (count > MAX_LISTED_VALUES)
         printf(" ... (%zu values; --output or --json gives all)", count);
 }
@@ -113,11 +157,11 @@ static td_status print_output(const td_results *results, size_t port, size_t sam
     const td_dims *shape = &model->outputs[port].sample;
     size_t count = td_dims_count(shape);
     const double *values = results->outputs[port].values + sample * count;
-    bool labelled = count == model->description->n_labels;
-    if (labelled || (is_vector(shape) && (top || count >= MIN_UNLABELLED_CLASSES)))
-        return print_classes(values, count, labelled ? model->description->labels : NULL,
-                             top ? top : DEFAULT_TOP);
-    print_values(values, count);
+    char *const *labels = td_score_labels(model, port);
+    bool scores = model->outputs[port].element.kind == 'f' && is_vector(shape);
+    if (labels || (scores && (top || count >= MIN_UNLABELLED_CLASSES)))
+        return print_classes(values, count, labels, top ? top : DEFAULT_TOP);
+    print_values(model, port, values, count);
     return TD_OK;
 }
 
@@ -138,15 +182,25 @@ static td_status print_sample(const td_results *results, const td_input_file *fi
     return TD_OK;
 }
 
+static td_status write_output(const td_results *results, const td_inputs *inputs,
+                              const td_options *options) {
+    const td_remote_port *first = results->model->outputs;
+    if (td_has_extension(options->output, ".csv"))
+        return td_results_write_csv(results, inputs, options);
+    if (td_is_text(first))
+        return td_npy_write_texts(options->output, results->outputs, first->classes,
+                                  first->class_count);
+    return td_npy_write(options->output, results->outputs, first->element);
+}
+
 td_status td_results_report(const td_results *results, const td_inputs *inputs,
                             const td_options *options) {
     if (options->output)
-        TD_TRY(td_npy_write(options->output, &results->outputs[0],
-                            results->model->outputs[0].element));
+        TD_TRY(write_output(results, inputs, options));
     if (options->json)
         return print_json(results);
     for (size_t i = 0; i < inputs->file_count; i++)
-        for (size_t row = 0; row < inputs->files[i].samples; row++)
+        for (size_t row = 0; !inputs->files[i].port && row < inputs->files[i].samples; row++)
             TD_TRY(print_sample(results, &inputs->files[i], row, options->top));
     char bytes[TD_BYTES_TEXT_BYTES];
     td_note("%zu sample%s in %.2f s, with %s and %" PRIu64 " flights between the parties",

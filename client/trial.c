@@ -6,6 +6,9 @@
 #include "client/system.h"
 #include "net/tls.h"
 
+enum { MAX_THREADS = 64, MAX_MESSAGE_MB = 2047 }; /* that a configuration may ask for */
+enum { MAX_SLOTS = 32768 };
+
 static const char *const names[] = {"model-owner", "data-owner"};
 
 const char *td_trial_party_title(td_trial_party party) {
@@ -20,6 +23,20 @@ td_status td_trial_open_model(const char *path, const td_options *options, td_de
         (*model)->format_keys |= TD_FORMAT_KEY_ROUNDING;
     }
     return TD_OK;
+}
+
+bool td_trial_assume_range(td_description *model) {
+    if (model->protocol != TD_PROTOCOL_HE || model->has_input_range)
+        return false;
+    model->has_input_range = true;
+    model->input_range[0] = 0;
+    model->input_range[1] = 1;
+    return true;
+}
+
+uint32_t td_trial_threads(const td_options *options) {
+    uint32_t half = td_usable_cpus() / 2;
+    return options->threads ? options->threads : TD_MIN(TD_MAX(half, 1), MAX_THREADS);
 }
 
 td_status td_trial_set_folder(td_trial *trial, const char *folder) {
@@ -86,11 +103,22 @@ static void put_resources(td_document *config, const td_options *options, td_tri
     if (!device)
         device = options->device ? options->device : "auto";
     td_put_text(config, config->root, "device", device);
-    uint32_t threads = options->threads ? options->threads : td_usable_cpus() / 2;
-    td_put_count(config, config->root, "threads", TD_MAX(threads, 1));
+    td_put_count(config, config->root, "threads", td_trial_threads(options));
+
     if (options->memory_mb)
         td_put_count(config, config->root, "memory_mb", options->memory_mb);
     td_put_text(config, config->root, "link", options->link);
+}
+
+/* `bench` sends its batch as one job, and under "he" a full run costs no more than one sample. */
+static void put_limits(td_document *config, const td_trial *trial) {
+    uint32_t slots = trial->model->protocol == TD_PROTOCOL_HE ? MAX_SLOTS : 0;
+    uint32_t batch = TD_MAX(trial->options->batch, slots);
+    if (batch < 2)
+        return;
+    cJSON *limits = td_put_object(config, config->root, "limits");
+    td_put_count(config, limits, "batch", batch);
+    td_put_count(config, limits, "message_mb", MAX_MESSAGE_MB);
 }
 
 td_status td_trial_write_config(const td_trial *trial, td_trial_party party, td_trial_mode mode) {
@@ -100,6 +128,7 @@ td_status td_trial_write_config(const td_trial *trial, td_trial_party party, td_
     put_file(&config, identity, "key", trial->paths[party][TD_TRIAL_KEY]);
     TD_TRY(put_role(&config, trial, party));
     put_resources(&config, trial->options, party);
+    put_limits(&config, trial);
     if (mode.prepare_ahead >= 0)
         td_put_number(&config, config.root, "prepare_ahead", mode.prepare_ahead);
     if (mode.trace)

@@ -32,13 +32,20 @@ typedef struct {
 typedef struct {
     int prepare_ahead; /* negative for the daemon's default */
     bool trace;
+
 } td_trial_mode;
+
+/* --threads, or half the CPUs. */
+uint32_t td_trial_threads(const td_options *options);
 
 /* "model owner" or "data owner". */
 const char *td_trial_party_title(td_trial_party party);
 
 /* Opens a MODEL argument and applies --rounding. */
 TD_RESULT td_trial_open_model(const char *path, const td_options *options, td_description **model);
+
+/* Gives a model that needs an "input_range" and has none that of 0 to 1, and says if it did. */
+bool td_trial_assume_range(td_description *model);
 
 TD_RESULT td_trial_set_folder(td_trial *trial, const char *folder);
 TD_RESULT td_trial_write_keys(const td_trial *trial);

@@ -1,11 +1,9 @@
 #include "models/reference.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "models/levelled/reference.h"
 #include "models/local.h"
-#include "models/values.h"
 
 /* Output positions that share one pass over the weights. */
 enum { BLOCK = 4 };
@@ -18,8 +16,6 @@ typedef struct {
     uint32_t *last_reader; /* by tensor; an output's is past the last node */
     bool out_of_range;     /* of this sample */
     bool overran;          /* a value left the range that an unguarded node relies on */
-    bool measuring;
-    double peak; /* if measuring: the largest activation so far as an integer, or infinity */
 } evaluation;
 
 static void evaluation_clear(evaluation *e) {
@@ -113,8 +109,6 @@ static void run_truncate(evaluation *e, const td_node *node, uint64_t *out) {
         out[i] = (uint64_t)(node->truncate.relu ? TD_MAX(value, 0) : value);
     }
     *(node->truncate.guard ? &e->out_of_range : &e->overran) |= low < -bound || high >= bound;
-    if (node->truncate.guard)
-        e->peak = fmax(e->peak, fmax(-(double)low, (double)high));
 }
 
 /* A maximum or a step. */
@@ -129,37 +123,13 @@ static void run_comparison(evaluation *e, const td_node *node, uint64_t *out) {
     }
 }
 
-static double largest_magnitude(const uint64_t *values, size_t count) {
-    double largest = 0;
-    for (size_t i = 0; i < count; i++)
-        largest = TD_MAX(largest, fabs((double)(int64_t)values[i]));
-    return largest;
-}
-
-/* Whether a layer on a ring of 64 bits could wrap, after which its results might look small. */
-static bool may_wrap(const td_conv *conv, const td_layer *layer, const uint64_t *in) {
-    size_t fan_in = td_conv_fan_in(conv);
-    int64_t largest_sum = 0;
-    for (size_t c = 0; c < conv->out_channels; c++) {
-        int64_t sum = 0;
-        for (size_t k = 0; k < fan_in; k++)
-            sum += abs(layer->weights[c * fan_in + k]);
-        largest_sum = TD_MAX(largest_sum, sum);
-    }
-    double bias = largest_magnitude(layer->bias, td_conv_out_count(conv) / layer->bias_run);
-    return (double)largest_sum * largest_magnitude(in, td_conv_in_count(conv)) + bias >= 0x1p63;
-}
-
 static td_status run_node(evaluation *e, uint32_t index) {
     const td_node *node = &e->graph->nodes[index];
     const td_layer *layer = &e->model->layers[index];
     TD_TRY(make_tensor(e, index));
     uint64_t *out = e->tensors[index];
     if (node->op == TD_OP_LINEAR) {
-        const uint64_t *in = e->tensors[node->inputs[0]];
-        if (e->measuring && may_wrap(&node->conv, layer, in))
-            e->peak = INFINITY;
-        TD_TRY(run_linear(&node->conv, layer, in, out));
+        TD_TRY(run_linear(&node->conv, layer, e->tensors[node->inputs[0]], out));
     } else if (node->op == TD_OP_TRUNCATE) {
         run_truncate(e, node, out);
     } else if (node->op == TD_OP_MAX || node->op == TD_OP_STEP) {
@@ -210,68 +180,5 @@ td_status td_reference_run(const td_model *model, size_t samples, const uint64_t
                 outputs[p][s * count + i] = values[i] & td_low_mask(graph->format.ring_bits);
         }
     }
-    return TD_OK;
-}
-
-/* The narrowest ring that holds the biases of a model loaded on a ring of 64 bits. */
-static uint32_t ring_for_biases(const td_model *model) {
-    const td_graph *graph = model->offer->graph;
-    double largest = 0;
-    for (uint32_t i = 0; i < graph->node_count; i++) {
-        const td_layer *layer = &model->layers[i];
-        if (graph->nodes[i].op == TD_OP_LINEAR)
-            largest = fmax(largest,
-                           largest_magnitude(layer->bias, graph->nodes[i].count / layer->bias_run));
-    }
-    return td_ceil_log2((uint64_t)largest + 1) + 1;
-}
-
-/* The largest activation as an integer, on a model loaded on a ring of 64 bits. */
-static td_status measure_peak(const td_model *model, size_t samples, const double *const *inputs,
-                              double *peak) {
-    TD_AUTO(evaluation_clear) evaluation e = {.measuring = true};
-    TD_TRY(evaluation_init(&e, model));
-    const td_graph *graph = e.graph;
-    const uint64_t *encoded[TD_MAX_PORTS];
-    size_t total = 0;
-    for (uint32_t p = 0; p < graph->input_count; p++)
-        total += samples * td_port_words(&graph->inputs[p]);
-    TD_AUTO(td_secret_drop) uint64_t *ring = NULL;
-    TD_ALLOC_SECRET(ring, total);
-    uint64_t *next = ring;
-    for (uint32_t p = 0; p < graph->input_count; p++) {
-        encoded[p] = next;
-        TD_TRY(td_values_encode(&graph->format, &graph->inputs[p], inputs[p], samples, next));
-        next += samples * td_port_words(&graph->inputs[p]);
-    }
-    e.peak = largest_magnitude(ring, total);
-
-    double bound = ldexp(1, (int)td_format_magnitude_bits(&graph->format));
-    for (size_t s = 0; s < samples; s++) {
-        TD_TRY(run_sample(&e, encoded, s));
-        TD_REQUIRE(!e.out_of_range && e.peak <= bound, TD_ERANGE,
-                   "sample %zu makes values too large even for a ring of 64 bits; scale the input, "
-                   "or lower \"weight_bits\" or \"activation_bits\" in the model's \"format\"",
-                   s);
-    }
-    *peak = e.peak;
-    return TD_OK;
-}
-
-td_status td_reference_fit_format(const td_description *description, size_t samples,
-                                  const double *const *inputs, td_format *format) {
-    td_format fitted = description->format;
-    if (!(description->format_keys & TD_FORMAT_KEY_RING)) {
-        td_description widest = *description;
-        widest.format.ring_bits = 64;
-        TD_AUTO(td_model_drop) td_model *model = NULL;
-        double peak = 0;
-        TD_TRY(td_model_load(&widest, &model));
-        TD_TRY(measure_peak(model, samples, inputs, &peak));
-        uint32_t ring = 2 + fitted.weight_bits + td_ceil_log2(2 * (uint64_t)peak + 1);
-        ring = TD_MAX(ring, ring_for_biases(model));
-        fitted.ring_bits = TD_MIN(TD_MAX(fitted.ring_bits, ring), 64);
-    }
-    *format = fitted;
     return TD_OK;
 }

@@ -10,11 +10,4 @@
 TD_RESULT td_reference_run(const td_model *model, size_t samples, const uint64_t *const *inputs,
                            uint64_t *const *outputs, bool *out_of_range);
 
-/* Picks a format in which these real inputs, and all that the model makes of them, stay within half
- * the safe range: the description's own if it will do, else the same on the narrowest wider ring. A
- * ring that the description sets is kept. inputs[i] holds port i's values, sample after sample.
- * Fails with TD_ERANGE if not even 64 bits are enough. */
-TD_RESULT td_reference_fit_format(const td_description *description, size_t samples,
-                                  const double *const *inputs, td_format *format);
-
 #endif

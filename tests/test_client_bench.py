@@ -67,3 +67,10 @@ def test_the_text_form_has_the_layers_and_only_what_was_measured(tandem, tmp_pat
     printed = tandem("bench", save_doubler(tmp_path), "--only", "sustained").stdout
     assert printed.split()[:2] == ["node", "kind"]
     assert [key for key in TIMES if f"\n{key} " in printed] == [*TIMES[:2], "sustained_s"]
+
+
+@pytest.mark.native
+def test_a_batch_may_pass_a_daemons_default_limit(tandem, tmp_path):
+    options = "--batch", 5000, "--only", "sustained", "--repeat", 1
+    figures = tandem.json("bench", save_doubler(tmp_path), *options)
+    assert figures["samples_per_s"] == pytest.approx(5000 / figures["sustained_s"], rel=1e-3)

@@ -18,7 +18,7 @@ from numpy.testing import assert_array_equal
 from inference import FASHION, FASHION_PICTURES, random_pictures, save_doubler, save_perceptron
 from programs import PATIENCE_S, ZOO, Daemon, Pair, free_ports, run_program, wait_for
 
-COMMANDS = ["run", "init", "keygen", "infer", "status", "bench"]
+COMMANDS = ["run", "init", "keygen", "infer", "status", "check", "bench"]
 
 
 def save(path, values, dtype=np.float32):
@@ -151,6 +151,22 @@ def test_an_error_in_a_later_job_names_the_users_file_and_sample(infer, tmp_path
     done = infer("doubler", *files, "--output", tmp_path / "y.npy", code=1)
     assert f"{files[1]}: " in done.stderr and "sample 5" in done.stderr and words in done.stderr
     assert not done.stdout and not (tmp_path / "y.npy").exists()
+
+
+def test_no_value_steers_the_jobs_that_the_model_owner_sees(tandem, make_pair, tmp_path):
+    def evaluations(sample, value, code):
+        pair = make_pair(save_doubler(tmp_path), limits={"batch": 2})
+        pair.model_owner.configure(trace="seen.json")
+        x = np.ones((6, 3))
+        x[sample, 0] = value
+        with pair:
+            tandem("infer", "--api", pair.api, "doubler", save(tmp_path / "x.npy", x), code=code)
+        events = json.loads((pair.folder / "seen.json").read_text())["traceEvents"]
+        return sum(event.get("cat") == "evaluate" for event in events)
+
+    assert evaluations(0, 700, code=1) == evaluations(0, 1, code=0) > 0
+    # The data owner's daemon would refuse this job by itself, after the others had run.
+    assert evaluations(5, 5000, code=1) == 0
 
 
 def test_infer_names_what_is_missing(infer, tmp_path):

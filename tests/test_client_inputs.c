@@ -48,8 +48,13 @@ TEST(a_damaged_header_never_yields_more_values_than_the_file_has) {
 }
 
 TEST(an_error_names_the_users_file_and_sample) {
-    td_input_file files[] = {{"a.npy", 0, 5}, {"b.png", 5, 1}, {"c.npy", 6, 20}};
-    td_inputs inputs = {.files = files, .file_count = TD_COUNT(files), .samples = 26};
+    td_input_file files[] = {
+        {.path = "other-port.npy", .port = 1, .samples = 28},
+        {.path = "a.npy", .samples = 5},
+        {.path = "b.png", .first = 5, .samples = 1},
+        {.path = "c.npy", .first = 6, .samples = 20},
+        {.path = "d.csv", .first = 26, .samples = 2, .rows = (size_t[]){2, 4}}};
+    td_inputs inputs = {.files = files, .file_count = TD_COUNT(files), .samples = 28};
     static const struct {
         size_t first;
         const char *given, *wanted;
@@ -57,7 +62,8 @@ TEST(an_error_names_the_users_file_and_sample) {
         {0, "sample 4 is large", "a.npy: sample 4 is large"},
         {0, "a sample is large: sample 5", "b.png: a sample is large: sample 0"},
         {8, "model m: sample 11 holds NaN", "c.npy: model m: sample 13 holds NaN"},
-        {8, "sample 18 does not exist", "sample 18 does not exist"},
+        {20, "sample 7 is large", "d.csv: sample 1 (row 4) is large"},
+        {8, "sample 20 does not exist", "sample 20 does not exist"},
         {0, "the peer went away", "the peer went away"},
     };
     for (size_t i = 0; i < TD_COUNT(cases); i++) {

@@ -1,45 +1,19 @@
 """The command's file readers, against NumPy and Pillow."""
 
 import io
-import json
 import struct
+import sys
 import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from programs import run_program
+from readers import Reader
 
 RAW_PIXELS = {"scale": 1}
 FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
-
-
-class Reader:
-    """Runs tests/tools/read_inputs.c on files given by their contents."""
-
-    def __init__(self, build, folder):
-        self.program = build / "tests" / "read_inputs"
-        self.folder = folder
-
-    def _run(self, files, shape, preprocess, dtype, code):
-        description = {"file": "unused.onnx"} | ({"preprocess": preprocess} if preprocess else {})
-        (self.folder / "model.json").write_text(json.dumps(description))
-        np.save(self.folder / "sample.npy", np.zeros(shape, np.uint8))
-        names = [f"input-{i}" for i in range(len(files))]
-        for name, content in zip(names, files, strict=True):
-            (self.folder / name).write_bytes(content)
-        arguments = ["model.json", "sample.npy", "out.npy", dtype, *names]
-        return run_program(self.program, *arguments, code=code, cwd=self.folder)
-
-    def __call__(self, *files, shape, preprocess=None, dtype="f8"):
-        self._run(files, shape, preprocess, dtype, code=0)
-        return np.load(self.folder / "out.npy")
-
-    def error(self, file, *, shape, preprocess=None):
-        message = self._run([file], shape, preprocess, "f8", code=1).stderr
-        assert "input-0" in message
-        return message
 
 
 @pytest.fixture
@@ -122,11 +96,28 @@ def test_files_stack_in_order_with_or_without_a_batch_axis(read):
     np.testing.assert_array_equal(got, values)
 
 
+@pytest.mark.parametrize("dtype", [np.longdouble, np.complex64, np.complex128, np.clongdouble])
+def test_wide_and_complex_types_that_hold_real_numbers(read, dtype):
+    values = np.array([[1.5, -2, 1e10]], dtype)
+    swapped = values.astype(values.dtype.newbyteorder())
+    np.testing.assert_array_equal(
+        read(npy(values), npy(swapped), shape=(3,)), [[1.5, -2, 1e10]] * 2
+    )
+
+
+def test_axes_of_length_one_are_optional(read):
+    values = np.arange(12.0).reshape(2, 1, 2, 3)
+    got = read(npy(values[:, 0]), npy(values[0, 0]), npy(values[:, 0, ..., None]), shape=(1, 2, 3))
+    np.testing.assert_array_equal(got, values[[0, 1, 0, 0, 1]])
+    np.testing.assert_array_equal(read(npy([4, 5]), shape=(1,)), [[4], [5]])
+
+
 BAD_ARRAYS = {
     "shape [2, 4], but the model takes samples of shape [3]": npy(np.zeros((2, 4))),
     "shape [], but": npy(np.float32(1)),
     "no samples": npy(np.zeros((0, 3))),
-    "'<c8'": npy(np.zeros(3, np.complex64)),
+    "imaginary part": npy(np.array([1, 2, 3j])),
+    "shape [3, 2], but": npy(np.zeros((3, 2))),
     "'<U1'": npy(np.array(list("abc"))),
     "'|O'": npy(np.array([1, None, 3])),
     "named fields": npy(np.zeros(3, [("a", "f4")])),
@@ -139,7 +130,7 @@ BAD_ARRAYS = {
     ),
     "header is damaged": npy_with_header("{'descr': '<f4', 'shape': (3,)}"),
     "is empty": b"",
-    "unknown kind": b"1,2,3\n",
+    "unknown kind": b"GIF89a\1\0",
     "not pictures": encoded(noise(4, 4)),
 }
 
@@ -181,6 +172,40 @@ def test_16_bit_png_keeps_the_high_byte(read, colour_type, stored, kept):
     pixels = np.random.default_rng(0).integers(0, 1 << 16, (5, 7, stored)).astype(">u2")
     got = read(png(7, 5, 16, colour_type, pixels), shape=(kept, 5, 7), preprocess=RAW_PIXELS)
     np.testing.assert_array_equal(got, planes(pixels[:, :, :kept] >> 8))
+
+
+@pytest.mark.parametrize(("kind", "byte_order"), [("JPEG", "<"), ("JPEG", ">"), ("PNG", ">")])
+def test_exif_turns_a_picture_upright(read, kind, byte_order):
+    files = []
+    for orientation in range(10):
+        exif = Image.Exif()
+        exif.endian = byte_order
+        exif.update({0x010F: "a camera", 0x0112: orientation})
+        size = (9, 6) if 5 <= orientation <= 8 else (6, 9)
+        files.append(encoded(noise(*size), kind, exif=exif.tobytes()))
+    expected = [planes(ImageOps.exif_transpose(Image.open(io.BytesIO(file)))) for file in files]
+    got = read(*files, shape=(3, 6, 9), preprocess=RAW_PIXELS)
+    np.testing.assert_allclose(got, np.concatenate(expected), rtol=0, atol=2)
+
+
+def test_damaged_exif_leaves_a_picture_as_it_is(read):
+    tails = [b"", b"MM\0*\xff\xff\xff\xff", b"II*\0\x08\0\0\0\xff\xff\x12\x01\x03"]
+    files = [encoded(noise(6, 9), "JPEG", exif=b"Exif\0\0" + tail) for tail in tails]
+    got = read(encoded(noise(6, 9), "JPEG"), *files, shape=(3, 6, 9))
+    assert (got == got[0]).all()
+
+
+def test_a_folder_gives_its_pictures_in_order(read, tmp_path):
+    folder = tmp_path / "photos"
+    for shade, name in enumerate(["B.PNG", "a/z.Jpeg", "b.jpg", ".hidden/c.png", "._b.png"]):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(encoded(Image.new("L", (2, 2), shade)))
+    (folder / "labels.csv").write_text("1\n")
+    (folder / "loop").symlink_to(folder)
+    assert read(folder, shape=(1, 1), preprocess=RAW_PIXELS).ravel().tolist() == [0, 1, 2]
+    assert "left out 1 file not named as PNG or JPEG, such as labels.csv" in read.notes
+    (tmp_path / "none").mkdir()
+    assert "no PNG or JPEG" in read.error(tmp_path / "none", shape=(1, 1))
 
 
 def test_interlaced_png(read):
@@ -236,10 +261,12 @@ def test_steps_that_do_not_give_the_input(read, steps, words):
     assert words in read.error(encoded(noise(6, 12)), shape=(1, 8, 8), preprocess=steps)
 
 
-def jpeg_claiming(side):
-    file = encoded(noise(16, 16), "JPEG", progressive=True)
-    at = file.index(b"\xff\xc2") + 5
-    return file[:at] + struct.pack(">HH", side, side) + file[at + 4 :]
+def jpeg_claiming(side, true_side=16, frame=b"\xff\xc2"):
+    progressive = frame == b"\xff\xc2"
+    file = encoded(noise(true_side, true_side), "JPEG", progressive=progressive)
+    at = file.index(b"\xff\xc2" if progressive else b"\xff\xc0")
+    size = struct.pack(">HH", side, side)
+    return file[:at] + frame + file[at + 2 : at + 5] + size + file[at + 9 :]
 
 
 def with_a_flipped_bit(file):
@@ -262,3 +289,38 @@ BAD_PICTURES = {
 def test_bad_pictures_are_refused(read, case):
     file, words = BAD_PICTURES[case]
     assert words in read.error(file, shape=(3, 8, 8))
+
+
+HUGE_CLAIMS = {
+    "array": lambda: npy_with_header(
+        "{'descr': '<f4', 'fortran_order': False, 'shape': (99999999, 3, 8, 8)}"
+    ),
+    "bare PNG": lambda: png(60000, 60000, 8, 2, []),
+    "padded PNG": lambda: png(11000, 11000, 8, 2, np.zeros((9, 33000), np.uint8)) + bytes(400_000),
+    "baseline JPEG": lambda: jpeg_claiming(11000, 700, b"\xff\xc0"),
+    "progressive JPEG": lambda: jpeg_claiming(11000, 700),
+    "arithmetic JPEG": lambda: jpeg_claiming(11000, 16, b"\xff\xc9"),
+}
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("case", HUGE_CLAIMS)
+def test_a_claim_of_a_huge_size_costs_little(read, case):
+    """The peak of a child includes that of the process that forked it, so a small one does."""
+    measure = (
+        "import resource, subprocess, sys; code = subprocess.call(sys.argv[1:]);"
+        "used = resource.getrusage(resource.RUSAGE_CHILDREN);"
+        "print(code, used.ru_maxrss, used.ru_utime + used.ru_stime)"
+    )
+    command = read.command(HUGE_CLAIMS[case](), shape=(3, 8, 8))
+    printed = run_program(sys.executable, "-S", "-c", measure, *command, cwd=read.folder).stdout
+    code, peak_kb, cpu_seconds = map(float, printed.split())
+    assert code == 1 and peak_kb < 200_000 and cpu_seconds < 1
+
+
+@pytest.mark.native
+def test_a_large_picture_that_is_all_there_is_read(read):
+    rows = np.zeros((6000, 1750), np.uint8)
+    rows[3000:] = 255
+    got = read(png(14000, 6000, 1, 0, rows), shape=(2, 1), preprocess=RAW_PIXELS | {"crop": [2, 1]})
+    assert got.ravel().tolist() == [0, 255]

@@ -23,7 +23,7 @@ void td_fit_clear(td_fit *fit) {
 static td_status load(const td_description *description, td_format format, td_model **model) {
     td_description changed = *description;
     changed.format = format;
-    changed.keep_unrounded = true;
+
     td_model_free(TD_TAKE(*model));
     return td_model_load(&changed, model);
 }
@@ -65,7 +65,9 @@ static td_status load_nearest(const td_description *description, td_format wante
     td_model_free(TD_TAKE(*model));
     if (too_many)
         TD_TRY(bisect(description, &format, &format.weight_bits, too_many));
-    TD_TRY(bisect(description, &format, &format.ring_bits, wanted.ring_bits - (too_many != 0)));
+    uint32_t same_range = wanted.ring_bits - (wanted.weight_bits - format.weight_bits);
+    uint32_t least = TD_MAX(same_range, description->format.ring_bits);
+    TD_TRY(bisect(description, &format, &format.ring_bits, least - (too_many != 0)));
     return load(description, format, model);
 }
 
@@ -78,7 +80,7 @@ td_status td_fit_init(td_fit *fit, const td_description *description) {
 
 /* The fraction bits of the weights, or of the activations. */
 typedef struct {
-    int bits, least;
+    int bits, least, most;
     double error; /* that their rounding alone is expected to cause */
     bool free;
 } precision;
@@ -91,7 +93,8 @@ static td_status refine(const td_fit *fit, const td_samples *samples, unsigned r
     TD_TRY(td_drift_measure(fit->model, samples, rounded, &alone));
     /* What happens to round without loss may not with fewer bits. */
     p->error = fmax(alone.error, ldexp(1, -p->bits - 8));
-    for (; fit->drift.error > TD_DRIFT_TOLERANCE && alone.error > WANTED_ERROR; p->bits++) {
+    for (; fit->drift.error > TD_DRIFT_TOLERANCE && alone.error > WANTED_ERROR && p->bits < p->most;
+         p->bits++) {
         alone.error /= 2;
         p->error /= 2;
     }
@@ -102,12 +105,18 @@ static bool can_spare(const precision *p) {
     return p->free && p->bits > p->least;
 }
 
-/* *squeezed is set if the range took bits from the precision. */
+/* What earlier rounds have shown. */
+typedef struct {
+    uint32_t most_weight_bits; /* with which the model loads */
+    bool squeezed;             /* the range took bits from the precision */
+} lessons;
+
 static td_status propose(const td_fit *fit, unsigned keys, const td_samples *samples,
-                         td_format *format, bool *squeezed) {
+                         lessons *learnt, td_format *format) {
     *format = fit->model->offer->graph->format;
-    precision w = {(int)format->weight_bits, 1, .free = !(keys & TD_FORMAT_KEY_WEIGHT_BITS)};
-    precision a = {(int)format->activation_bits, 0,
+    precision w = {(int)format->weight_bits, 1, (int)learnt->most_weight_bits,
+                   .free = !(keys & TD_FORMAT_KEY_WEIGHT_BITS)};
+    precision a = {(int)format->activation_bits, 0, WIDEST_RING,
                    .free = !(keys & TD_FORMAT_KEY_ACTIVATION_BITS)};
     int excess;
     frexp(fmin(fmax(2 * fit->drift.load, 0x1p-64), 0x1p64), &excess);
@@ -122,7 +131,7 @@ static td_status propose(const td_fit *fit, unsigned keys, const td_samples *sam
         precision *p = !can_spare(&a) || (can_spare(&w) && w.error < a.error) ? &w : &a;
         p->bits--;
         p->error *= 2;
-        *squeezed |= excess > 0;
+        learnt->squeezed |= excess > 0;
     }
     int ring = TD_MIN(rest + w.bits + a.bits, WIDEST_RING);
     format->ring_bits = TD_MAX(format->ring_bits, (uint32_t)ring);
@@ -133,21 +142,25 @@ static td_status propose(const td_fit *fit, unsigned keys, const td_samples *sam
 
 td_status td_fit_samples(td_fit *fit, const td_description *description,
                          const td_samples *samples) {
-    bool squeezed = false;
+    lessons learnt = {.most_weight_bits = WIDEST_RING};
     for (int round = 1;; round++) {
         td_format before = fit->model->offer->graph->format, next;
         td_drift_clear(&fit->drift);
         TD_TRY(td_drift_measure(fit->model, samples, TD_ROUND_ALL, &fit->drift));
         if (round == MAX_ROUNDS || td_drift_is_slight(&fit->drift))
             break;
-        TD_TRY(propose(fit, description->format_keys, samples, &next, &squeezed));
+        TD_TRY(propose(fit, description->format_keys, samples, &learnt, &next));
         if (!td_format_same_bits(&next, &before))
             TD_TRY(load_nearest(description, next, &fit->model));
-        if (td_format_same_bits(&fit->model->offer->graph->format, &before))
+        const td_format *loaded = &fit->model->offer->graph->format;
+        if (loaded->weight_bits < next.weight_bits)
+            learnt.most_weight_bits = loaded->weight_bits;
+        if (td_format_same_bits(loaded, &before))
             break;
     }
     TD_REQUIRE(
-        fit->drift.load < 1 && !(squeezed && fit->drift.error > 2 * TD_DRIFT_TOLERANCE), TD_ERANGE,
+        fit->drift.load < 1 && !(learnt.squeezed && fit->drift.error > 2 * TD_DRIFT_TOLERANCE),
+        TD_ERANGE,
         "sample %zu makes values too large even for a ring of %u bits; check the input's scaling",
         fit->drift.fullest, fit->model->offer->graph->format.ring_bits);
     return TD_OK;

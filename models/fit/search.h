@@ -5,7 +5,7 @@
 #include "models/fit/drift.h"
 
 typedef struct {
-    td_model *model; /* with its unrounded layers; its graph has the format */
+    td_model *model; /* its graph has the format */
     td_drift drift;  /* of that model, after td_fit_samples */
 } td_fit;
 
@@ -14,10 +14,10 @@ typedef struct {
 TD_RESULT td_fit_init(td_fit *fit, const td_description *description);
 void td_fit_clear(td_fit *fit);
 
-/* For a description that sets no ring. Keeps the format if the drift is slight. Else it
- * adds what bits are lacking, taking them from where they matter least once the ring has 64. If
- * that is not enough for the range, the failure is TD_ERANGE; an error that remains is in
- * fit->drift. */
+/* For a description with keep_unrounded and no ring of its own. Keeps the format if the drift is
+ * slight. Else it adds what bits are lacking, taking them from where they matter least once the
+ * ring has 64. If that is not enough for the range, the failure is TD_ERANGE; an error that remains
+ * is in fit->drift. */
 TD_RESULT td_fit_samples(td_fit *fit, const td_description *description, const td_samples *samples);
 
 /* Ignores the rounding. */

@@ -114,6 +114,7 @@ static td_status print_fit(job *j, const char *model, const char *input) {
     TD_AUTO(td_fit_clear) td_fit fit = {0};
     TD_TRY(td_description_open(model, &j->description));
     j->description->format_keys |= TD_FORMAT_KEY_WEIGHT_BITS | TD_FORMAT_KEY_ACTIVATION_BITS;
+    j->description->keep_unrounded = true;
     TD_TRY(td_fit_init(&fit, j->description));
     TD_TRY(read_samples(j, fit.model->offer->graph, input));
     td_samples samples = {(const double *const *)j->reals, j->samples, .threads = 1};

@@ -1,0 +1,146 @@
+/* `tandem check`: gathers the report. */
+#include <string.h>
+
+#include "client/check_report.h"
+#include "client/commands.h"
+#include "client/terminal.h"
+#include "client/trial.h"
+#include "daemon/cost.h"
+#include "models/values.h"
+
+static void put_format(td_document *report, cJSON *parent, const td_format *format) {
+    char text[TD_FORMAT_TEXT_BYTES];
+    td_put(report, parent, "format", cJSON_CreateRaw(td_format_text(format, text)));
+    td_put_number(report, parent, "limit", td_format_limit(format));
+}
+
+/* ---- With inputs ---- */
+
+static void put_outcome(td_document *report, cJSON *parent, const td_drift *drift) {
+    td_put_bool(report, parent, "in_range", drift->load < 1);
+    td_put_number(report, parent, "error", drift->error);
+    if (drift->has_classes)
+        td_put_count(report, parent, "agreeing", drift->agreeing);
+}
+
+/* Several nodes of the graph may serve one of the file, whose result is in the last of them. */
+static bool ends_layer(const td_model *model, uint32_t node, double *load, bool *computes,
+                       const td_drift *drift) {
+    const td_graph *graph = model->offer->graph;
+    *load = 0;
+    *computes = false;
+    for (uint32_t i = graph->node_count; i--;) {
+        if (strcmp(model->node_names[i], model->node_names[node]) != 0)
+            continue;
+        if (i > node)
+            return false;
+        td_op op = graph->nodes[i].op;
+        *load = TD_MAX(*load, drift->nodes[i].load);
+        *computes |= op != TD_OP_MOVE && op != TD_OP_CONCAT && op != TD_OP_CONSTANT;
+    }
+    return true;
+}
+
+static void put_layers(td_document *report, cJSON *parent, const td_model *model,
+                       const td_drift *drift) {
+    const char *first_drifting = NULL, *first_outside = NULL;
+    cJSON *layers = td_put_array(report, parent, "layers");
+    for (uint32_t node = 0; node < model->offer->graph->node_count; node++) {
+        const td_node_drift *measured = &drift->nodes[node];
+        const char *name = model->node_names[node];
+        double load;
+        bool computes;
+        if (!ends_layer(model, node, &load, &computes, drift) || !computes)
+            continue;
+        cJSON *layer = td_put_object(report, layers, NULL);
+        td_put_text(report, layer, "name", name);
+        td_put_number(report, layer, "low", measured->low);
+        td_put_number(report, layer, "high", measured->high);
+        td_put_number(report, layer, "error", measured->error);
+        td_put_bool(report, layer, "in_range", load < 1);
+        if (!first_drifting && measured->error > TD_DRIFT_TOLERANCE)
+            first_drifting = name;
+        if (!first_outside && load >= 1)
+            first_outside = name;
+    }
+    td_put_text(report, parent, "first_drifting", first_drifting);
+    td_put_text(report, parent, "first_out_of_range", first_outside);
+}
+
+/* Measures the format in which the model was loaded, and then looks for a better one. */
+static td_status try_inputs(td_document *report, td_workbench *bench) {
+    td_fit *fit = &bench->fit;
+    td_progress *progress = td_progress_new();
+    td_progress_set(progress, "comparing with floating point");
+    td_status status = td_drift_measure(fit->model, &bench->samples, TD_ROUND_ALL, &fit->drift);
+    td_progress_free(progress);
+    TD_TRY(status);
+    cJSON *measured = td_put_object(report, report->root, "measured");
+    put_format(report, measured, &fit->model->offer->graph->format);
+    put_outcome(report, measured, &fit->drift);
+    put_layers(report, measured, fit->model, &fit->drift);
+    if (!td_drift_is_slight(&fit->drift))
+        TD_TRY(td_workbench_fit(bench));
+    put_outcome(report, report->root, &fit->drift);
+    return TD_OK;
+}
+
+/* ---- The whole ---- */
+
+static td_status put_cost(td_document *report, const td_graph *graph, const td_options *options) {
+    bool wan = options->link && !strcmp(options->link, "wan");
+    td_plan_key key = {.batch = options->batch ? options->batch : 1,
+                       .threads = td_trial_threads(options),
+                       .shape = wan ? TD_SHAPE_TREE : TD_SHAPE_RIPPLE};
+    td_cost cost;
+    TD_TRY(td_graph_cost(graph, key, &cost));
+    uint64_t weights = 0;
+    for (const td_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        if (node->op == TD_OP_LINEAR)
+            weights += node->conv.out_channels * td_conv_fan_in(&node->conv);
+    td_put_count(report, report->root, "batch", key.batch);
+    td_put_count(report, report->root, "threads", key.threads);
+    td_put_text(report, report->root, "link", wan ? "wan" : "lan");
+    td_put_count(report, report->root, "bytes", cost.bytes);
+    td_put_count(report, report->root, "online_bytes", cost.online_bytes);
+    td_put_count(report, report->root, "rounds", cost.rounds);
+    td_put_count(report, report->root, "memory_bytes", cost.memory_bytes);
+    td_put_count(report, report->root, "weight_bytes", weights * sizeof(int32_t));
+    return TD_OK;
+}
+
+static td_status gather(td_document *report, const td_options *options) {
+    TD_AUTO(td_workbench_clear) td_workbench bench = {0};
+    TD_TRY(td_workbench_init(&bench, options, true));
+    const td_description *description = bench.description;
+    td_put_text(report, report->root, "model", description->name);
+    td_put_text(report, report->root, "kind",
+                bench.fit.model->ensemble.trees ? "trees" : "network");
+    td_check_put_ports(report, bench.fit.model->offer->graph);
+    td_put_count(report, report->root, "samples", bench.samples.count);
+    if (td_workbench_has_format(&bench)) {
+        if (bench.samples.count)
+            TD_TRY(try_inputs(report, &bench));
+        const td_format *format = &bench.fit.model->offer->graph->format;
+        put_format(report, report->root, format);
+        td_put_bool(report, report->root, "format_differs",
+                    !td_format_same_bits(format, &description->format));
+    }
+    TD_TRY_IN(put_cost(report, bench.fit.model->offer->graph, options), "%s", description->file);
+    td_check_put_disclosure(report, &bench);
+    return td_document_check(report);
+}
+
+td_status td_command_check(const td_options *options) {
+    TD_AUTO(td_document_clear) td_document report = td_document_start();
+    td_error problem;
+    td_error_save(&problem, gather(&report, options));
+    td_put_bool(&report, report.root, "runs", !problem.code);
+    if (problem.code)
+        td_put_text(&report, report.root, "problem", problem.text);
+    if (options->json)
+        TD_TRY(td_document_print(&report));
+    else
+        td_check_print(report.root);
+    return td_error_raise(&problem);
+}

@@ -1,0 +1,31 @@
+/* MODEL and INPUT... in one process, as `run` and `check` hold them. */
+#ifndef TD_CLIENT_WORKBENCH_H
+#define TD_CLIENT_WORKBENCH_H
+
+#include "client/inputs.h"
+#include "models/fit/search.h"
+
+typedef struct {
+    td_description *description;
+    td_fit fit; /* its model may be in another format than the description's; see td_fit_init */
+    td_inputs inputs;
+    td_samples samples; /* the inputs, of which there may be none */
+    bool took_range;    /* the description's input_range comes from them */
+} td_workbench;
+
+/* Reads the command's operands. With `any_format`, a fit may change keys that the description sets.
+ * Clear the workbench even after a failure. */
+TD_RESULT td_workbench_init(td_workbench *bench, const td_options *options, bool any_format);
+void td_workbench_clear(td_workbench *bench);
+
+/* Whether it is a model whose "format" can be fitted to its inputs. */
+bool td_workbench_has_format(const td_workbench *bench);
+
+/* td_fit_samples, with progress on a terminal and errors that name the user's file. */
+TD_RESULT td_workbench_fit(td_workbench *bench);
+
+/* Writes the value of the key "format", and returns `text`. */
+#define TD_FORMAT_TEXT_BYTES 112
+const char *td_format_text(const td_format *format, char text[TD_FORMAT_TEXT_BYTES]);
+
+#endif

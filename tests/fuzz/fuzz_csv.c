@@ -1,0 +1,31 @@
+/* The first byte chooses what the model and the options ask for, and the rest is the file. */
+#include <math.h>
+
+#include "client/csv/read.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len_bytes);
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len_bytes) {
+    static char *const names[] = {"a", "b c", "\xc3\x89", "A"};
+    if (!len_bytes)
+        return 0;
+    unsigned choice = *bytes;
+    td_csv_request request = {.count = 1 + choice % 4,
+                              .names = choice & 4 ? names : NULL,
+                              .takes_missing = choice & 8,
+                              .decimal = (choice >> 4) % 3,
+                              .header = (choice >> 4) / 3 % 3};
+    TD_AUTO(td_csv_clear) td_csv table = {0};
+    if (td_csv_parse(bytes + 1, len_bytes - 1, &request, &table).code)
+        return 0;
+    size_t samples = table.values.shape.dims[0], count = samples * request.count;
+    if (!samples || count > 2 * len_bytes)
+        abort();
+    for (size_t i = 0; i < count; i++)
+        if (isnan(table.values.values[i]) && !request.takes_missing)
+            abort();
+    for (size_t i = 1; i < samples; i++)
+        if (table.rows[i] <= table.rows[i - 1])
+            abort();
+    return 0;
+}
