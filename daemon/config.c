@@ -199,12 +199,16 @@ static td_status read_peers(td_json list, td_config *config) {
     return TD_OK;
 }
 
+const td_peer_config *td_config_dialled(const td_config *config) {
+    for (size_t i = 0; i < config->peer_count; i++)
+        if (config->peers[i].address)
+            return &config->peers[i];
+    return NULL;
+}
+
 /* Half a role is a mistake that would otherwise show only as a daemon that never gets ready. */
 static td_status check_roles(const td_config *config) {
-    const td_peer_config *dialled = NULL;
-    for (size_t i = 0; i < config->peer_count && !dialled; i++)
-        if (config->peers[i].address)
-            dialled = &config->peers[i];
+    const td_peer_config *dialled = td_config_dialled(config);
     TD_REQUIRE(config->listen || config->api, TD_EINVAL,
                "this daemon has no role: a model owner needs \"listen\" and \"models\", a data "
                "owner \"api\" and a peer with an \"address\"");
@@ -336,6 +340,7 @@ td_status td_config_load(const char *path, td_config **out) {
     TD_ALLOC(config, 1);
     TD_REQUIRE((config->path = strdup(path)), TD_ENOMEM, "out of memory");
     TD_TRY_IN(read_config(td_json_root(root), config), "%s", path);
+    config->json = TD_TAKE(root);
     *out = TD_TAKE(config);
     return TD_OK;
 }
@@ -360,6 +365,7 @@ void td_config_free(td_config *config) {
         peer_clear(&config->peers[i]);
     free(config->models);
     free(config->peers);
+    cJSON_Delete(config->json);
     free(config->path);
     free(config->certificate);
     free(config->key);
@@ -371,6 +377,19 @@ void td_config_free(td_config *config) {
     free(config->metrics);
     free(config->trace);
     free(config);
+}
+
+const char *td_config_needs_restart(const td_config *running, const td_config *wanted) {
+    static const char *const keys[] = {"listen",  "api",     "metrics",    "device",
+                                       "devices", "threads", "memory_mb",  "prepare_ahead",
+                                       "link",    "trace",   "log_format", "limits"};
+    for (size_t i = 0; i < TD_COUNT(keys); i++) {
+        const cJSON *before = cJSON_GetObjectItemCaseSensitive(running->json, keys[i]);
+        const cJSON *after = cJSON_GetObjectItemCaseSensitive(wanted->json, keys[i]);
+        if ((before || after) && !cJSON_Compare(before, after, true))
+            return keys[i];
+    }
+    return NULL;
 }
 
 td_status td_config_tls(const td_config *config, td_tls **tls) {

@@ -48,6 +48,7 @@ typedef struct {
 /* Every default is filled in, and every path is resolved against the file's folder. */
 typedef struct {
     char *path;
+    cJSON *json;
     char *certificate, *key;
     char *listen; /* NULL unless this daemon is a model owner */
     char *api;    /* NULL unless it is a data owner */
@@ -77,6 +78,12 @@ TD_RESULT td_config_load(const char *path, td_config **config);
 
 void td_config_free(td_config *config);
 TD_DEFINE_DROP(td_config)
+
+/* The first peer with an address, or NULL. */
+const td_peer_config *td_config_dialled(const td_config *config);
+
+/* The first key that differs and that only a restart applies, or NULL. */
+const char *td_config_needs_restart(const td_config *running, const td_config *wanted);
 
 /* Loads the identity and what each peer is known by, in the order of `peers`. */
 TD_RESULT td_config_tls(const td_config *config, td_tls **tls);

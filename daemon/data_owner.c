@@ -1,92 +1,10 @@
 #include "daemon/data_owner.h"
 
 #include "base/clock.h"
+#include "daemon/booking.h"
 
 /* After the model owner had no room to spare, or took it back. */
 static const double ahead_pause_seconds = 5;
-
-/* ---- Runs. One that has no job and is not ahead is on its way out. ---- */
-
-static void abandon(td_partner *p, td_run *run) {
-    run->job = NULL;
-    run->ahead = false;
-    td_pipeline_stop_run(p->session.pipeline, run);
-    uv_async_send(&p->session.wake);
-}
-
-static td_status release_runs(td_partner *p) {
-    td_session *s = &p->session;
-    for (td_run *run = s->runs, *next; run; run = next) {
-        next = run->next;
-        if (!run->stopped || !run->granted || !td_pipeline_remove(s->pipeline, run))
-            continue;
-        Tandem__Peer__Release release = TANDEM__PEER__RELEASE__INIT;
-        release.run = run->id;
-        release.tasks = td_pipeline_progress(s->pipeline, run).done;
-        td_session_free_run(s, run);
-        TD_TRY(td_control_send(s->control, TD_CONTROL(RELEASE, release, &release)));
-    }
-    return TD_OK;
-}
-
-static uint64_t room_bytes(const td_partner *p) {
-    return TD_MIN(p->session.host->budgets[TD_DATA_OWNER].limit_bytes, p->peer_budget_bytes);
-}
-
-static td_status get_plan(td_partner *p, uint32_t model, uint32_t batch, uint64_t limit_bytes,
-                          uint64_t *needed_bytes, const td_plan **plan) {
-    return td_served_get_plan(p->session.models[model],
-                              (td_plan_key){batch, p->session.threads, p->shape}, limit_bytes,
-                              needed_bytes, plan);
-}
-
-/* A job that does not fit whole goes in runs of half the budget, so that two can overlap. */
-static td_status choose_batch(td_job *job) {
-    td_partner *p = job->partner;
-    uint32_t batch = TD_MIN(job->samples, p->max_batch);
-    for (uint64_t limit_bytes = room_bytes(p);; limit_bytes = room_bytes(p) / (batch > 1 ? 2 : 1)) {
-        const td_plan *plan;
-        uint64_t needed_bytes = 0;
-        td_status status = get_plan(p, job->model, batch, limit_bytes, &needed_bytes, &plan);
-        if (!status.code) {
-            td_served_put_plan(p->session.models[job->model], plan);
-            job->run_batch = batch;
-            return TD_OK;
-        }
-        if (status.code != TD_ELIMIT || batch == 1)
-            return status;
-        double fitting =
-            needed_bytes > limit_bytes ? (double)room_bytes(p) / (double)needed_bytes : 1;
-        batch = TD_MAX((uint32_t)(batch * fitting / 2), 1u);
-    }
-}
-
-/* Leaves *opened NULL if there is no room at present. */
-static td_status open_run(td_partner *p, uint32_t model, uint32_t batch, bool ahead,
-                          td_run **opened) {
-    td_session *s = &p->session;
-    const td_plan *plan;
-    uint64_t needed_bytes;
-    TD_AUTO(td_run_drop) td_run *run = NULL;
-    TD_TRY(get_plan(p, model, batch, room_bytes(p), &needed_bytes, &plan));
-    TD_TRY(td_run_new(++p->last_run, s->models[model], plan, &run));
-    td_budget *budget = &s->host->budgets[TD_DATA_OWNER];
-    if (s->run_count >= TD_SESSION_RUNS || !td_budget_has(budget, plan->bytes))
-        return TD_OK;
-    TD_TRY(td_run_reserve(run, budget));
-
-    Tandem__Peer__Open open = TANDEM__PEER__OPEN__INIT;
-    open.run = run->id;
-    open.model = model;
-    open.batch = batch;
-    open.tree_shape = p->shape == TD_SHAPE_TREE;
-    open.plan_hash = (ProtobufCBinaryData){sizeof plan->hash, (uint8_t *)plan->hash};
-    open.ahead = run->ahead = ahead;
-    TD_TRY(td_control_send(s->control, TD_CONTROL(OPEN, open, &open)));
-    *opened = TD_TAKE(run);
-    td_session_add_run(s, *opened);
-    return TD_OK;
-}
 
 /* ---- Jobs ---- */
 
@@ -97,56 +15,92 @@ static td_job **link_to(td_data_owner *owner, const td_job *job) {
     return link;
 }
 
-static void withdraw(td_job *job) {
+static void withdraw(td_job *job, td_outcome outcome) {
+    td_partner *p = job->partner;
     *link_to(job->owner, job) = job->next;
-    for (td_run *run = job->partner->session.runs; run; run = run->next)
+    p->job_count--;
+    td_job_count(job, outcome);
+    for (td_run *run = p->session.runs; run; run = run->next)
         if (run->job == job)
-            abandon(job->partner, run);
+            td_booking_abandon(p, run);
+    p->forfeit += job->unspent;
+    if (job->unspent)
+        uv_async_send(&p->session.wake);
     td_data_owner_schedule(job->owner);
 }
 
 void td_job_cancel(td_job *job) {
-    withdraw(job);
+    withdraw(job, TD_JOB_CANCELLED);
     td_job_free(job);
 }
 
 static void finish(td_job *job, td_status status) {
-    withdraw(job);
+    bool whole = !status.code || status.code == TD_ERANGE;
+
+    withdraw(job, whole ? TD_JOB_OK : status.code == TD_ELIMIT ? TD_JOB_REFUSED : TD_JOB_FAILED);
     td_job_report(job, status);
     td_job_free(job);
 }
 
-/* Gives up runs that were prepared ahead, and tells whether there were any. */
-static bool evict(td_partner *p) {
-    bool any = false;
-    for (td_run *run = p->session.runs; run; run = run->next) {
-        any |= run->ahead;
-        if (run->ahead)
-            abandon(p, run);
-    }
-    return any;
+static td_status check_entry(const td_data_owner *owner, const td_partner *p, td_refusal *reason) {
+    uint32_t limit = owner->host->config->limits.queue;
+    *reason = owner->host->draining ? TD_REFUSED_DRAINING : TD_REFUSED_QUEUE;
+    TD_REQUIRE(!owner->host->draining, TD_EUNAVAILABLE, "this daemon is stopping");
+    TD_REQUIRE(p->job_count < limit, TD_ELIMIT,
+               "the queue holds %u jobs already (limits.queue); try again later", limit);
+    return TD_OK;
 }
 
-/* Starts as many of the job's runs as there is room for, on prepared material where there is some.
- */
-static td_status advance(td_job *job) {
-    td_partner *p = job->partner;
-    while (job->started < job->samples) {
-        uint32_t batch = TD_MIN(job->run_batch, job->samples - job->started);
-        td_run *run = p->session.runs;
-        while (run &&
-               !(run->ahead && run->granted && run->served == p->session.models[job->model] &&
-                 run->plan->key.batch == batch))
-            run = run->next;
-        if (!run)
-            TD_TRY(open_run(p, job->model, batch, false, &run));
-        job->prepared &= run && td_pipeline_progress(p->session.pipeline, run).prepared;
-        if (!run)
-            return TD_OK;
-        td_job_fill(job, run);
-        td_pipeline_activate(p->session.pipeline, run);
+static td_status ask_quota(const td_job *job) {
+    Tandem__Peer__Admit admit = TANDEM__PEER__ADMIT__INIT;
+    admit.job = job->id;
+    admit.model = job->model;
+    admit.samples = job->samples;
+    return td_control_send(job->partner->session.control, TD_CONTROL(ADMIT, admit, &admit));
+}
+
+td_status td_data_owner_submit(td_data_owner *owner, td_partner *p, uint32_t model,
+                               uint32_t samples, const uint64_t *const *inputs, td_job_done *done,
+                               void *context, td_job **made) {
+    td_refusal reason;
+    td_status status = check_entry(owner, p, &reason);
+    if (status.code) {
+        owner->host->refusals[reason]++;
+        td_counts_add(td_session_counts(&p->session, p->session.models[model]), TD_JOB_REFUSED,
+                      samples);
+        return status;
     }
+    TD_AUTO(td_job_drop) td_job *job = NULL;
+    TD_TRY(td_job_new(p, model, samples, inputs, &job));
+    job->id = ++p->last_job;
+    if (!job->admitted)
+        TD_TRY(ask_quota(job));
+    job->owner = owner;
+    job->done = done;
+    job->context = context;
+    p->job_count++;
+    *link_to(owner, NULL) = *made = TD_TAKE(job);
+    td_data_owner_schedule(owner);
     return TD_OK;
+}
+
+/* ---- Scheduling ---- */
+
+/* Ends the sessions that have retired, and returns each other peer's share of the budget. */
+static uint64_t survey(td_data_owner *owner) {
+    uint64_t connected = 0;
+    for (td_dialler *d = owner->diallers; d; d = d->next) {
+        for (td_partner *p = d->partners, *next; p; p = next) {
+            next = p->next;
+            p->blocked = false;
+            if (p->no_new_jobs)
+                td_booking_evict(p);
+            if (p->no_new_jobs && !p->job_count && !p->session.runs)
+                td_session_end(&p->session, td_fail(TD_ECANCELLED, "the session has retired"));
+        }
+        connected += td_dialler_ready(d) != NULL;
+    }
+    return owner->host->budgets[TD_DATA_OWNER].limit_bytes / TD_MAX(connected, 1u);
 }
 
 static bool room_is_coming(const td_data_owner *owner) {
@@ -154,56 +108,39 @@ static bool room_is_coming(const td_data_owner *owner) {
 }
 
 static void make_room(td_data_owner *owner) {
-    for (size_t i = 0; !room_is_coming(owner) && i < owner->dialler_count; i++)
-        if (td_dialler_ready(&owner->diallers[i]))
-            evict(owner->diallers[i].current);
+    for (td_dialler *d = owner->diallers; d && !room_is_coming(owner); d = d->next)
+        if (td_dialler_ready(d))
+            td_booking_evict(td_dialler_ready(d));
 }
 
-/* Prepares for the batch size that each model last had. */
-static void prepare_ahead(td_partner *p, uint32_t model) {
-    td_remote_model *remote = &p->remote[model];
-    uint32_t have = 0;
-    for (td_run *run = p->session.runs; run; run = run->next) {
-        if (run->ahead && run->served == p->session.models[model] &&
-            run->plan->key.batch != remote->ahead_batch)
-            abandon(p, run);
-        have += run->ahead && run->served == p->session.models[model];
-    }
-    for (; remote->ahead_batch && have < p->session.host->config->prepare_ahead; have++) {
-        td_run *run = NULL;
-        if (open_run(p, model, remote->ahead_batch, true, &run).code) {
-            td_log(TD_LOG_WARNING, "peer %s: cannot prepare \"%s\" ahead: %s",
-                   p->session.peer->name, p->session.models[model]->offer->name, td_error_text());
-            remote->ahead_batch = 0;
-        }
-        if (!run)
-            return;
-    }
-}
-
-/* No job passes one that waits for room, or a large one might never start. */
+/* No job passes one that waits for the same room, or a large one might never start. */
 static void on_schedule(uv_idle_t *handle) {
     td_data_owner *owner = handle->data;
     uv_idle_stop(handle);
+    uint64_t share_bytes = survey(owner);
     for (td_job *job = owner->jobs; job; job = job->next) {
-        td_status status = advance(job);
+        td_wait wait = TD_WAIT_NONE;
+        td_status status =
+            job->partner->blocked ? TD_OK : td_booking_advance(job, share_bytes, &wait);
         if (status.code) {
+            owner->host->refusals[TD_REFUSED_MEMORY] += status.code == TD_ELIMIT;
             finish(job, status); /* which schedules again */
             return;
         }
-        if (job->started == job->samples)
-            continue;
-        if (job->partner->session.run_count < TD_SESSION_RUNS) {
+        if (wait == TD_WAIT_BUDGET) {
             make_room(owner);
             return;
         }
-        evict(job->partner); /* runs prepared ahead may hold all of the session's places */
+        if (wait == TD_WAIT_SHARE) {
+            job->partner->blocked = true;
+            td_booking_evict(job->partner);
+        }
     }
-    for (size_t i = 0; !owner->jobs && !room_is_coming(owner) && i < owner->dialler_count; i++) {
-        td_partner *p = td_dialler_ready(&owner->diallers[i]);
-        for (uint32_t m = 0;
-             p && td_clock_seconds() >= p->ahead_after && m < p->session.model_count; m++)
-            prepare_ahead(p, m);
+    for (td_dialler *d = owner->diallers; d && !owner->host->draining && !room_is_coming(owner);
+         d = d->next) {
+        td_partner *p = td_dialler_ready(d);
+        if (p && !p->job_count && td_clock_seconds() >= p->ahead_after)
+            td_booking_prepare_ahead(p, share_bytes);
     }
 }
 
@@ -212,57 +149,65 @@ void td_data_owner_schedule(td_data_owner *owner) {
         uv_idle_start(&owner->scheduling, on_schedule);
 }
 
-td_status td_data_owner_submit(td_data_owner *owner, td_partner *partner, uint32_t model,
-                               uint32_t samples, const uint64_t *const *inputs, td_job_done *done,
-                               void *context, td_job **made) {
-    uint32_t queued = 0, limit = owner->host->config->limits.queue;
-    for (const td_job *job = owner->jobs; job; job = job->next)
-        queued++;
-    TD_REQUIRE(queued < limit, TD_ELIMIT,
-               "the queue holds %u jobs already (limits.queue); try again later", limit);
-    TD_AUTO(td_job_drop) td_job *job = NULL;
-    TD_TRY(td_job_new(partner, model, samples, inputs, &job));
-    TD_TRY(choose_batch(job));
-    partner->remote[model].ahead_batch = job->run_batch;
-    job->owner = owner;
-    job->done = done;
-    job->context = context;
-    *link_to(owner, NULL) = *made = TD_TAKE(job);
+/* ---- Sessions ---- */
+
+static void refuse(td_job *job, td_refusal kind, const char *words) {
+    char reason[512];
+    td_peer_text(reason, words);
+    job->owner->host->refusals[kind]++;
+    finish(job, td_fail(TD_ELIMIT, "peer %s refused the job: %s", job->partner->session.peer->name,
+                        reason));
+}
+
+static td_status on_answer(td_partner *p, const Tandem__Peer__Answer *answer) {
+    td_run *run = td_session_find_run(&p->session, answer->run);
+    TD_REQUIRE(run && !run->granted, TD_EPEER,
+               "the peer answered about a run that was not waiting");
+    p->answered = td_clock_seconds();
+    if (!answer->refusal[0])
+        return td_booking_granted(p, run);
+    td_job *job = run->job;
+    td_session_free_run(&p->session, run);
+    p->ahead_after = td_clock_seconds() + ahead_pause_seconds;
+    if (job)
+        refuse(job, TD_REFUSED_MEMORY, answer->refusal);
+    return TD_OK;
+}
+
+static td_status on_admitted(td_data_owner *owner, td_partner *p,
+                             const Tandem__Peer__Admitted *answer) {
+    td_job *job = owner->jobs;
+    while (job && (job->partner != p || job->id != answer->job))
+        job = job->next;
+    TD_REQUIRE(p->session.metered && answer->job && answer->job <= p->last_job &&
+                   !(job && job->admitted),
+               TD_EPEER, "the peer answered about a job that was not waiting");
+    if (!job) { /* cancelled meanwhile */
+        p->forfeit += answer->samples;
+        return td_booking_release(p);
+    }
+    p->answered = td_clock_seconds();
+    if (answer->refusal[0]) {
+        refuse(job, TD_REFUSED_QUOTA, answer->refusal);
+        return TD_OK;
+    }
+    job->admitted = true;
+    job->unspent = job->samples;
     td_data_owner_schedule(owner);
     return TD_OK;
 }
 
-/* ---- Sessions ---- */
-
-static td_status on_answer(td_partner *p, const Tandem__Peer__Answer *answer) {
-    td_session *s = &p->session;
-    td_run *run = td_session_find_run(s, answer->run);
-    TD_REQUIRE(run && !run->granted, TD_EPEER,
-               "the peer answered about a run that was not waiting");
-    if (!answer->refusal[0]) {
-        run->granted = true;
-        td_pipeline_add(s->pipeline, run);
-        return release_runs(p);
-    }
-    td_job *job = run->job;
-    td_session_free_run(s, run);
-    p->ahead_after = td_clock_seconds() + ahead_pause_seconds;
-    char reason[512];
-    td_peer_text(reason, answer->refusal);
-    if (job)
-        finish(job, td_fail(TD_ELIMIT, "peer %s refused the job: %s", s->peer->name, reason));
-    return TD_OK;
-}
-
 static td_status on_message(void *context, td_partner *p, const td_control *message) {
-    (void)context;
-    if (message->body_case == TANDEM__PEER__CONTROL__BODY_ANSWER)
-        return on_answer(p, message->answer);
-    TD_REQUIRE(message->body_case == TANDEM__PEER__CONTROL__BODY_EVICT, TD_EPEER,
-               "the peer sent a message out of turn");
-    if (evict(p))
-        p->ahead_after = td_clock_seconds() + ahead_pause_seconds;
-    return TD_OK;
+    switch (message->body_case) {
+    case TANDEM__PEER__CONTROL__BODY_ANSWER: return on_answer(p, message->answer);
+    case TANDEM__PEER__CONTROL__BODY_ADMITTED: return on_admitted(context, p, message->admitted);
+    case TANDEM__PEER__CONTROL__BODY_SHARE: p->share_bytes = message->share->bytes; return TD_OK;
+    case TANDEM__PEER__CONTROL__BODY_EVICT:
+        if (td_booking_evict(p))
+            p->ahead_after = td_clock_seconds() + ahead_pause_seconds;
+        return TD_OK;
+    default: return td_fail(TD_EPEER, "the peer sent a message out of turn");
+    }
 }
 
 static td_status on_progress(void *context, td_partner *p) {
@@ -271,60 +216,85 @@ static td_status on_progress(void *context, td_partner *p) {
         if (!job || !td_pipeline_progress(p->session.pipeline, run).finished)
             continue;
         td_status status = td_job_collect(job, run);
-        abandon(p, run);
+        td_booking_abandon(p, run);
         if (status.code || job->finished == job->samples)
             finish(job, status);
     }
     td_data_owner_schedule(context);
-    return release_runs(p);
+    return td_booking_release(p);
+}
+
+/* A peer that still sends its pings may yet never answer. */
+static td_status on_tick(void *context, td_partner *p) {
+    bool owed = false;
+    for (const td_run *run = p->session.runs; run; run = run->next)
+        owed |= !run->granted;
+    for (const td_job *job = ((td_data_owner *)context)->jobs; job; job = job->next)
+        owed |= job->partner == p && !job->admitted;
+    double now = td_clock_seconds(), limit = p->session.host->config->limits.stall_seconds;
+    if (!owed)
+        p->answered = now;
+    TD_REQUIRE(now - TD_MAX(p->answered, p->session.last_moved) <= limit, TD_EUNAVAILABLE,
+               "the peer left a request unanswered for %g s (limits.stall_seconds)", limit);
+    return TD_OK;
 }
 
 static void on_ended(void *context, td_partner *p, const td_error *why) {
     enum td_code code =
         why->code == TD_EDEVICE || why->code == TD_ENOMEM ? why->code : TD_EUNAVAILABLE;
     /* From the start each time, since a caller that hears of one job may cancel others. */
-    for (;;) {
+    while (p->job_count) {
         td_job *job = ((td_data_owner *)context)->jobs;
-        while (job && job->partner != p)
+        while (job->partner != p)
             job = job->next;
-        if (!job)
-            return;
         finish(job, td_fail(code, "the session with peer %s ended: %s", p->session.peer->name,
                             why->text));
     }
 }
 
-uint32_t td_partner_prepared(const td_partner *p, const td_served *served) {
-    uint32_t count = 0;
-    for (const td_run *run = p->session.runs; run; run = run->next)
-        count += run->ahead && run->served == served &&
-                 td_pipeline_progress(p->session.pipeline, run).prepared;
-    return count;
+/* ---- Peers ---- */
+
+td_dialler *td_data_owner_dialler(const td_data_owner *owner, const td_peer *peer) {
+    td_dialler *d = owner->diallers;
+    while (d && d->peer != peer)
+        d = d->next;
+    return d;
 }
 
-td_status td_data_owner_start(td_data_owner *owner) {
-    static const td_dialler_events events = {on_message, on_progress, on_ended};
-    const td_config *config = owner->host->config;
-    uv_idle_init(owner->host->loop, &owner->scheduling);
-    owner->scheduling.data = owner;
-    TD_ALLOC(owner->diallers, config->peer_count);
-    for (size_t i = 0; i < config->peer_count; i++) {
-        if (!config->peers[i].address)
-            continue;
-        td_dialler *d = &owner->diallers[owner->dialler_count++];
-        *d = (td_dialler){.host = owner->host, .peer = i, .events = &events, .context = owner};
-        td_dialler_start(d);
+void td_data_owner_review(td_data_owner *owner, bool new_identity) {
+    static const td_dialler_events events = {on_message, on_progress, on_tick, on_ended};
+    td_dialler **link = &owner->diallers;
+    for (td_dialler *d; (d = *link);) {
+        if (d->peer->config && d->peer->config->address) {
+            td_dialler_review(d, new_identity);
+            link = &d->next;
+        } else {
+            *link = d->next;
+            td_dialler_close(d, "the peer was removed from the configuration");
+        }
     }
-    return TD_OK;
+    for (size_t i = 0; i < owner->host->edition->config->peer_count; i++) {
+        td_peer *peer = owner->host->peers[i];
+        if (!peer->config->address || td_data_owner_dialler(owner, peer))
+            continue;
+        if (td_dialler_new(owner->host, peer, &events, owner, link).code)
+            td_log(TD_LOG_ERROR, "peer %s: cannot dial: %s", peer->name, td_error_text());
+        else
+            link = &(*link)->next;
+    }
+}
+
+void td_data_owner_init(td_data_owner *owner, td_host *host) {
+    *owner = (td_data_owner){.host = host};
+    uv_idle_init(host->loop, &owner->scheduling);
+    owner->scheduling.data = owner;
 }
 
 void td_data_owner_stop(td_data_owner *owner) {
     owner->stopped = true;
-    for (size_t i = 0; i < owner->dialler_count; i++)
-        td_dialler_stop(&owner->diallers[i]);
+    for (td_dialler *d; (d = owner->diallers);) {
+        owner->diallers = d->next;
+        td_dialler_close(d, "the data owner is stopping");
+    }
     uv_close((uv_handle_t *)&owner->scheduling, NULL);
-}
-
-void td_data_owner_clear(td_data_owner *owner) {
-    free(owner->diallers);
 }

@@ -6,207 +6,126 @@
 #include "base/clock.h"
 #include "base/random.h"
 
-enum { FIRST_RETRY_MS = 20, LAST_RETRY_MS = 2000, ECHOES = 3, OFFER_FRAME_SLACK = 1024 };
-
-/* From this round trip on, fewer flights and bytes are worth more OTs and a larger table. */
-static const double wide_area_seconds = 0.008;
-static const uint32_t lpn_sets[] = {[TD_SHAPE_RIPPLE] = 0, [TD_SHAPE_TREE] = 1};
-
-struct td_dialling {
-    td_partner *partner;
-    td_link *link;
-};
+/* A session that lasts STEADY_SECONDS starts the back-off afresh. */
+enum { FIRST_RETRY_MS = 20, LAST_RETRY_MS = 4000, STEADY_SECONDS = 2 };
 
 static void dial(uv_timer_t *timer);
+
+/* The jitter keeps the peers of a model owner that restarts from all coming back at once. */
+uint64_t td_back_off_ms(unsigned failures, uint16_t random) {
+    uint64_t wait_ms = FIRST_RETRY_MS;
+    for (unsigned i = 0; i < failures && wait_ms < LAST_RETRY_MS; i++)
+        wait_ms = TD_MIN(wait_ms + wait_ms / 8, (uint64_t)LAST_RETRY_MS);
+    return wait_ms - (wait_ms * random >> 17);
+}
+
+static void dial_later(td_dialler *d) {
+    uint16_t random;
+    if (td_random_bytes(&random, sizeof random).code)
+        random = 0;
+    uv_timer_start(&d->retry, dial, td_back_off_ms(d->failures++, random), 0);
+}
 
 /* A repeated reason is logged once. */
 static void try_again(td_dialler *d, const td_error *why) {
     if (d->stopped)
         return;
-    if (!d->failures || strcmp(why->text, d->problem.text) != 0)
-        td_log(TD_LOG_WARNING, "peer %s: %s; trying again", d->host->config->peers[d->peer].name,
-               why->text);
+    if (strcmp(why->text, d->problem.text) != 0)
+        td_log_limited(&d->warnings, TD_LOG_WARNING, "peer %s: %s; trying again", d->peer->name,
+                       why->text);
     d->problem = *why;
-    uint64_t wait_ms = FIRST_RETRY_MS;
-    for (unsigned i = 0; i < d->failures && wait_ms < LAST_RETRY_MS; i++)
-        wait_ms += wait_ms / 8;
-    d->failures++;
-    uv_timer_start(&d->retry, dial, wait_ms, 0);
+    dial_later(d);
 }
 
-static td_status dial_link(td_dialler *d, const td_link_events *events, void *context,
-                           td_link **link) {
-    const td_config *config = d->host->config;
-    td_dial_options options = {.address = config->peers[d->peer].address,
-                               .tls = d->host->tls,
-                               .peer = d->peer,
-                               .token = d->token,
-                               .timeout_seconds = config->limits.handshake_seconds,
-                               .events = events,
-                               .context = context};
-    return td_link_dial(d->host->loop, &options, link);
+td_partner *td_dialler_ready(const td_dialler *d) {
+    td_partner *p = d->partners;
+    while (p && (!p->session.ready || p->no_new_jobs))
+        p = p->next;
+    return p;
 }
 
-/* ---- Lanes ---- */
+/* ---- Sessions ---- */
 
-static td_status attach(struct td_dialling *lane) {
-    td_partner *p = lane->partner;
-    Tandem__Peer__Attach body = TANDEM__PEER__ATTACH__INIT;
-    body.session = (ProtobufCBinaryData){sizeof p->session.id, p->session.id};
-    body.lane = (uint32_t)(lane - p->lanes);
-    body.lpn_set = lpn_sets[p->shape];
-    TD_TRY(td_control_send(lane->link, TD_CONTROL(ATTACH, attach, &body)));
-    td_lane *connection;
-    TD_TRY(td_link_detach(TD_TAKE(lane->link), &connection));
-    return td_pipeline_attach(p->session.pipeline, body.lane, body.lpn_set, connection);
+static void let_go_of_current(td_dialler *d) {
+    if (td_clock_seconds() - TD_TAKE(d->current)->session.began >= STEADY_SECONDS)
+        d->failures = 0;
 }
 
-static void on_lane_opened(void *context, td_link *link, size_t peer, const char *address) {
-    (void)link;
-    (void)peer;
-    (void)address;
-    td_session_end(&((struct td_dialling *)context)->partner->session, attach(context));
-}
-
-static void on_lane_closed(void *context, td_link *link, const td_error *error) {
-    (void)link;
-    struct td_dialling *lane = context;
-    lane->link = NULL;
-    td_session_end(&lane->partner->session, td_error_raise(error));
-}
-
-static td_status dial_lanes(td_partner *p, td_shape shape) {
-    static const td_link_events events = {.opened = on_lane_opened, .closed = on_lane_closed};
-    p->shape = shape;
-    TD_TRY(td_session_start_pipeline(&p->session, TD_DATA_OWNER));
-    TD_ALLOC(p->lanes, td_pipeline_lanes(p->session.pipeline));
-    for (; p->lane_count < td_pipeline_lanes(p->session.pipeline); p->lane_count++) {
-        struct td_dialling *lane = &p->lanes[p->lane_count];
-        lane->partner = p;
-        TD_TRY(dial_link(p->dialler, &events, lane, &lane->link));
+static td_status retire(td_partner *p, const char *reason, bool no_new_jobs) {
+    td_dialler *d = p->dialler;
+    TD_REQUIRE(p->session.ready, TD_EUNAVAILABLE, "%s", reason);
+    p->no_new_jobs |= no_new_jobs;
+    if (p == d->current) {
+        td_log_limited(&d->warnings, TD_LOG_INFO, "peer %s: %s; moving to a new session",
+                       d->peer->name, reason);
+        td_error_save(&d->problem, td_fail(TD_EUNAVAILABLE, "%s", reason));
+        let_go_of_current(d);
+        dial_later(d);
     }
-    return TD_OK;
-}
-
-/* ---- Setting up ---- */
-
-static td_status ask_for_echo(td_partner *p) {
-    Tandem__Peer__Ping ping = TANDEM__PEER__PING__INIT;
-    ping.echo = true;
-    p->echoes++;
-    p->echo_sent = td_clock_seconds();
-    return td_control_send(p->session.control, TD_CONTROL(PING, ping, &ping));
-}
-
-/* One quick round trip proves a near peer, while a slow one may be a busy machine. */
-static td_status on_echo(td_partner *p) {
-    TD_REQUIRE(p->echoes && !p->session.pipeline, TD_EPEER, "the peer sent an echo out of turn");
-    if (td_clock_seconds() - p->echo_sent < wide_area_seconds)
-        return dial_lanes(p, TD_SHAPE_RIPPLE);
-    return p->echoes < ECHOES ? ask_for_echo(p) : dial_lanes(p, TD_SHAPE_TREE);
-}
-
-static td_status after_offers(td_partner *p) {
-    if (p->session.model_count < p->offered)
-        return TD_OK;
-    td_link_set_frame_limit(p->session.control, TD_LINK_FRAME_BYTES);
-    td_link_choice link = p->session.host->config->link;
-    if (link == TD_LINK_AUTO)
-        return ask_for_echo(p);
-    return dial_lanes(p, link == TD_LINK_WAN ? TD_SHAPE_TREE : TD_SHAPE_RIPPLE);
-}
-
-static td_status on_welcome(td_partner *p, const Tandem__Peer__Welcome *welcome) {
-    td_session *s = &p->session;
-    TD_REQUIRE(!s->models && welcome->session.len == sizeof s->id && welcome->threads >= 1 &&
-                   welcome->threads <= s->host->config->threads && welcome->max_batch >= 1,
-               TD_EPEER, "the peer's welcome is out of turn or malformed");
-    TD_REQUIRE(welcome->model_count <= TD_SESSION_MODELS, TD_ELIMIT,
-               "the peer offers %u models; the limit is %d", welcome->model_count,
-               TD_SESSION_MODELS);
-    memcpy(s->id, welcome->session.data, sizeof s->id);
-    s->threads = welcome->threads;
-    s->peer_uses_gpu = welcome->uses_gpu;
-    p->max_batch = welcome->max_batch;
-    p->peer_budget_bytes = welcome->budget_bytes;
-    TD_ALLOC(s->models, welcome->model_count);
-    TD_ALLOC(p->remote, welcome->model_count);
-    p->offered = welcome->model_count;
-    td_link_set_frame_limit(s->control, TD_MAX_OFFER_BYTES + OFFER_FRAME_SLACK);
-    return after_offers(p);
-}
-
-static td_status on_offer(td_partner *p, const Tandem__Peer__Offer *offer) {
-    td_session *s = &p->session;
-    TD_REQUIRE(s->model_count < p->offered, TD_EPEER, "the peer sent an offer out of turn");
-    p->offer_bytes += offer->offer.len;
-    TD_REQUIRE(p->offer_bytes <= TD_LINK_QUEUE_BYTES, TD_ELIMIT, /* all that a peer can queue */
-               "the peer's offers take over %zu MiB", TD_LINK_QUEUE_BYTES >> 20);
-    TD_TRY(td_served_accept(offer->offer.data, offer->offer.len, &s->host->devices,
-                            &s->models[s->model_count]));
-    s->models[s->model_count]->gpu_products = offer->gpu_products;
-    p->remote[s->model_count++] = (td_remote_model){
-        .peer_layers = {[TD_ON_CPU] = offer->cpu_layers, [TD_ON_GPU] = offer->gpu_layers},
-        .ahead_batch = 1};
-    return after_offers(p);
+    return d->events->progress(d->context, p);
 }
 
 static td_status on_message(td_session *s, const td_control *message) {
     td_partner *p = (td_partner *)s;
+    char reason[512];
     switch (message->body_case) {
-    case TANDEM__PEER__CONTROL__BODY_WELCOME: return on_welcome(p, message->welcome);
-    case TANDEM__PEER__CONTROL__BODY_OFFER: return on_offer(p, message->offer);
-    case TANDEM__PEER__CONTROL__BODY_PING: return on_echo(p);
+    case TANDEM__PEER__CONTROL__BODY_WELCOME:
+    case TANDEM__PEER__CONTROL__BODY_OFFER:
+    case TANDEM__PEER__CONTROL__BODY_PING: return td_partner_set_up(p, message);
+    case TANDEM__PEER__CONTROL__BODY_RETIRE:
+        td_peer_text(reason, message->retire->reason);
+        return retire(p, reason, message->retire->no_new_jobs);
     default: return p->dialler->events->message(p->dialler->context, p, message);
     }
 }
 
 static td_status on_progress(td_session *s) {
-    td_dialler *d = ((td_partner *)s)->dialler;
+    td_partner *p = (td_partner *)s;
     if (!s->ready)
         return TD_OK;
-    d->failures = 0;
-    return d->events->progress(d->context, (td_partner *)s);
+    if (p == p->dialler->current)
+        p->dialler->problem.text[0] = '\0';
+    for (td_partner *older = p->next; older; older = older->next)
+        older->no_new_jobs = true;
+    return p->dialler->events->progress(p->dialler->context, p);
+}
+
+static td_status on_tick(td_session *s) {
+    td_partner *p = (td_partner *)s;
+    return p->dialler->events->tick(p->dialler->context, p);
 }
 
 static void on_ended(td_session *s, const td_error *why) {
-    td_partner *p = (td_partner *)s;
+    td_partner *p = (td_partner *)s, **link = &p->dialler->partners;
     td_dialler *d = p->dialler;
-    for (uint32_t i = 0; i < p->lane_count; i++)
-        td_link_close(TD_TAKE(p->lanes[i].link));
-    d->current = NULL;
-    try_again(d, why);
+    td_partner_hang_up(p);
+    while (*link != p)
+        link = &(*link)->next;
+    *link = p->next;
+    if (p == d->current) {
+        let_go_of_current(d);
+        try_again(d, why);
+    } else if (why->code != TD_ECANCELLED) {
+        td_log_limited(&d->warnings, TD_LOG_WARNING, "peer %s: a retiring session ended: %s",
+                       d->peer->name, why->text);
+    }
     d->events->ended(d->context, p, why);
-}
-
-static void destroy(td_session *s) {
-    td_partner *p = (td_partner *)s;
-    for (size_t i = 0; i < s->model_count; i++)
-        td_served_free(s->models[i]);
-    free(s->models);
-    free(p->remote);
-    free(p->lanes);
-    free(p);
 }
 
 /* ---- The control connection ---- */
 
 static td_status begin_session(td_dialler *d) {
-    static const td_session_role role = {on_message, on_progress, on_ended, destroy};
+    static const td_session_role role = {TD_DATA_OWNER, on_message, on_progress,
+                                         on_tick,       on_ended,   td_partner_destroy};
     TD_AUTO(td_drop) td_partner *p = NULL;
     TD_ALLOC(p, 1);
-    TD_TRY(td_session_begin(&p->session, d->host, &role, &d->host->config->peers[d->peer],
-                            d->dialling));
+    TD_TRY(td_session_begin(&p->session, d->host, &role, d->peer, d->dialling));
     d->dialling = NULL;
+    memcpy(p->token, d->token, sizeof p->token);
     p->dialler = d;
-    d->current = TD_TAKE(p);
-
-    td_session *s = &d->current->session;
-    Tandem__Peer__Hello hello = TANDEM__PEER__HELLO__INIT;
-    hello.version = TD_PROTOCOL_VERSION;
-    hello.threads = d->host->config->threads;
-    hello.uses_gpu = d->host->devices.backends[TD_ON_GPU] != NULL;
-    td_session_end(s, td_control_send(s->control, TD_CONTROL(HELLO, hello, &hello)));
+    p->next = d->partners;
+    d->partners = d->current = TD_TAKE(p);
+    td_session_end(&d->current->session, td_partner_greet(d->current));
     return TD_OK;
 }
 
@@ -227,9 +146,10 @@ static void on_opened(void *context, td_link *link, size_t peer, const char *add
 }
 
 static void on_closed(void *context, td_link *link, const td_error *error) {
-    (void)link;
-    ((td_dialler *)context)->dialling = NULL;
-    try_again(context, error);
+    td_dialler *d = context;
+    d->host->refusals[TD_REFUSED_CERTIFICATE] += td_link_certificate_refused(link);
+    d->dialling = NULL;
+    try_again(d, error);
 }
 
 /* The token goes in the clear on all of a session's connections, so a balancer can keep them
@@ -240,24 +160,60 @@ static td_status dial_control(td_dialler *d) {
     TD_TRY(td_random_bytes(random, sizeof random));
     for (size_t i = 0; i < sizeof random; i++)
         snprintf(d->token + 2 * i, 3, "%02x", random[i]);
-    return dial_link(d, &events, d, &d->dialling);
+    return td_dial_peer(d->host, d->peer, d->address, d->token, &events, d, &d->dialling);
 }
 
 static void dial(uv_timer_t *timer) {
     give_up_if(timer->data, dial_control(timer->data));
 }
 
-void td_dialler_start(td_dialler *d) {
+/* ---- Life ---- */
+
+td_status td_dialler_new(td_host *host, td_peer *peer, const td_dialler_events *events,
+                         void *context, td_dialler **made) {
+    TD_ALLOC(*made, 1);
+    td_dialler *d = *made;
+    *d = (td_dialler){
+        .host = host, .peer = td_peer_hold(peer), .events = events, .context = context};
+    snprintf(d->address, sizeof d->address, "%s", peer->config->address);
     td_error_save(&d->problem, td_fail(TD_EUNAVAILABLE, "connecting"));
-    uv_timer_init(d->host->loop, &d->retry);
+    uv_timer_init(host->loop, &d->retry);
     d->retry.data = d;
     uv_timer_start(&d->retry, dial, 0, 0);
+    return TD_OK;
 }
 
-void td_dialler_stop(td_dialler *d) {
+static td_status review(td_partner *p, bool moved, bool new_identity) {
+    TD_TRY(td_session_judge(&p->session));
+    if (moved)
+        return retire(p, "its address has changed", true);
+    return new_identity ? retire(p, "this daemon has a new certificate", false) : TD_OK;
+}
+
+void td_dialler_review(td_dialler *d, bool new_identity) {
+    bool moved = strncmp(d->address, d->peer->config->address, sizeof d->address - 1) != 0;
+    snprintf(d->address, sizeof d->address, "%s", d->peer->config->address);
+    for (td_partner *p = d->partners, *next; p; p = next) {
+        next = p->next;
+        td_session_end(&p->session, review(p, moved, new_identity));
+    }
+    if (d->current)
+        return;
+    td_link_close(TD_TAKE(d->dialling));
+    d->failures = 0;
+    dial_later(d);
+}
+
+static void release(uv_handle_t *timer) {
+    td_dialler *d = timer->data;
+    td_peer_release(d->peer);
+    free(d);
+}
+
+void td_dialler_close(td_dialler *d, const char *reason) {
     d->stopped = true;
     td_link_close(TD_TAKE(d->dialling));
-    if (d->current)
-        td_session_end(&d->current->session, td_fail(TD_ECANCELLED, "the data owner is stopping"));
-    uv_close((uv_handle_t *)&d->retry, NULL);
+    while (d->partners)
+        td_session_end(&d->partners->session, td_fail(TD_ECANCELLED, "%s", reason));
+    uv_close((uv_handle_t *)&d->retry, release);
 }

@@ -18,6 +18,8 @@ td_status td_job_new(td_partner *partner, uint32_t model, uint32_t samples,
                     .samples = samples,
                     .first_out_of_range = samples,
                     .arrived = td_clock_seconds(),
+                    .run_batch = TD_MIN(samples, partner->max_batch),
+                    .admitted = !partner->session.metered,
                     .prepared = true};
     const td_graph *graph = offer_of(job)->graph;
     TD_ALLOC(job->inputs, graph->input_count);
@@ -92,9 +94,19 @@ td_status td_job_collect(td_job *job, const td_run *run) {
         }
     }
     job->finished += run->plan->key.batch;
+    TD_TRY(add_costs(job, run));
     if (job->finished == job->samples && job->first_out_of_range < job->samples)
         return td_values_out_of_range(&graph->format, job->first_out_of_range);
-    return add_costs(job, run);
+    return TD_OK;
+}
+
+void td_job_count(const td_job *job, td_outcome outcome) {
+    const td_session *s = &job->partner->session;
+    td_model_counts *counts = td_session_counts(s, s->models[job->model]);
+    td_counts_add(counts, outcome, job->samples);
+    if (outcome == TD_JOB_OK)
+        td_counts_add_cost(counts, job->layers, job->layer_count,
+                           td_clock_seconds() - job->arrived);
 }
 
 void td_job_report(const td_job *job, td_status status) {
@@ -127,7 +139,7 @@ td_job_progress td_job_get_progress(const td_job *job) {
         td_run_progress tasks = td_pipeline_progress(s->pipeline, run);
         progress.done += tasks.done * run->plan->key.batch * SCALE / tasks.total;
         if (progress.phase != TD_JOB_EVALUATING)
-            progress.phase = tasks.prepared ? TD_JOB_EVALUATING : TD_JOB_PREPARING;
+            progress.phase = tasks.evaluating ? TD_JOB_EVALUATING : TD_JOB_PREPARING;
     }
     return progress;
 }

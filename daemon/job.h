@@ -2,18 +2,22 @@
 #ifndef TD_DAEMON_JOB_H
 #define TD_DAEMON_JOB_H
 
-#include "daemon/dialler.h"
+#include "daemon/partner.h"
 
 struct td_job {
     struct td_data_owner *owner;
     td_job *next;
     td_partner *partner;
     uint32_t model;
+    uint64_t id;
     td_job_done *done;
     void *context;
 
     uint32_t samples, started, finished; /* started: those that a run has taken */
-    uint32_t run_batch;
+    uint32_t run_batch;                  /* a guess until `sized` */
+    bool split, sized;
+    bool admitted;
+    uint32_t unspent;             /* of the samples that a metered session admitted */
     uint32_t first_out_of_range;  /* `samples` while there is none */
     uint64_t **inputs, **outputs; /* by port */
     double arrived;
@@ -33,6 +37,9 @@ void td_job_fill(td_job *job, td_run *run);
 /* Takes a finished run's results. With the job's last, fails with TD_ERANGE if a sample was out of
  * range, and names the first. A job that stopped sooner would tell the model owner about it. */
 TD_RESULT td_job_collect(td_job *job, const td_run *run);
+
+/* Adds a job that has ended to the peer's counts. */
+void td_job_count(const td_job *job, td_outcome outcome);
 
 /* Calls `done`. On failure this thread's last error is the message. */
 void td_job_report(const td_job *job, td_status status);

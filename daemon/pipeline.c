@@ -6,7 +6,7 @@
 #include "base/trace.h"
 
 /* Enough pieces in flight that encrypting, both directions of the link and applying all overlap. */
-enum { HE_LANES = 6, MIN_EVALUATION_LANES = 8 };
+enum { HE_LANES = 6 };
 
 typedef struct {
     td_pipeline *pipeline;
@@ -15,6 +15,7 @@ typedef struct {
     td_lane *connection;
     pthread_t thread;
     td_worker worker;
+    uint64_t sent_bytes, received_bytes; /* under the lock: as of its last task */
 } lane;
 
 /* What precedes a task's bulk data. */
@@ -34,6 +35,7 @@ struct td_pipeline {
     td_run *runs; /* oldest first */
     uint32_t lanes_ready;
     bool prepares[TD_TASK_KINDS]; /* the keys, or the OTs, are set up */
+    uint64_t uncounted_sent_bytes, uncounted_received_bytes;
     bool stopping;
     td_error error;
 };
@@ -51,7 +53,7 @@ static bool is_ready(const td_pipeline *p, const td_run *run, td_task_kind kind,
     uint32_t s = run->plan->step_of[kind][task];
     const td_step *step = &run->plan->steps[s];
     uint32_t slice = step->first_task[TD_TASK_OT] + task - step->first_task[kind];
-    return run->done[kind] >= step->first_task[kind] &&
+    return run->active && run->done[kind] >= step->first_task[kind] &&
            run->pieces_done[s] == step->tasks[TD_TASK_HE] &&
            (!step->tasks[TD_TASK_OT] || run->states[TD_TASK_OT][slice] == TD_TASK_DONE);
 }
@@ -82,14 +84,14 @@ static td_run *choose(const td_pipeline *p, td_task_kind kind) {
             return run;
         ahead = ahead ? ahead : run;
     }
-    return busy || kind == TD_TASK_EVALUATE ? NULL : ahead;
+    return busy ? NULL : ahead;
 }
 
 /* Wakes as many of the data owner's evaluation lanes as the run has tasks ready. */
 static void call_lanes(td_pipeline *p, const td_run *run, uint32_t already) {
     const td_task_kind kind = TD_TASK_EVALUATE;
     for (uint32_t task = run->taken[kind] + already, called = 0;
-         run->active && called < p->lanes_of[kind] && task < run->plan->task_count[kind] &&
+         called < p->lanes_of[kind] && task < run->plan->task_count[kind] &&
          is_ready(p, run, kind, task);
          task++, called++)
         pthread_cond_signal(&p->changed[kind]);
@@ -114,6 +116,20 @@ static void record_cost(const lane *l, td_run *run, uint32_t s, double started,
                    td_ceil_div(step->tasks[l->kind], l->pipeline->lanes_of[l->kind]);
 }
 
+static void record_traffic(lane *l) {
+    const td_channel *channel = l->worker.party.channel;
+    l->pipeline->uncounted_sent_bytes += channel->sent_bytes - l->sent_bytes;
+    l->pipeline->uncounted_received_bytes += channel->received_bytes - l->received_bytes;
+    l->sent_bytes = channel->sent_bytes;
+    l->received_bytes = channel->received_bytes;
+}
+
+static void start_task(const lane *l, td_run *run, uint32_t task) {
+    const td_step *step = &run->plan->steps[run->plan->step_of[l->kind][task]];
+    if (l->kind == TD_TASK_EVALUATE && task == step->first_task[l->kind])
+        run->step_started = td_clock_seconds();
+}
+
 static void finish_task(lane *l, td_run *run, uint32_t task, double started,
                         const td_channel *before) {
     td_pipeline *p = l->pipeline;
@@ -124,6 +140,7 @@ static void finish_task(lane *l, td_run *run, uint32_t task, double started,
     run->done[l->kind]++;
     run->pieces_done[s] += l->kind == TD_TASK_HE;
     record_cost(l, run, s, started, before);
+    record_traffic(l);
 
     bool evaluates = l->kind == TD_TASK_EVALUATE;
     if (!evaluates || run->done[l->kind] == step->first_task[l->kind] + step->tasks[l->kind]) {
@@ -151,9 +168,7 @@ static td_status lead(lane *l, td_run **chosen, uint32_t *task) {
         pthread_cond_wait(&p->changed[l->kind], &p->lock);
     if (run) {
         *task = run->taken[l->kind]++;
-        const td_step *step = &run->plan->steps[run->plan->step_of[l->kind][*task]];
-        if (l->kind == TD_TASK_EVALUATE && *task == step->first_task[l->kind])
-            run->step_started = td_clock_seconds();
+        start_task(l, run, *task);
         if (choose(p, l->kind)) /* another run may have been counting on this lane */
             pthread_cond_signal(&p->changed[l->kind]);
     }
@@ -184,6 +199,7 @@ static td_status claim(lane *l, announcement named, td_run **claimed) {
             !pthread_cond_timedwait(&p->changed[l->kind], &p->lock, &deadline), TD_EPEER,
             "a task that the peer named did not become ready in %.0f s (limits.stall_seconds)",
             p->options.stall_seconds);
+    start_task(l, run, (uint32_t)named.task);
     *claimed = run;
     return p->stopping ? stopped() : TD_OK;
 }
@@ -228,6 +244,7 @@ static td_status work(lane *l) {
     pthread_mutex_lock(&p->lock);
     p->prepares[l->kind] |= !l->index;
     p->lanes_ready++;
+    record_traffic(l);
     pthread_cond_broadcast(&p->changed[l->kind]);
     pthread_mutex_unlock(&p->lock);
     uv_async_send(p->options.wake);
@@ -258,6 +275,7 @@ static void *run_lane(void *argument) {
     td_trace_name_thread(names[l->kind], l->index);
     td_lane_set_stall(l->connection, p->options.stall_seconds);
     td_lane_set_waiting(l->connection, lend_slot, NULL);
+    td_gate_charge_to(p->options.account);
     td_status status = work(l);
     pthread_mutex_lock(&p->lock);
     if (!p->error.code)
@@ -275,7 +293,7 @@ td_status td_pipeline_new(const td_pipeline_options *options, td_pipeline **made
     p->options = *options;
     p->lanes_of[TD_TASK_HE] = HE_LANES;
     p->lanes_of[TD_TASK_OT] = options->threads;
-    p->lanes_of[TD_TASK_EVALUATE] = TD_MAX(2 * options->threads, (uint32_t)MIN_EVALUATION_LANES);
+    p->lanes_of[TD_TASK_EVALUATE] = td_evaluation_lanes(options->threads);
     TD_AUTO(td_drop) td_ot_pair *ots = NULL;
     TD_ALLOC(ots, p->lanes_of[TD_TASK_OT]);
     TD_ALLOC(p->lanes, total(p->lanes_of));
@@ -326,6 +344,16 @@ td_status td_pipeline_check(td_pipeline *p, bool *ready) {
     return status;
 }
 
+bool td_pipeline_count(td_pipeline *p, td_peer_counts *counts) {
+    pthread_mutex_lock(&p->lock);
+    bool any = p->uncounted_sent_bytes || p->uncounted_received_bytes;
+    counts->sent_bytes += p->uncounted_sent_bytes;
+    counts->received_bytes += p->uncounted_received_bytes;
+    p->uncounted_sent_bytes = p->uncounted_received_bytes = 0;
+    pthread_mutex_unlock(&p->lock);
+    return any;
+}
+
 static td_run **link_to(td_pipeline *p, const td_run *run) {
     td_run **link = &p->runs;
     while (*link != run)
@@ -350,6 +378,8 @@ void td_pipeline_add(td_pipeline *p, td_run *run) {
 void td_pipeline_activate(td_pipeline *p, td_run *run) {
     pthread_mutex_lock(&p->lock);
     run->active = true;
+    if (p->options.role == TD_MODEL_OWNER)
+        pthread_cond_broadcast(&p->changed[TD_TASK_EVALUATE]);
     unlock_and_reconsider(p);
 }
 
@@ -361,8 +391,12 @@ void td_pipeline_stop_run(td_pipeline *p, td_run *run) {
 
 td_run_progress td_pipeline_progress(td_pipeline *p, const td_run *run) {
     pthread_mutex_lock(&p->lock);
-    td_run_progress progress = {total(run->taken), total(run->done), total(run->plan->task_count),
-                                is_prepared(run), is_finished(run)};
+    td_run_progress progress = {total(run->taken),
+                                total(run->done),
+                                total(run->plan->task_count),
+                                is_prepared(run),
+                                run->taken[TD_TASK_EVALUATE] > 0,
+                                is_finished(run)};
     pthread_mutex_unlock(&p->lock);
     return progress;
 }

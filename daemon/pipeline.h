@@ -17,6 +17,7 @@ typedef struct {
     const td_devices *devices;
     td_served *const *models;
     size_t model_count;
+    td_gate_account *account; /* may be NULL */
     double stall_seconds;
     uv_async_t *wake; /* signalled when the main thread may have something to do */
 } td_pipeline_options;
@@ -31,15 +32,18 @@ TD_RESULT td_pipeline_attach(td_pipeline *pipeline, uint32_t lane, uint32_t lpn_
 /* The first failure of any lane. Else sets *ready once every lane has its keys or OTs. */
 TD_RESULT td_pipeline_check(td_pipeline *pipeline, bool *ready);
 
-/* An added run is prepared. At the data owner it is evaluated once it is active, and runs that are
- * not active wait while any is. A stopped run starts no more tasks. */
+/* Adds the payload that the lanes have moved since the last call, and tells if there was any. */
+bool td_pipeline_count(td_pipeline *pipeline, td_peer_counts *counts);
+
+/* An added run is prepared, and is evaluated once it is active. At the data owner, runs that are
+ * not active wait while any is, and a stopped run starts no more tasks. */
 void td_pipeline_add(td_pipeline *pipeline, td_run *run);
 void td_pipeline_activate(td_pipeline *pipeline, td_run *run);
 void td_pipeline_stop_run(td_pipeline *pipeline, td_run *run);
 
 typedef struct {
     uint64_t taken, done, total; /* tasks */
-    bool prepared, finished;
+    bool prepared, evaluating, finished;
 } td_run_progress;
 
 td_run_progress td_pipeline_progress(td_pipeline *pipeline, const td_run *run);

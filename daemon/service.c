@@ -2,26 +2,109 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/trace.h"
+#include "daemon/booking.h"
 #include "daemon/data_owner.h"
 #include "daemon/model_owner.h"
 
-enum { TICK_MS = 250 };
+enum { TICK_MS = 250, DAY_SECONDS = 86400, WARNING_DAYS = 14 };
 
 struct td_service {
     td_host host;
-    td_model_owner *model_owner; /* NULL unless it listens */
+    td_model_owner model_owner;
     td_data_owner data_owner;
     uv_timer_t tick;
+    time_t next_warning;
+    uint64_t reloads, failed_reloads;
     td_peer_state *peer_states;
     td_model_state *model_states;
 };
+
+/* ---- Editions ---- */
+
+static void release_peers(td_peer **peers, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        td_peer_release(peers[i]);
+    free(peers);
+}
+
+static size_t peer_count(const td_host *host) {
+    return host->edition ? host->edition->config->peer_count : 0;
+}
+
+static td_status find_or_make_peer(const td_host *host, const char *name, td_peer **peer) {
+    for (size_t i = 0; i < peer_count(host); i++) {
+        if (!strcmp(host->peers[i]->name, name)) {
+            *peer = td_peer_hold(host->peers[i]);
+            return TD_OK;
+        }
+    }
+    return td_peer_new(name, peer);
+}
+
+static td_status replace_peers(td_host *host, const td_config *config) {
+    td_peer **peers;
+    TD_ALLOC(peers, config->peer_count);
+    for (size_t i = 0; i < config->peer_count; i++) {
+        td_status status = find_or_make_peer(host, config->peers[i].name, &peers[i]);
+        if (status.code) {
+            release_peers(peers, i);
+            return status;
+        }
+    }
+    for (size_t i = 0; i < peer_count(host); i++)
+        host->peers[i]->config = NULL;
+    release_peers(host->peers, peer_count(host));
+    host->peers = peers;
+    for (size_t i = 0; i < config->peer_count; i++) {
+        peers[i]->config = &config->peers[i];
+        peers[i]->index = i;
+        peers[i]->quota = config->peers[i].quota;
+        td_gate_weigh(host->devices.gate, &peers[i]->account, config->peers[i].share);
+    }
+    return TD_OK;
+}
+
+td_status td_service_adopt(td_service *service, td_edition *edition) {
+    td_host *host = &service->host;
+    TD_TRY(replace_peers(host, edition->config));
+    TD_AUTO(td_edition_drop) td_edition *before = host->edition;
+    host->edition = edition;
+    bool new_identity = before && !td_tls_same_identity(before->tls, edition->tls);
+    td_model_owner_review(&service->model_owner, new_identity);
+    td_data_owner_review(&service->data_owner, new_identity);
+    service->next_warning = 0;
+    return TD_OK;
+}
+
+td_status td_service_load(td_service *service, td_config *given, td_edition **loaded) {
+    TD_AUTO(td_config_drop) td_config *config = given;
+    td_host *host = &service->host;
+    TD_REQUIRE(!config->listen == !host->config->listen && !config->api == !host->config->api,
+               TD_EINVAL, "%s: adding or removing \"listen\" or \"api\" needs a restart",
+               config->path);
+    TD_REQUIRE(td_config_dialled(host->config) || !td_config_dialled(config), TD_EINVAL,
+               "%s: the first peer with an \"address\" adds a role, which needs a restart",
+               config->path);
+    TD_AUTO(td_edition_drop) td_edition *edition = NULL;
+    TD_TRY(td_edition_new(config, host->edition, &host->devices,
+                          host->budgets[TD_MODEL_OWNER].limit_bytes, &edition));
+    edition->owned = TD_TAKE(config);
+    TD_TRY(td_tls_check_own_dates(edition->tls));
+    *loaded = TD_TAKE(edition);
+    return TD_OK;
+}
+
+void td_service_count_reload(td_service *service, td_status outcome) {
+    *(outcome.code ? &service->failed_reloads : &service->reloads) += 1;
+}
 
 /* ---- Life ---- */
 
 static void on_freed_for_peers(td_budget *budget) {
     td_service *service = TD_CONTAINER(budget, td_service, host.budgets[TD_MODEL_OWNER]);
-    td_model_owner_grant(service->model_owner);
+    td_room_grant(&service->model_owner.guests);
 }
 
 static void on_freed_for_jobs(td_budget *budget) {
@@ -33,7 +116,7 @@ static void on_freed_for_jobs(td_budget *budget) {
  * pool, two daemons that use each other's models could each fill theirs and wait for ever. */
 static void share_memory(td_host *host) {
     const td_config *config = host->config;
-    bool both = config->listen && config->api;
+    bool both = config->listen && td_config_dialled(config);
     uint64_t each = config->memory_bytes / (both ? 2 : 1);
     if (both)
         td_log(TD_LOG_INFO, "each of the two roles has half of memory_mb");
@@ -43,51 +126,86 @@ static void share_memory(td_host *host) {
         (td_budget){.loop = host->loop, .limit_bytes = each, .freed = on_freed_for_jobs};
 }
 
+/* Daily, and when our certificate expires. The daemon goes on, since a reload can mend it. */
+static void warn_of_dates(td_service *service) {
+    const td_tls *tls = service->host.edition->tls;
+    time_t now = time(NULL);
+    if (now < service->next_warning)
+        return;
+    int64_t left = td_tls_expiry(tls) - now;
+    service->next_warning = now + (left >= 0 && left < DAY_SECONDS ? left + 1 : DAY_SECONDS);
+    if (td_tls_check_own_dates(tls).code)
+        td_log(TD_LOG_ERROR, "not ready, and no peer will accept this daemon: %s", td_error_text());
+    else if (left < (int64_t)WARNING_DAYS * DAY_SECONDS)
+        td_log(TD_LOG_WARNING,
+               "this daemon's certificate expires in %.1f days; replace it and send SIGHUP",
+               (double)left / DAY_SECONDS);
+    if (td_tls_check_pinned_dates(tls).code)
+        td_log(TD_LOG_WARNING, "a peer will be refused: %s", td_error_text());
+}
+
 static void on_tick(uv_timer_t *timer) {
     td_service *service = timer->data;
-    if (service->model_owner)
-        td_model_owner_tick(service->model_owner);
+    warn_of_dates(service);
+    td_model_owner_tick(&service->model_owner);
     td_data_owner_schedule(&service->data_owner);
 }
 
 td_status td_service_new(uv_loop_t *loop, const td_config *config, td_service **made) {
     TD_ALLOC(*made, 1);
     td_service *service = *made;
-    td_host *host = &service->host;
+    td_host *host = service->model_owner.guests.host = &service->host;
     host->loop = loop;
     host->config = config;
     share_memory(host);
-    service->data_owner = (td_data_owner){.host = host};
+    td_data_owner_init(&service->data_owner, host);
     uv_timer_init(loop, &service->tick);
     service->tick.data = service;
-    uv_timer_start(&service->tick, on_tick, TICK_MS, TICK_MS);
 
-    TD_TRY(td_data_owner_start(&service->data_owner));
-    TD_ALLOC(service->peer_states, config->peer_count);
-    TD_TRY(td_config_tls(config, &host->tls));
     if (config->trace)
         TD_TRY(td_trace_start());
     TD_TRY(
         td_devices_init(&host->devices, &(td_device_request){config->device, config->threads,
                                                              config->cards, config->card_count}));
-    return config->listen ? td_model_owner_new(host, &service->model_owner) : TD_OK;
+    TD_AUTO(td_edition_drop) td_edition *edition = NULL;
+    TD_TRY(td_edition_new(config, NULL, &host->devices, host->budgets[TD_MODEL_OWNER].limit_bytes,
+                          &edition));
+    TD_TRY(td_service_adopt(service, edition));
+    edition = NULL;
+    uv_timer_start(&service->tick, on_tick, 0, TICK_MS);
+    return config->listen ? td_model_owner_listen(&service->model_owner) : TD_OK;
+}
+
+void td_service_drain(td_service *service) {
+    service->host.draining = true;
+    td_model_owner_drain(&service->model_owner);
+}
+
+bool td_service_idle(const td_service *service) {
+    return !service->data_owner.jobs && !service->model_owner.guests.first;
+}
+
+td_status td_service_check_devices(const td_service *service) {
+    td_device list[TD_MAX_DEVICES];
+    TD_REQUIRE(
+        td_devices_list(&service->host.devices, list), TD_EDEVICE,
+        "every GPU has failed, and \"device\" is \"cuda\" (\"auto\" would go on with the CPU)");
+    return TD_OK;
 }
 
 void td_service_stop(td_service *service) {
     uv_close((uv_handle_t *)&service->tick, NULL);
     td_data_owner_stop(&service->data_owner);
-    if (service->model_owner)
-        td_model_owner_stop(service->model_owner);
+    td_model_owner_stop(&service->model_owner);
 }
 
 void td_service_free(td_service *service) {
     td_host *host = &service->host;
-    td_model_owner_free(service->model_owner);
-    td_data_owner_clear(&service->data_owner);
+    release_peers(host->peers, peer_count(host));
+    td_edition_free(host->edition);
     td_budget_clear(&host->budgets[TD_MODEL_OWNER]);
     td_budget_clear(&host->budgets[TD_DATA_OWNER]);
     td_devices_clear(&host->devices);
-    td_tls_free(host->tls);
     if (td_trace_enabled() && td_trace_finish(host->config->trace).code)
         td_log(TD_LOG_WARNING, "%s", td_error_text());
     free(service->peer_states);
@@ -97,17 +215,12 @@ void td_service_free(td_service *service) {
 
 /* ---- Models and jobs ---- */
 
-static const char *peer_name(const td_dialler *dialler) {
-    return dialler->host->config->peers[dialler->peer].name;
-}
-
 td_status td_service_find(td_service *service, const char *name, const td_offer **offer) {
     const char *slash = strchr(name, '/'), *model = slash ? slash + 1 : name;
     const td_dialler *found = NULL, *away = NULL;
-    for (size_t i = 0; i < service->data_owner.dialler_count; i++) {
-        const td_dialler *d = &service->data_owner.diallers[i];
-        size_t len = strlen(peer_name(d));
-        if (slash && (name + len != slash || strncmp(name, peer_name(d), len) != 0))
+    for (const td_dialler *d = service->data_owner.diallers; d; d = d->next) {
+        size_t len = strlen(d->peer->name);
+        if (slash && (name + len != slash || strncmp(name, d->peer->name, len) != 0))
             continue;
         const td_partner *p = td_dialler_ready(d);
         away = p ? away : d;
@@ -115,12 +228,12 @@ td_status td_service_find(td_service *service, const char *name, const td_offer 
             if (strcmp(p->session.models[m]->offer->name, model) != 0)
                 continue;
             TD_REQUIRE(!found, TD_EINVAL, "peers %s and %s both offer \"%s\"; ask for PEER/%s",
-                       peer_name(found), peer_name(d), model, model);
+                       found->peer->name, d->peer->name, model, model);
             found = d;
             *offer = p->session.models[m]->offer;
         }
     }
-    TD_REQUIRE(found || !away, TD_EUNAVAILABLE, "peer %s is not connected: %s", peer_name(away),
+    TD_REQUIRE(found || !away, TD_EUNAVAILABLE, "peer %s is not connected: %s", away->peer->name,
                away->problem.text);
     TD_REQUIRE(found, TD_ENOTFOUND, "no peer offers a model \"%s\"; `tandem status` lists them",
                name);
@@ -130,8 +243,8 @@ td_status td_service_find(td_service *service, const char *name, const td_offer 
 td_status td_service_submit(td_service *service, const td_offer *offer, uint32_t samples,
                             const uint64_t *const *inputs, td_job_done *done, void *context,
                             td_job **job) {
-    for (size_t i = 0; i < service->data_owner.dialler_count; i++) {
-        td_partner *p = td_dialler_ready(&service->data_owner.diallers[i]);
+    for (const td_dialler *d = service->data_owner.diallers; d; d = d->next) {
+        td_partner *p = td_dialler_ready(d);
         for (uint32_t m = 0; p && m < p->session.model_count; m++)
             if (p->session.models[m]->offer == offer)
                 return td_data_owner_submit(&service->data_owner, p, m, samples, inputs, done,
@@ -142,30 +255,28 @@ td_status td_service_submit(td_service *service, const td_offer *offer, uint32_t
 
 /* ---- Status ---- */
 
-static const td_dialler *dialler_for(const td_service *service, size_t peer) {
-    for (size_t i = 0; i < service->data_owner.dialler_count; i++)
-        if (service->data_owner.diallers[i].peer == peer)
-            return &service->data_owner.diallers[i];
-    return NULL;
+static const td_session *session_with(const td_service *service, const td_peer *peer) {
+    const td_dialler *dialler = td_data_owner_dialler(&service->data_owner, peer);
+    return dialler ? (const td_session *)td_dialler_ready(dialler)
+                   : td_model_owner_session(&service->model_owner, peer);
 }
 
-static const td_session *session_with(const td_service *service, size_t peer) {
-    const td_dialler *dialler = dialler_for(service, peer);
-    if (dialler)
-        return (const td_session *)td_dialler_ready(dialler);
-    const td_peer_config *config = &service->host.config->peers[peer];
-    return service->model_owner ? td_model_owner_session(service->model_owner, config) : NULL;
-}
-
-static td_peer_state describe_peer(const td_service *service, size_t peer, td_model_state *models) {
-    const td_peer_config *config = &service->host.config->peers[peer];
-    const td_dialler *dialler = dialler_for(service, peer);
+static td_peer_state describe_peer(const td_service *service, const td_peer *peer,
+                                   td_model_state *models) {
+    const td_dialler *dialler = td_data_owner_dialler(&service->data_owner, peer);
     const td_session *s = session_with(service, peer);
+    td_peer_state state = {.name = peer->name,
+                           .address = peer->config->address,
+                           .device = "",
+                           .problem = dialler ? dialler->problem.text : "it has not connected",
+                           .as_model_owner = peer->counts[TD_MODEL_OWNER],
+                           .as_data_owner = peer->counts[TD_DATA_OWNER],
+                           .has_quota = peer->quota.set,
+                           .quota_samples = peer->quota.samples,
+                           .quota_left =
+                               td_meter_left(&peer->meter, &peer->quota, td_clock_seconds())};
     if (!s)
-        return (td_peer_state){.name = config->name,
-                               .address = config->address,
-                               .device = "",
-                               .problem = dialler ? dialler->problem.text : "it has not connected"};
+        return state;
     for (size_t m = 0; m < s->model_count; m++) {
         const td_served *served = s->models[m];
         models[m] = (td_model_state){.offer = served->offer,
@@ -173,30 +284,35 @@ static td_peer_state describe_peer(const td_service *service, size_t peer, td_mo
                                      .cpu_layers = served->layers[TD_ON_CPU],
                                      .gpu_products = served->gpu_products};
         if (dialler) {
-            models[m].prepared_jobs = td_partner_prepared(dialler->current, served);
-            models[m].peer_gpu_layers = dialler->current->remote[m].peer_layers[TD_ON_GPU];
-            models[m].peer_cpu_layers = dialler->current->remote[m].peer_layers[TD_ON_CPU];
+            const td_partner *p = (const td_partner *)s;
+            models[m].prepared_jobs = td_booking_prepared(p, served);
+            models[m].peer_gpu_layers = p->remote[m].peer_layers[TD_ON_GPU];
+            models[m].peer_cpu_layers = p->remote[m].peer_layers[TD_ON_CPU];
         }
     }
-    return (td_peer_state){.name = config->name,
-                           .address = config->address,
-                           .connected = true,
-                           .problem = "",
-                           .device = s->peer_uses_gpu ? "cuda" : "cpu",
-                           .models = models,
-                           .model_count = s->model_count};
+    state.connected = true;
+    state.problem = "";
+    state.device = s->peer_uses_gpu ? "cuda" : "cpu";
+    state.models = models;
+    state.model_count = s->model_count;
+    return state;
 }
 
 td_status td_service_describe(td_service *service, td_service_state *state) {
     const td_host *host = &service->host;
-    size_t models = 0, peers = host->config->peer_count;
-    for (size_t i = 0; i < peers; i++)
-        models += session_with(service, i) ? session_with(service, i)->model_count : 0;
+    size_t models = 0, peers = peer_count(host);
+    for (size_t i = 0; i < peers; i++) {
+        const td_session *s = session_with(service, host->peers[i]);
+        models += s ? s->model_count : 0;
+    }
+    free(TD_TAKE(service->peer_states));
+    TD_ALLOC(service->peer_states, peers);
     free(TD_TAKE(service->model_states));
     TD_ALLOC(service->model_states, models);
 
     td_backend *best = host->devices.backends[td_devices_best(&host->devices)];
-    *state = (td_service_state){.ready = true,
+    *state = (td_service_state){.ready = !host->draining &&
+                                         !td_tls_check_own_dates(host->edition->tls).code,
                                 .peers = service->peer_states,
                                 .peer_count = peers,
                                 .device = best->kind,
@@ -205,9 +321,15 @@ td_status td_service_describe(td_service *service, td_service_state *state) {
                                 .material_bytes = host->budgets[TD_MODEL_OWNER].held_bytes +
                                                   host->budgets[TD_DATA_OWNER].held_bytes,
                                 .budget_bytes = host->config->memory_bytes,
-                                .peak_gpu_bytes = best->peak_device_bytes(best)};
+                                .peak_gpu_bytes = best->peak_device_bytes(best),
+                                .draining = host->draining,
+                                .reloads = service->reloads,
+                                .failed_reloads = service->failed_reloads,
+                                .certificate_expiry = td_tls_expiry(host->edition->tls)};
+    memcpy(state->refusals, host->refusals, sizeof state->refusals);
     for (size_t i = 0, used = 0; i < peers; used += service->peer_states[i++].model_count) {
-        service->peer_states[i] = describe_peer(service, i, service->model_states + used);
+        service->peer_states[i] =
+            describe_peer(service, host->peers[i], service->model_states + used);
         state->ready &= service->peer_states[i].connected || !service->peer_states[i].address;
     }
     for (const td_job *job = service->data_owner.jobs; job; job = job->next)

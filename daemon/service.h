@@ -11,16 +11,30 @@
 
 typedef struct td_service td_service;
 typedef struct td_job td_job;
+typedef struct td_edition td_edition;
 
 /* Loads the models, opens the devices, listens, and starts to connect. `config` outlives it.
  * A service that is set must be stopped and freed even if this fails. */
 TD_RESULT td_service_new(uv_loop_t *loop, const td_config *config, td_service **service);
+
+/* Takes no new jobs, and asks peers to send none. It is idle once it has no job and no guest. */
+void td_service_drain(td_service *service);
+bool td_service_idle(const td_service *service);
+
+/* Fails once no device is left. Only a new process can use a failed GPU again. */
+TD_RESULT td_service_check_devices(const td_service *service);
 
 /* Fails every job, ends every session and closes the service's handles. */
 void td_service_stop(td_service *service);
 
 /* Call after td_service_stop, once the loop has run dry. */
 void td_service_free(td_service *service);
+
+/* Reloading, one at a time. The first runs on any thread and changes nothing; it takes `config`
+ * even if it fails. The second puts the edition in force and takes it, unless it fails. */
+TD_RESULT td_service_load(td_service *service, td_config *config, td_edition **edition);
+TD_RESULT td_service_adopt(td_service *service, td_edition *edition);
+void td_service_count_reload(td_service *service, td_status outcome);
 
 /* A model that a peer offers. `name` is NAME or PEER/NAME. Fails with TD_ENOTFOUND, with
  * TD_EINVAL if two peers offer NAME, or with TD_EUNAVAILABLE while a peer that may have it is
@@ -54,7 +68,8 @@ typedef void td_job_done(void *context, const td_job_result *result);
 
 /* Queues a job on the model that td_service_find returned. inputs[i] holds the ring values of
  * input port i, sample after sample, and is copied. On success `done` is called exactly once,
- * later, unless the job is cancelled first. Fails with TD_ELIMIT when the queue is full. */
+ * later, unless the job is cancelled first. Fails with TD_ELIMIT when the peer's queue is full, and
+ * with TD_EUNAVAILABLE while draining. */
 TD_RESULT td_service_submit(td_service *service, const td_offer *offer, uint32_t samples,
                             const uint64_t *const *inputs, td_job_done *done, void *context,
                             td_job **job);
@@ -98,14 +113,14 @@ typedef struct {
     char *model;
     uint64_t jobs[TD_OUTCOMES], samples[TD_OUTCOMES];
     uint64_t prepare_bytes, online_bytes; /* of the jobs that are TD_JOB_OK, */
-    td_histogram seconds;                 /* and their latency */
+    td_histogram seconds;                 /* and their latency; at the model owner, of evaluation */
 } td_model_counts;
 
 /* One role's dealings with a peer. They last through reconnects and reloads. */
 typedef struct {
     td_model_counts *models;
     size_t model_count;
-    uint64_t sent_bytes, received_bytes; /* the payload of tasks */
+    uint64_t sent_bytes, received_bytes; /* the lanes' payload */
     uint64_t sessions_begun;
     uint32_t sessions; /* open now */
 } td_peer_counts;

@@ -1,6 +1,7 @@
 """Runs the built programs: the `tandem` command, and pairs of daemons on loopback."""
 
 import json
+import os
 import re
 import signal
 import socket
@@ -73,18 +74,41 @@ class Daemon:
         self.config = config
         self.log_path = config.with_suffix(".log")
         self.process = None
+        self.environment = {}
+
+    def settings(self):
+        return json.loads(self.config.read_text()) if self.config.exists() else {}
 
     def configure(self, **settings):
-        """Sets top-level keys for the next start."""
-        before = json.loads(self.config.read_text()) if self.config.exists() else {}
-        self.config.write_text(json.dumps(before | settings))
+        """Sets top-level keys for the next start or reload."""
+        self.config.write_text(json.dumps(self.settings() | settings))
+
+    def configure_peer(self, **keys):
+        """Sets keys of the first peer, and removes those that are None."""
+        first, *others = self.settings()["peers"]
+        first = {key: value for key, value in (first | keys).items() if value is not None}
+        self.configure(peers=[first, *others])
 
     def start(self):
         assert self.process is None
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(
-                [self.program, "--config", self.config], stdout=log, stderr=log
+                [self.program, "--config", self.config],
+                stdout=log,
+                stderr=log,
+                env=os.environ | self.environment,
             )
+
+    def reload(self):
+        """Sends SIGHUP, and returns the line of the log that tells how it went."""
+        before = len(self.log())
+        self.process.send_signal(signal.SIGHUP)
+        return self.wait_for_log(r"reloaded |the reload failed", before)
+
+    def wait_for_log(self, pattern, start=0):
+        """The first line that matches, from this place in the log."""
+        line = re.compile(f".*(?:{pattern}).*")
+        return wait_for(lambda: line.search(self.log(), start), f"{pattern} in {self.log_path}")[0]
 
     def log(self):
         return self.log_path.read_text(errors="replace") if self.log_path.exists() else ""
@@ -92,12 +116,16 @@ class Daemon:
     def assert_running(self):
         assert self.process.poll() is None, self.log()
 
+    def wait_exit(self):
+        code = self.process.wait(PATIENCE_S)
+        self.process = None
+        return code
+
     def stop(self):
         """Fails unless the daemon exits cleanly, with no sanitizer report in any of its runs."""
         if self.process:
             self.process.send_signal(signal.SIGTERM)
-            code = self.process.wait(PATIENCE_S)
-            self.process = None
+            code = self.wait_exit()
             assert code == 0, f"exit code {code}: {self.log()}"
         assert not SANITIZER_REPORT.search(self.log()), self.log()
 
@@ -168,6 +196,15 @@ class Pair:
         self.model_owner.start()
         self.data_owner.start()
         self.wait_ready()
+        return self
+
+    def start_in_order(self):
+        """Returns when both sides have their session, which the first connection made."""
+        self.model_owner.start()
+        self.model_owner.wait_for_log("offering")
+        self.data_owner.start()
+        self.wait_ready()
+        self.model_owner.wait_for_log("session ready")
         return self
 
     def stop(self):

@@ -267,10 +267,11 @@ TEST(too_large_a_run_is_refused_and_too_many_end_the_session) {
 
 TEST(a_peer_that_sits_on_the_budget_loses_it_to_a_waiting_job) {
     greet();
-    for (uint64_t run = 1; run <= BUDGET_BYTES / plan_for(1)->bytes; run++) {
-        open_run(run, 1, true);
-        assert_string_equal(control.refusal, "");
-    }
+    uint32_t batch = 1;
+    while (plan_for(batch + 1)->bytes <= BUDGET_BYTES)
+        batch++;
+    open_run(1, batch, true); /* one run may take more than the peer's share */
+    assert_string_equal(control.refusal, "");
     td_limits *limits = &configs[TD_MODEL_OWNER]->limits, usual = *limits;
     limits->stall_seconds = 1;
     assert_serving();

@@ -1,0 +1,22 @@
+/* What both roles and all of a daemon's sessions share. Main thread only. */
+#ifndef TD_DAEMON_HOST_H
+#define TD_DAEMON_HOST_H
+
+#include "daemon/budget.h"
+#include "daemon/edition.h"
+#include "daemon/peer.h"
+
+typedef struct {
+    uv_loop_t *loop;
+    const td_config *config; /* as at the start; its peers and models may be out of date */
+    td_edition *edition;
+    td_peer **peers; /* as in the edition */
+    td_devices devices;
+    td_budget budgets[2]; /* by role */
+    bool draining;
+
+    uint64_t refusals[TD_REFUSALS];
+
+} td_host;
+
+#endif

@@ -1,0 +1,125 @@
+/* Linked into a copy of tandemd for the tests. Files in the folder $TANDEM_FAULTS turn faults on:
+ *
+ *   gpu-fails    the one "GPU", which is the CPU's code, fails its calls
+ *   gpu-lies     it gives wrong numbers
+ *   dns-hangs    looking up a name does not return
+ *   seeds        gets the start of each seed that a key, a mask or a reply is made from
+ *   plans-hang   making a plan, and so loading a model too, waits until the file is gone
+ *
+ * A hang first creates NAME.reached. */
+#include <fcntl.h>
+#include <limits.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "daemon/plan.h"
+#include "gpu/gpu.h"
+
+static bool is_on(const char *fault) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", getenv("TANDEM_FAULTS"), fault);
+    return !access(path, F_OK);
+}
+
+static void hang_while(const char *fault) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s.reached", getenv("TANDEM_FAULTS"), fault);
+    if (is_on(fault) && td_file_write(path, "", 0, 0600).code)
+        abort();
+    while (is_on(fault))
+        usleep(10000);
+}
+
+static void record(const td_seed *seed) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/seeds", getenv("TANDEM_FAULTS"));
+    int fd = open(path, O_WRONLY | O_APPEND);
+    if (fd >= 0 && (write(fd, seed, 16) != 16 || close(fd)))
+        abort();
+}
+
+static td_backend honest;
+
+static td_status secret_new(td_backend *b, const td_he_params *params, const td_seed *seed,
+                            td_he_secret **secret) {
+    record(seed);
+    return honest.secret_new(b, params, seed, secret);
+}
+
+static td_status encrypt(td_backend *b, const td_he_secret *secret, const td_piece *piece,
+                         const td_seed *mask, const td_seed *seed, uint64_t *request) {
+    record(mask);
+    record(seed);
+    return honest.encrypt(b, secret, piece, mask, seed, request);
+}
+
+static bool card_has(const td_backend *b, const char *fault) {
+    return b->memory_bytes && is_on(fault);
+}
+
+static td_status check_card(const td_backend *b) {
+    TD_REQUIRE(!card_has(b, "gpu-fails"), TD_EDEVICE, "the GPU has fallen off the bus");
+    return TD_OK;
+}
+
+static td_status apply(td_backend *b, const td_he_keys *keys, const td_he_weights *weights,
+                       const td_piece *piece, const td_seed *seed, const uint64_t *request,
+                       uint64_t *reply, uint64_t *share) {
+    TD_TRY(check_card(b));
+    record(seed);
+    TD_TRY(honest.apply(b, keys, weights, piece, seed, request, reply, share));
+    reply[0] ^= card_has(b, "gpu-lies");
+    return TD_OK;
+}
+
+static td_status decrypt(td_backend *b, const td_he_secret *secret, const td_piece *piece,
+                         const uint64_t *reply, uint64_t *share) {
+    TD_TRY(check_card(b));
+    return honest.decrypt(b, secret, piece, reply, share);
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap sets these names. */
+__typeof__(td_gpu_count) __wrap_td_gpu_count;
+__typeof__(td_backend_cuda_new) __wrap_td_backend_cuda_new;
+__typeof__(td_backend_cpu_new) __wrap_td_backend_cpu_new, __real_td_backend_cpu_new;
+__typeof__(getaddrinfo) __wrap_getaddrinfo, __real_getaddrinfo;
+__typeof__(td_plan_new) __wrap_td_plan_new, __real_td_plan_new;
+
+td_status __wrap_td_gpu_count(unsigned *count) {
+    *count = 1;
+    return TD_OK;
+}
+
+td_status __wrap_td_backend_cpu_new(unsigned threads, td_gate *gate, td_backend **backend) {
+    TD_TRY(__real_td_backend_cpu_new(threads, gate, backend));
+    honest = **backend;
+    (*backend)->secret_new = secret_new;
+    (*backend)->encrypt = encrypt;
+    (*backend)->apply = apply;
+    (*backend)->decrypt = decrypt;
+    return TD_OK;
+}
+
+td_status __wrap_td_backend_cuda_new(unsigned device, uint64_t budget_bytes, td_backend **backend) {
+    (void)device, (void)budget_bytes;
+    TD_TRY(__wrap_td_backend_cpu_new(1, NULL, backend));
+    (*backend)->kind = "cuda";
+    (*backend)->memory_bytes = UINT64_C(8) << 30;
+    return TD_OK;
+}
+
+int __wrap_getaddrinfo(const char *name, const char *service, const struct addrinfo *hints,
+                       struct addrinfo **list) {
+    if (!(hints->ai_flags & AI_NUMERICHOST))
+        hang_while("dns-hangs");
+    return __real_getaddrinfo(name, service, hints, list);
+}
+
+td_status __wrap_td_plan_new(const td_graph *graph, const td_he_constants *c, td_plan_key key,
+                             uint64_t limit_bytes, uint64_t *needed_bytes, td_plan **plan) {
+    hang_while("plans-hang");
+    return __real_td_plan_new(graph, c, key, limit_bytes, needed_bytes, plan);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
