@@ -1,9 +1,13 @@
 #include "daemon/cost.h"
 
+#include "he/network/seats.h"
 #include "mpc/guard.h"
 #include "mpc/multiply.h"
 
 enum { ANNOUNCEMENT_BYTES = 16 }; /* of each task */
+
+/* From this batch on, Cheetah's bytes are taken to be in proportion. */
+enum { PROPORTIONAL_BATCH = 128 };
 
 /* Beside Ferret's messages, which depend on the run's OTs in all. */
 static td_cost slice_cost(const td_plan *plan, const td_step *step, size_t values) {
@@ -64,12 +68,62 @@ td_cost td_plan_cost(const td_plan *plan) {
     return cost;
 }
 
+static uint64_t run_bytes(const td_program *program) {
+    return program->spec.plains * (td_program_request_bytes(program) + ANNOUNCEMENT_BYTES) +
+           td_program_reply_bytes(program) + ANNOUNCEMENT_BYTES;
+}
+
+/* The memory is the larger party's, with the model owner on a CPU. */
+static td_status levelled_cost(const td_graph *graph, td_plan_key key, td_cost *cost) {
+    TD_AUTO(td_network_drop) td_network *network = NULL;
+    TD_TRY(td_network_new(graph, NULL, &network));
+    TD_TRY(td_columns_new(graph, &network->columns));
+    const td_program *program = &network->program;
+    uint64_t runs = td_ceil_div(key.batch, td_program_slots(program)),
+             bytes = runs * run_bytes(program);
+    *cost = (td_cost){.bytes = bytes, .online_bytes = bytes, .rounds = 2 * runs};
+    key.batch = TD_MIN(key.batch, td_program_slots(program));
+    for (td_role role = 0; role < 2; role++) {
+        TD_AUTO(td_plan_drop) td_plan *plan = NULL;
+        uint64_t needed_bytes,
+            host_bytes = role == TD_MODEL_OWNER ? td_network_least_bytes(network) : 0;
+        TD_TRY(
+            td_plan_new_levelled(program, role, host_bytes, key, UINT64_MAX, &needed_bytes, &plan));
+        cost->memory_bytes = TD_MAX(cost->memory_bytes, needed_bytes);
+    }
+    return TD_OK;
+}
+
 td_status td_graph_cost(const td_graph *graph, td_plan_key key, td_cost *cost) {
+    if (graph->format.protocol == TD_PROTOCOL_HE)
+        return levelled_cost(graph, key, cost);
     TD_AUTO(td_he_params_drop) td_he_params *params = NULL;
     TD_AUTO(td_plan_drop) td_plan *plan = NULL;
     uint64_t needed_bytes;
     TD_TRY(td_he_params_new(TD_HE_LOG_N, graph->format.ring_bits, &params));
     TD_TRY(td_plan_new(graph, &params->c, key, UINT64_MAX, &needed_bytes, &plan));
     *cost = td_plan_cost(plan);
+    return TD_OK;
+}
+
+td_status td_break_even(const td_graph *levelled, const td_graph *cheetah, td_plan_key key,
+                        uint32_t *samples) {
+    td_program program;
+    td_cost cost;
+    TD_TRY(td_program_choose(levelled, &program));
+    uint64_t bytes = run_bytes(&program);
+    key.batch = PROPORTIONAL_BATCH;
+    TD_TRY(td_graph_cost(cheetah, key, &cost));
+    if (cost.bytes <= bytes) {
+        uint64_t least = bytes * PROPORTIONAL_BATCH / cost.bytes + 1;
+        *samples = least <= td_program_slots(&program) ? (uint32_t)least : 0;
+        return TD_OK;
+    }
+    *samples = PROPORTIONAL_BATCH;
+    for (uint32_t too_few = 0; too_few + 1 < *samples;) {
+        key.batch = (too_few + *samples) / 2;
+        TD_TRY(td_graph_cost(cheetah, key, &cost));
+        *(cost.bytes > bytes ? samples : &too_few) = key.batch;
+    }
     return TD_OK;
 }

@@ -68,6 +68,7 @@ td_status td_devices_init(td_devices *d, const td_device_request *request) {
     unsigned threads = request->threads;
     d->threads = threads;
     TD_TRY(td_gate_new(threads, &d->gate));
+    TD_TRY(td_seats_new(&d->seats));
     TD_TRY(td_backend_cpu_new(threads, d->gate, &d->backends[TD_ON_CPU]));
     if (request->choice == TD_DEVICE_CUDA) {
         TD_TRY_IN(open_gpus(d, request),
@@ -88,6 +89,7 @@ void td_devices_clear(td_devices *d) {
         td_backend_free(d->backends[place]);
     for (size_t i = 0; i < TD_COUNT(d->params); i++)
         td_he_params_free(d->params[i]);
+    td_seats_free(d->seats);
     td_gate_free(d->gate);
 }
 

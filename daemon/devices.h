@@ -5,6 +5,7 @@
 
 #include "daemon/config.h"
 #include "he/backend.h"
+#include "he/network/seats.h"
 #include "he/split.h"
 #include "mpc/party.h"
 
@@ -26,6 +27,7 @@ typedef struct {
     td_backend *backends[TD_PLACES]; /* NULL for one not in use; the cards are a pool (he/pool.h) */
     td_calibration calibration[TD_PLACES];
     td_he_params *params[65]; /* by ring */
+    td_seats *seats;          /* for "he" */
 } td_devices;
 
 typedef struct {
@@ -42,12 +44,6 @@ void td_devices_clear(td_devices *devices);
 
 /* On any thread. The parameters last as long as `devices`. */
 TD_RESULT td_devices_params(td_devices *devices, uint32_t ring_bits, const td_he_params **params);
-
-typedef struct {
-    td_backend *backend;
-    double speed;        /* relative to the others' */
-    uint64_t free_bytes; /* beside Cheetah's weights and working memory */
-} td_device;
 
 /* For work that its caller splits: the cards that still work, or else the CPU. With `cuda` there
  * may be none. Any thread may call these two; drop a card once it has failed with TD_EDEVICE. */

@@ -300,6 +300,57 @@ td_status td_plan_new(const td_graph *graph, const td_he_constants *c, td_plan_k
     return TD_OK;
 }
 
+static void place_levelled(td_plan *plan, const td_program *program, td_role role) {
+    const td_graph *graph = plan->graph;
+    size_t batch = plan->key.batch, values = td_levelled_last(graph)->count;
+    plan->output_count = graph->output_count * values;
+    if (role == TD_DATA_OWNER) {
+        plan->tensor_at[0] = take(plan, batch * graph->nodes->count);
+        plan->results_at = take(plan, batch * plan->output_count);
+    }
+    plan->reply_at = take(plan, role == TD_DATA_OWNER ? batch * values * td_levelled_words(graph)
+                                                      : td_program_reply_bytes(program) / 8);
+    plan->tensor_bytes = plan->bytes;
+}
+
+td_status td_plan_new_levelled(const td_program *program, td_role role, uint64_t host_bytes,
+                               td_plan_key key, uint64_t limit_bytes, uint64_t *needed_bytes,
+                               td_plan **made) {
+    const td_graph *graph = program->graph;
+    TD_AUTO(td_plan_drop) td_plan *plan = NULL;
+    TD_ALLOC(plan, 1);
+    plan->graph = graph;
+    plan->key = key;
+    TD_ALLOC(plan->steps, 2);
+    TD_ALLOC(plan->tensor_at, graph->node_count);
+    place_levelled(plan, program, role);
+    *needed_bytes = plan->bytes += host_bytes;
+    TD_REQUIRE(plan->bytes <= limit_bytes, TD_ELIMIT,
+               "a batch of %u needs %.1f MiB, and the budget (memory_mb) is %.1f", key.batch,
+               (double)plan->bytes / (1 << 20), (double)limit_bytes / (1 << 20));
+    TD_REQUIRE(key.batch <= td_program_slots(program), TD_ELIMIT,
+               "a batch of %u is more than a ciphertext's %u slots", key.batch,
+               td_program_slots(program));
+
+    plan->steps[plan->step_count++] = (td_step){.kind = TD_STEP_REQUEST,
+                                                .name = "request",
+                                                .tasks[TD_TASK_EVALUATE] = program->spec.plains};
+    plan->steps[plan->step_count++] = (td_step){.kind = TD_STEP_REPLY,
+                                                .named_node = graph->node_count,
+                                                .name = "reply",
+                                                .tasks[TD_TASK_EVALUATE] = 1};
+    for (td_task_kind kind = 0; kind < TD_TASK_KINDS; kind++)
+        TD_TRY(number_tasks(plan, kind));
+    struct {
+        td_bfv_spec spec;
+        td_stage reply;
+    } facts = {program->spec, program->stages[program->stage_count - 1]};
+    TD_REQUIRE(EVP_Digest(&facts, sizeof facts, plan->hash, NULL, EVP_sha256(), NULL), TD_EINTERNAL,
+               "OpenSSL cannot hash");
+    *made = TD_TAKE(plan);
+    return TD_OK;
+}
+
 void td_plan_free(td_plan *plan) {
     if (!plan)
         return;

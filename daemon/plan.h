@@ -3,16 +3,27 @@
  *
  * A step is a linear layer, a chain of other nodes that can go slice by slice, or the opening of
  * the outputs. Preparation has a task for each piece of a linear layer and for each slice that
- * needs OTs; evaluation has a task for each slice, and takes the steps in order. */
+ * needs OTs; evaluation has a task for each slice, and takes the steps in order.
+ *
+ * Under "he" nothing is prepared. The request has a task for each plaintext modulus, in which the
+ * model owner evaluates as it receives, and then comes the reply. */
 #ifndef TD_DAEMON_PLAN_H
 #define TD_DAEMON_PLAN_H
 
+#include "he/network/program.h"
 #include "he/tiling.h"
 #include "models/graph.h"
 #include "mpc/circuit.h"
+#include "mpc/party.h"
 
 typedef enum { TD_TASK_HE, TD_TASK_OT, TD_TASK_EVALUATE, TD_TASK_KINDS } td_task_kind;
-typedef enum { TD_STEP_LINEAR, TD_STEP_SLICED, TD_STEP_REVEAL } td_step_kind;
+typedef enum {
+    TD_STEP_LINEAR,
+    TD_STEP_SLICED,
+    TD_STEP_REVEAL,
+    TD_STEP_REQUEST,
+    TD_STEP_REPLY
+} td_step_kind;
 
 #define TD_STEP_CIRCUITS 4 /* the most in one step */
 #define TD_STEP_SUPPLIES (TD_STEP_CIRCUITS * TD_MAX_GATES)
@@ -46,6 +57,7 @@ typedef struct {
     bool *masked;      /* by tensor: whether it is reshared under a prepared mask */
     size_t *tensor_at; /* by tensor */
     size_t output_count, results_at;
+    size_t reply_at; /* under "he": the model owner's reply, or the data owner's integers */
     size_t tensor_bytes, bytes; /* the material follows the tensors */
     uint8_t hash[32];
 } td_plan;
@@ -54,8 +66,17 @@ typedef struct {
  * limit_bytes. `graph` has passed td_graph_check and outlives the plan. */
 TD_RESULT td_plan_new(const td_graph *graph, const td_he_constants *c, td_plan_key key,
                       uint64_t limit_bytes, uint64_t *needed_bytes, td_plan **plan);
+/* The same for "he". The model owner's run also reserves host_bytes, to evaluate in. */
+TD_RESULT td_plan_new_levelled(const td_program *program, td_role role, uint64_t host_bytes,
+                               td_plan_key key, uint64_t limit_bytes, uint64_t *needed_bytes,
+                               td_plan **plan);
 void td_plan_free(td_plan *plan);
 TD_DEFINE_DROP(td_plan)
+
+/* Each step of such a plan is one flight, and takes as long as the model owner computes. */
+TD_SHARED bool td_plan_is_levelled(const td_plan *plan) {
+    return plan->graph->format.protocol == TD_PROTOCOL_HE;
+}
 
 /* A lane waits for the link about half the time. */
 TD_SHARED uint32_t td_evaluation_lanes(uint32_t threads) {

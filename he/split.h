@@ -7,6 +7,12 @@
 #define TD_MAX_DEVICES 16
 
 typedef struct {
+    struct td_backend *backend;
+    double speed;        /* relative to the others' */
+    uint64_t free_bytes; /* beside Cheetah's weights and working memory */
+} td_device;
+
+typedef struct {
     double speed;       /* in any unit that all share; 0 for one that takes nothing */
     uint64_t max_units; /* that its memory holds */
 } td_split_member;

@@ -18,6 +18,9 @@ double td_format_limit(const td_format *format) {
 td_domain td_values_domain(const td_format *format, const td_port *port) {
     if (port->encoding != TD_ENCODING_FIXED)
         return (td_domain){-INFINITY, INFINITY, true};
+    if (format->protocol == TD_PROTOCOL_HE)
+        return (td_domain){td_levelled_range_end(format, 0), td_levelled_range_end(format, 1),
+                           false};
     double bound = ldexp(1, (int)td_format_magnitude_bits(format));
     return (td_domain){-bound * port->unit, (bound - 1) * port->unit, false};
 }

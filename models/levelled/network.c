@@ -27,14 +27,14 @@ double td_levelled_gain(const td_graph *graph, uint32_t index) {
     return (double)scale * sums.terms;
 }
 
-/* A caller's float32 may lie just beyond an end that is written in decimal. */
-static double range_end(const td_format *format, int end) {
+double td_levelled_range_end(const td_format *format, int end) {
     double exact = format->input_range[end];
     return end ? fmax(exact, (float)exact) : fmin(exact, (float)exact);
 }
 
 double td_levelled_bound(const td_graph *graph, uint32_t tensor) {
-    double largest = fmax(-range_end(&graph->format, 0), range_end(&graph->format, 1));
+    double largest =
+        fmax(-td_levelled_range_end(&graph->format, 0), td_levelled_range_end(&graph->format, 1));
     double bound = fmax(rint(largest / graph->inputs->unit), 1);
     for (uint32_t i = 1; i <= tensor; i++) {
         double factor = graph->nodes[i].op == TD_OP_MULTIPLY ? bound : td_levelled_gain(graph, i);
@@ -141,7 +141,7 @@ void td_levelled_sources(const td_node *node, uint32_t group, uint32_t position,
 td_status td_levelled_encode(const td_format *format, const td_port *port, const double *reals,
                              size_t samples, uint64_t *ring) {
     size_t count = td_port_count(port);
-    double low = range_end(format, 0), high = range_end(format, 1);
+    double low = td_levelled_range_end(format, 0), high = td_levelled_range_end(format, 1);
     for (size_t i = 0; i < samples * count; i++) {
         TD_REQUIRE(!isnan(reals[i]), TD_EINVAL,
                    "sample %zu of input '%s' holds NaN; fill in the missing value", i / count,

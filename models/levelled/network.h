@@ -45,6 +45,9 @@ td_sums td_levelled_sums(const td_node *node);
 /* Fills in the `terms` inputs of a group at a position, with -1 for padding. */
 void td_levelled_sources(const td_node *node, uint32_t group, uint32_t position, int32_t *sources);
 
+/* The input range's low (0) or high (1) end, or the float32 nearest to it if that lies beyond. */
+double td_levelled_range_end(const td_format *format, int end);
+
 /* td_values_encode for this protocol: it refuses what is outside the format's input range. */
 TD_RESULT td_levelled_encode(const td_format *format, const td_port *port, const double *reals,
                              size_t samples, uint64_t *ring);
