@@ -15,9 +15,10 @@ mount -t proc none proc
 mount --bind -o ro proc/sys proc/sys
 mount -t sysfs -o ro none sys
 mount -t cgroup2 none sys/fs/cgroup
-mkdir -p etc/tandem
+# The last two spare apt and man-db their slow indexing.
 for folder in dev run tmp etc/tandem etc/systemd/system lib/systemd/system/*.wants \
-    lib/systemd/system-generators; do
+    lib/systemd/system-generators var/lib/apt/lists var/lib/man-db; do
+    mkdir -p "$folder"
     mount -t tmpfs -o mode=755 none "$folder"
 done
 chmod 1777 tmp
