@@ -76,6 +76,7 @@ td_status td_backend_cuda_new(unsigned device, uint64_t budget_bytes, td_backend
     b->decrypt = td_gpu_decrypt;
     b->product = td_gpu_product;
     b->pin = td_gpu_pin_new;
+    b->bfv = &td_gpu_bfv_ops;
     b->peak_device_bytes = peak_device_bytes;
     b->destroy = destroy;
     *backend = b;

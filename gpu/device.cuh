@@ -9,6 +9,7 @@
 extern "C" {
 #include "base/random.h"
 #include "gpu/gpu.h"
+#include "he/bfv/ops.h"
 #include "he/coefficient.h"
 #include "he/sampling.h"
 }
@@ -120,6 +121,9 @@ void td_gpu_call_end(td_gpu_call *call);
 
 TD_RESULT td_gpu_resident_new(td_backend *backend, size_t len_bytes, td_resident **resident);
 void td_gpu_release_spaces(td_gpu *gpu);
+
+/* gpu/bfv_queue.cu */
+extern const td_bfv_ops td_gpu_bfv_ops;
 
 /* gpu/pin.cu */
 td_status td_gpu_pin_new(td_backend *b, void *block, size_t len_bytes, td_resident **pin);

@@ -3,12 +3,19 @@
 
 enum { ROOT_QUADS = TD_HE_LIMBS * 2 * ROOT_TABLE };
 
-static void arrange_roots(td_factor *table, td_roots roots) {
+void td_gpu_arrange_roots(uint4 *tables, const td_he_params *params, uint32_t l, uint32_t piece) {
+    const uint32_t n = params->c.n;
     for (uint32_t node = 1; node < ROOT_NODES; node++) {
+        uint32_t width = 1u << (31 - __builtin_clz(node)); /* of the node's layer */
+        uint32_t root = n < N ? width / 2 + node % TD_MAX(width / 2, 1)
+                              : (n / N + piece) * width + node - width;
         for (uint32_t entry = 1; entry < 16; entry++) {
-            uint32_t depth = td_ceil_log2(entry + 1) - 1, index = ((node - 1) << depth) + entry;
-            table[(entry / 2 * ROOT_NODES + node) * 2 + entry % 2] =
-                td_factor{roots.w[index], roots.quotient[index]};
+            uint32_t depth = 31 - __builtin_clz(entry),
+                     index = (root << depth) + entry - (1 << depth);
+            td_factor *at = (td_factor *)(tables + entry / 2 * ROOT_NODES + node) + entry % 2;
+            at[0] = td_factor{params->forward[l].w[index], params->forward[l].quotient[index]};
+            at[2 * ROOT_TABLE] =
+                td_factor{params->backward[l].w[index], params->backward[l].quotient[index]};
         }
     }
 }
@@ -24,12 +31,10 @@ static td_status key_new(td_gpu_call *call, td_backend *b, const td_he_params *p
     key->roots = (const uint4 *)key->memory.bytes;
     key->words = (uint32_t *)(key->roots + ROOT_QUADS);
 
-    TD_AUTO(td_drop) td_factor *tables = NULL;
-    TD_ALLOC(tables, 2 * ROOT_QUADS);
-    for (size_t l = 0; l < TD_HE_LIMBS; l++) {
-        arrange_roots(tables + 4 * l * ROOT_TABLE, params->forward[l]);
-        arrange_roots(tables + (4 * l + 2) * ROOT_TABLE, params->backward[l]);
-    }
+    TD_AUTO(td_drop) uint4 *tables = NULL;
+    TD_ALLOC(tables, ROOT_QUADS);
+    for (uint32_t l = 0; l < TD_HE_LIMBS; l++)
+        td_gpu_arrange_roots(tables + l * 2 * ROOT_TABLE, params, l, 0);
     TD_CUDA(
         cudaMemcpy(key->memory.bytes, tables, ROOT_QUADS * sizeof(uint4), cudaMemcpyHostToDevice));
     TD_CUDA(cudaStreamSynchronize(0));

@@ -14,6 +14,9 @@ enum { LOG_N = 13, N = 1 << LOG_N, THREADS = 512, RUN = 16 };
  * below root r, in heap order from 1, make up column r. */
 enum { ROOT_NODES = 1024, ROOT_TABLE = 8 * ROOT_NODES };
 
+/* gpu/keys.cu. Fills a limb's two tables, for one of its pieces (gpu/bfv.cuh). */
+void td_gpu_arrange_roots(uint4 *tables, const td_he_params *params, uint32_t l, uint32_t piece);
+
 #define TD_DEVICE static __device__ __forceinline__
 #define TD_EACH(j, count) _Pragma("unroll") for (int j = 0; j < (count); j++)
 #define TD_SHARED_LIMB(name) __shared__ __align__(16) uint32_t name[N]
@@ -45,6 +48,20 @@ TD_DEVICE uint32_t middle(int j) {
     return (threadIdx.x >> 4 << 8) + j * 16 + (threadIdx.x & 15);
 }
 
+/* swizzle(i + constant) where the two share no bit, with most of the constant left as an offset. */
+TD_DEVICE uint32_t slot(uint32_t i, uint32_t constant) {
+    return (swizzle(i) ^ swizzle(constant) % 32) + constant / 32 * 32;
+}
+TD_DEVICE uint32_t spread_slot(int j) {
+    return slot(spread(0), j * THREADS);
+}
+TD_DEVICE uint32_t coarse_slot(int j) {
+    return slot(coarse(0), j * 256);
+}
+TD_DEVICE uint32_t middle_slot(int j) {
+    return slot(middle(0), j * 16);
+}
+
 TD_DEVICE void split_quad(uint32_t *x, uint4 v) {
     x[0] = v.x, x[1] = v.y, x[2] = v.z, x[3] = v.w;
 }
@@ -62,12 +79,12 @@ TD_DEVICE void run_store(uint32_t *limb, const uint32_t x[RUN]) {
 
 TD_DEVICE void run_from_shared(uint32_t x[RUN], const uint32_t *shared) {
     TD_EACH (c, 4)
-        split_quad(x + 4 * c, *(const uint4 *)(shared + swizzle(RUN * threadIdx.x + 4 * c)));
+        split_quad(x + 4 * c, *(const uint4 *)(shared + slot(RUN * threadIdx.x, 4 * c)));
 }
 
 TD_DEVICE void run_to_shared(uint32_t *shared, const uint32_t x[RUN]) {
     TD_EACH (c, 4)
-        *(uint4 *)(shared + swizzle(RUN * threadIdx.x + 4 * c)) =
+        *(uint4 *)(shared + slot(RUN * threadIdx.x, 4 * c)) =
             make_uint4(x[4 * c], x[4 * c + 1], x[4 * c + 2], x[4 * c + 3]);
 }
 
@@ -76,17 +93,16 @@ TD_DEVICE td_factor root_of(const uint4 *table, uint32_t node, int entry) {
     return entry % 2 ? td_factor{pair.z, pair.w} : td_factor{pair.x, pair.y};
 }
 
-/* The last `layers` of the four below a root. */
+/* The last `layers` of the four below a root. Every loop has a constant count: nvcc may leave
+ * others rolled, and x in memory. */
 TD_DEVICE void forward_pass(uint32_t x[RUN], limb_view v, uint32_t node, uint32_t layers) {
     TD_EACH (k, 4) {
         if (4 - k > (int)layers)
             continue;
-        TD_EACH (block, 1 << k) {
-            td_factor root = root_of(v.roots, node, (1 << k) + block);
-            TD_EACH (j, 8 >> k) {
-                int at = block * (16 >> k) + j;
-                td_mod_forward(&x[at], &x[at + (8 >> k)], root, v.p);
-            }
+        TD_EACH (j, 8) {
+            int block = j >> (3 - k), at = j + block * (8 >> k);
+            td_mod_forward(&x[at], &x[at + (8 >> k)], root_of(v.roots, node, (1 << k) + block),
+                           v.p);
         }
     }
 }
@@ -94,14 +110,30 @@ TD_DEVICE void forward_pass(uint32_t x[RUN], limb_view v, uint32_t node, uint32_
 TD_DEVICE void backward_pass(uint32_t x[RUN], limb_view v, uint32_t node) {
     TD_EACH (step, 4) {
         int k = 3 - step;
-        TD_EACH (block, 1 << k) {
-            td_factor root = root_of(v.roots + ROOT_TABLE, node, (1 << k) + block);
-            TD_EACH (j, 8 >> k) {
-                int at = block * (16 >> k) + j;
-                td_mod_backward(&x[at], &x[at + (8 >> k)], root, v.p);
-            }
+        TD_EACH (j, 8) {
+            int block = j >> (3 - k), at = j + block * (8 >> k);
+            td_mod_backward(&x[at], &x[at + (8 >> k)],
+                            root_of(v.roots + ROOT_TABLE, node, (1 << k) + block), v.p);
         }
     }
+}
+
+/* A pass, and the regrouping for the next. */
+TD_DEVICE void forward_from_coarse(uint32_t x[RUN], limb_view v, uint32_t layers) {
+    forward_pass(x, v, 2 + (threadIdx.x >> 8), layers);
+    TD_EACH (j, RUN)
+        v.shared[coarse_slot(j)] = x[j];
+    __syncthreads();
+    TD_EACH (j, RUN)
+        x[j] = v.shared[middle_slot(j)];
+}
+
+TD_DEVICE void forward_from_middle(uint32_t x[RUN], limb_view v, uint32_t layers) {
+    forward_pass(x, v, 32 + (threadIdx.x >> 4), layers);
+    TD_EACH (j, RUN)
+        v.shared[middle_slot(j)] = x[j];
+    __syncwarp();
+    run_from_shared(x, v.shared);
 }
 
 /* Leaves in x the thread's run of the NTT of a polynomial of degree below 2^layers, whose
@@ -119,22 +151,17 @@ TD_DEVICE void forward(uint32_t x[RUN], limb_view v, uint32_t layers, bool stage
             td_mod_forward(&x[j], &x[j + 8], root, v.p);
         __syncthreads();
         TD_EACH (j, RUN)
-            v.shared[swizzle(spread(j))] = x[j];
+            v.shared[spread_slot(j)] = x[j];
         __syncthreads();
         TD_EACH (j, RUN)
-            x[j] = v.shared[swizzle(coarse(j))];
+            x[j] = v.shared[coarse_slot(j)];
     } else if (layers > 8) {
         TD_EACH (j, RUN)
             x[j] = fetch(coarse(j) & mask);
         __syncthreads();
     }
     if (layers > 8) {
-        forward_pass(x, v, 2 + (threadIdx.x >> 8), layers - 8);
-        TD_EACH (j, RUN)
-            v.shared[swizzle(coarse(j))] = x[j];
-        __syncthreads();
-        TD_EACH (j, RUN)
-            x[j] = v.shared[swizzle(middle(j))];
+        forward_from_coarse(x, v, layers - 8);
     } else if (layers > 4) {
         TD_EACH (j, RUN)
             x[j] = fetch(middle(j) & mask);
@@ -143,11 +170,7 @@ TD_DEVICE void forward(uint32_t x[RUN], limb_view v, uint32_t layers, bool stage
         __syncwarp();
     }
     if (layers > 4) {
-        forward_pass(x, v, 32 + (threadIdx.x >> 4), layers - 4);
-        TD_EACH (j, RUN)
-            v.shared[swizzle(middle(j))] = x[j];
-        __syncwarp();
-        run_from_shared(x, v.shared);
+        forward_from_middle(x, v, layers - 4);
     } else {
         TD_EACH (j, RUN)
             x[j] = fetch(j & mask);
@@ -170,20 +193,20 @@ TD_DEVICE void backward(uint32_t x[RUN], limb_view v) {
     run_to_shared(v.shared, x);
     __syncwarp();
     TD_EACH (j, RUN)
-        x[j] = v.shared[swizzle(middle(j))];
+        x[j] = v.shared[middle_slot(j)];
     backward_pass(x, v, 32 + (threadIdx.x >> 4));
     TD_EACH (j, RUN)
-        v.shared[swizzle(middle(j))] = x[j];
+        v.shared[middle_slot(j)] = x[j];
     __syncthreads();
     TD_EACH (j, RUN)
-        x[j] = v.shared[swizzle(coarse(j))];
+        x[j] = v.shared[coarse_slot(j)];
     backward_pass(x, v, 2 + (threadIdx.x >> 8));
     TD_EACH (j, RUN)
-        v.shared[swizzle(coarse(j))] = x[j];
+        v.shared[coarse_slot(j)] = x[j];
     __syncthreads();
     td_factor root = root_of(v.roots + ROOT_TABLE, 1, 1);
     TD_EACH (j, RUN)
-        x[j] = v.shared[swizzle(spread(j))];
+        x[j] = v.shared[spread_slot(j)];
     TD_EACH (j, 8)
         td_mod_backward(&x[j], &x[j + 8], root, v.p);
 }

@@ -5,12 +5,13 @@
 #include "gpu/ntt.cuh"
 
 TD_DEVICE void sample_uniform(uint32_t x[RUN], const td_seed &seed, uint32_t polynomial, uint32_t l,
-                              uint32_t p) {
+                              uint32_t p, uint32_t first_run = 0) {
     TD_EACH (j, RUN)
         x[j] = p;
     for (uint32_t attempt = 0, largest = p; largest >= p; attempt++) {
         uint32_t words[16];
-        td_chacha_block(words, &seed, td_stream_uniform(polynomial, l, attempt), threadIdx.x);
+        td_chacha_block(words, &seed, td_stream_uniform(polynomial, l, attempt),
+                        first_run + threadIdx.x);
         largest = 0;
         TD_EACH (j, RUN) {
             x[j] = x[j] < p ? x[j] : td_uniform_candidate(words[j]);
@@ -21,10 +22,10 @@ TD_DEVICE void sample_uniform(uint32_t x[RUN], const td_seed &seed, uint32_t pol
 
 /* `use` is ternary or error. Adds `offset` to each sample. */
 TD_DEVICE void sample_small(uint32_t x[RUN], const td_seed &seed, td_stream_use use,
-                            uint32_t polynomial, uint32_t offset) {
+                            uint32_t polynomial, uint32_t offset, uint32_t first_run = 0) {
     TD_EACH (half, 2) {
         uint32_t w[16];
-        td_chacha_block(w, &seed, td_stream(use, polynomial), 2 * threadIdx.x + half);
+        td_chacha_block(w, &seed, td_stream(use, polynomial), 2 * (first_run + threadIdx.x) + half);
         TD_EACH (j, 8)
             x[8 * half + j] =
                 offset + (use == TD_STREAM_TERNARY ? td_sample_ternary(w[2 * j], w[2 * j + 1])
@@ -65,14 +66,9 @@ TD_DEVICE void sums_add(sums &s, const uint32_t x[RUN], const uint32_t *b_and_a,
     }
 }
 
-/* From below 3p * 2^32 to below p * 2^32, which leaves room for 8 products more. */
-TD_DEVICE uint64_t shrunk(uint64_t sum, uint32_t p) {
-    return (uint64_t)td_mod_finish((uint32_t)(sum >> 32), p) << 32 | (uint32_t)sum;
-}
-
 TD_DEVICE void sums_shrink(sums &s, uint32_t p) {
     TD_EACH (j, RUN)
-        s.b[j] = shrunk(s.b[j], p), s.a[j] = shrunk(s.a[j], p);
+        s.b[j] = td_mod_shrink(s.b[j], p), s.a[j] = td_mod_shrink(s.a[j], p);
 }
 
 /* x = sum / 2^32; reduced. */

@@ -55,6 +55,11 @@ TD_SHARED uint32_t td_mod_montgomery_lazy(uint64_t x, const td_prime *prime) {
     return (uint32_t)(x >> 32) + prime->p - td_mul_high((uint32_t)x * prime->inverse, prime->p);
 }
 
+/* From below 4p * 2^32, such as a sum of 16 products of residues, to below p * 2^32. */
+TD_SHARED uint64_t td_mod_shrink(uint64_t sum, uint32_t p) {
+    return (uint64_t)td_mod_finish((uint32_t)(sum >> 32), p) << 32 | (uint32_t)sum;
+}
+
 /* Out: x mod p, below 4p. */
 TD_SHARED uint32_t td_mod_wide_lazy(uint64_t x, const td_prime *prime) {
     return td_mod_mul_lazy((uint32_t)(x >> 32), prime->word, prime->p) +

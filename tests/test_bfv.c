@@ -3,10 +3,8 @@
 #include <openssl/bn.h>
 
 #include "base/bits.h"
-#include "he/bfv/engine.h"
 #include "he/bfv/noise.h"
 #include "he/noise.h"
-#include "he/primes.h"
 #include "tests/support/bfv.h"
 #include "tests/support/check.h"
 #include "tests/support/seeded.h"
@@ -49,45 +47,6 @@ static td_bfv_cts fresh(size_t count, int64_t *slots) {
 
 #define EACH_SLOT(cts, i) for (size_t i = 0; i < (cts).count * rig.params->n; i++)
 
-/* log2 of the root mean square of the distance from t (c0 + c1 s + ...) / Q to the nearest integer,
- * over some of the first ciphertext's coefficients. */
-static double noise_of(td_bfv_cts cts) {
-    enum { SAMPLES = 512 };
-    size_t n = rig.params->n;
-    td_bfv_cts two;
-    TD_AUTO(td_resident_drop) td_resident *memory = NULL;
-    assert_ok(td_bfv_cts_new(rig.engine, 1, 2, cts.limbs, &memory, &two));
-    assert_ok(td_bfv_phase(td_bfv_slice(cts, 0, 1), (td_bfv_key *)rig.secret, td_bfv_part(two, 0),
-                           td_bfv_part(two, 1)));
-    BN_CTX *context = BN_CTX_new();
-    BN_CTX_start(context);
-    BIGNUM *q = BN_CTX_get(context), *value = BN_CTX_get(context), *term = BN_CTX_get(context);
-    double sum = 0;
-    for (size_t i = 0; i < n; i += n / SAMPLES) {
-        BN_one(q);
-        BN_zero(value);
-        for (uint32_t l = 0; l < cts.limbs; l++) { /* Garner's recombination */
-            uint64_t p = td_bfv_prime(rig.params, rig.params->spec.special_limbs + l)->p;
-            uint64_t missing = two.words[l * n + i] + p - BN_mod_word(value, p);
-            BN_copy(term, q);
-            BN_mul_word(term, missing * td_invert_mod(BN_mod_word(q, p), p) % p);
-            BN_add(value, value, term);
-            BN_mul_word(q, p);
-        }
-        BN_mul_word(value, rig.params->t[plain()]);
-        BN_mod(value, value, q, context);
-        BN_sub(term, q, value);
-        BIGNUM *distance = BN_cmp(term, value) < 0 ? term : value;
-        int shift = BN_num_bits(q) - BN_num_bits(distance) + 50;
-        BN_lshift(distance, distance, shift);
-        BN_div(distance, NULL, distance, q, context);
-        sum += exp2(2 * (log2((double)BN_get_word(distance)) - shift + 450));
-    }
-    BN_CTX_end(context);
-    BN_CTX_free(context);
-    return log2(sum / SAMPLES) / 2 - 450;
-}
-
 static void assert_slots(td_bfv_cts cts, const int64_t *slots) {
     assert_ok(td_bfv_decrypt(cts, rig.secret, plain(), got));
     EACH_SLOT (cts, i)
@@ -98,7 +57,7 @@ static void assert_slots(td_bfv_cts cts, const int64_t *slots) {
 /* The slots are right, and the noise is below its estimate by at most `slack` bits. */
 static void assert_holds(td_bfv_cts cts, const int64_t *slots, double estimate, double slack) {
     assert_slots(cts, slots);
-    double noise = noise_of(cts);
+    double noise = test_bfv_noise(cts, rig.secret, plain());
     if (!(noise <= estimate && noise >= estimate - slack))
         stop_test("the noise is 2^%.1f, and its estimate 2^%.1f", noise, estimate);
 }
@@ -286,14 +245,14 @@ TEST(a_flooded_reply_decrypts_and_its_noise_is_the_flood) {
     assert_true(td_bfv_flood_distance(spec, 6, td_bfv_noise_fresh(spec, 6), 2) <
                 -TD_STATISTICAL_BITS);
     /* Uniform within 1/8, as t and Q are both just below powers of two. */
-    assert_true(fabs(noise_of(a) - log2(0.125 / sqrt(3))) < 0.15);
+    assert_true(fabs(test_bfv_noise(a, rig.secret, 0) - log2(0.125 / sqrt(3))) < 0.15);
     assert_ok(td_bfv_drop_limbs(reply, a));
     assert_int_equal(reply.limbs, 2);
     assert_slots(reply, x);
 
     /* What was added to the second parts is of full size, and differs between ciphertexts. */
     assert_ok(td_bfv_subtract(b, a, b));
-    const uint32_t *first = td_bfv_part(b, 1).words, *second = td_bfv_at(td_bfv_part(b, 1), 1, 0);
+    const uint32_t *first = b.words + 6 * rig.params->n, *second = first + 12 * rig.params->n;
     size_t small = 0, alike = 0;
     for (size_t i = 0; i < rig.params->n; i++) {
         small += first[i] < 1 << 20;

@@ -73,7 +73,7 @@ static void convert(const td_bfv_convert *pass, size_t n, uint32_t targets, size
         accumulate(sums, extra, (const uint32_t[]){target.own, target.wraps}, 2);
         for (uint32_t k = 0; k < pass->sources; k += TD_BFV_SUM_ROOM) {
             for (size_t i = 0; k && i < STRIP; i++)
-                sums[i] = td_bfv_shrink(sums[i], prime.p);
+                sums[i] = td_mod_shrink(sums[i], prime.p);
             accumulate(sums, &y[k], row + 4 + k, TD_MIN(pass->sources - k, TD_BFV_SUM_ROOM));
         }
         uint32_t x[STRIP];

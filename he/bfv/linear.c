@@ -60,7 +60,7 @@ static td_status check_layer(td_bfv_cts out, td_bfv_cts in, const td_bfv_layer *
     TD_REQUIRE(in.engine == out.engine && in.parts == out.parts && in.limbs == out.limbs, TD_EINVAL,
                "a layer's arrays differ in their engine, parts or limbs");
     TD_REQUIRE(!td_bfv_overlap(out, in), TD_EINVAL, "the result overlaps an argument");
-    TD_REQUIRE(layer->terms, TD_EINVAL, "a layer has no terms");
+    TD_REQUIRE(layer->terms && in.count, TD_EINVAL, "a layer has no terms or no inputs");
     TD_TRY(layer->bias ? td_bfv_check_plain(out.engine, layer->plain) : TD_OK);
     for (size_t i = 0; i < (size_t)layer->positions * layer->terms; i++)
         TD_REQUIRE(layer->sources[i] < 0 || (size_t)layer->sources[i] < in.count, TD_ERANGE,

@@ -85,15 +85,12 @@ TD_SHARED uint32_t td_bfv_wraps(uint64_t fractions) {
                       TD_BFV_FRACTION_BITS);
 }
 
-/* A sum holds 16 products of a 30-bit value and a residue mod p. This makes it as small as 4. */
+/* A sum holds 16 products of a 30-bit value and a residue, or this many more once it is shrunk. */
 #define TD_BFV_SUM_ROOM 12
-TD_SHARED uint64_t td_bfv_shrink(uint64_t sum, uint32_t p) {
-    return (uint64_t)td_mod_finish((uint32_t)(sum >> 32), p) << 32 | (uint32_t)sum;
-}
 
 /* In: a sum of up to 16 products. Only p and `inverse` of the prime are read. */
 TD_SHARED uint32_t td_bfv_sum_finish(uint64_t sum, uint32_t add, const td_prime *prime) {
-    return td_mod_fold(td_bfv_reduce(td_bfv_shrink(sum, prime->p), prime) + add, prime->p);
+    return td_mod_fold(td_bfv_reduce(td_mod_shrink(sum, prime->p), prime) + add, prime->p);
 }
 
 #endif

@@ -8,12 +8,9 @@
 #include "gpu/gpu.h"
 #include "he/cpu/cpu.h"
 #include "tests/support/layer.h"
+#include "tests/support/timing.h"
 
 enum { REPEATS = 7 };
-
-static int compare_doubles(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
 
 /* A layer as the daemons run it, but one call after another: the encrypted product on the mask, and
  * the plain product on the masked input. */

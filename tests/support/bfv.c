@@ -1,5 +1,10 @@
 #include "tests/support/bfv.h"
 
+#include <math.h>
+#include <openssl/bn.h>
+
+#include "he/bfv/engine.h"
+#include "he/primes.h"
 #include "tests/support/seeded.h"
 
 td_seed test_rig_seed(test_rig *rig) {
@@ -54,4 +59,45 @@ td_status test_rig_store(const test_rig *rig, td_bfv_cts cts, uint64_t **wire, s
     *len_bytes = cts.count * td_bfv_wire_bytes(&rig->params->spec, cts.parts, cts.limbs);
     TD_ALLOC(*wire, *len_bytes / 8);
     return td_bfv_store(cts, *wire);
+}
+
+double test_bfv_noise(td_bfv_cts cts, const td_bfv_secret *secret, uint32_t plain) {
+    const td_bfv_params *params = cts.engine->params;
+    enum { SAMPLES = 512 };
+    size_t n = params->n;
+    td_bfv_span phase = {cts.engine->workspace, cts.limbs * n};
+    TD_AUTO(td_drop) uint32_t *x = calloc(phase.pitch, sizeof *x);
+    if (!x ||
+        td_bfv_phase(td_bfv_slice(cts, 0, 1), (const td_bfv_key *)secret, phase,
+                     td_bfv_shift(phase, phase.pitch))
+            .code ||
+        td_bfv_download(cts.engine, x, phase.words, phase.pitch).code)
+        return NAN;
+    BN_CTX *context = BN_CTX_new();
+    BN_CTX_start(context);
+    BIGNUM *q = BN_CTX_get(context), *value = BN_CTX_get(context), *term = BN_CTX_get(context);
+    double sum = 0;
+    for (size_t i = 0; i < n; i += n / SAMPLES) {
+        BN_one(q);
+        BN_zero(value);
+        for (uint32_t l = 0; l < cts.limbs; l++) { /* Garner's recombination */
+            uint64_t p = td_bfv_prime(params, params->spec.special_limbs + l)->p;
+            uint64_t missing = x[l * n + i] + p - BN_mod_word(value, p);
+            BN_copy(term, q);
+            BN_mul_word(term, missing * td_invert_mod(BN_mod_word(q, p), p) % p);
+            BN_add(value, value, term);
+            BN_mul_word(q, p);
+        }
+        BN_mul_word(value, params->t[plain]);
+        BN_mod(value, value, q, context);
+        BN_sub(term, q, value);
+        BIGNUM *distance = BN_cmp(term, value) < 0 ? term : value;
+        int shift = BN_num_bits(q) - BN_num_bits(distance) + 50;
+        BN_lshift(distance, distance, shift);
+        BN_div(distance, NULL, distance, q, context);
+        sum += exp2(2 * (log2((double)BN_get_word(distance)) - shift + 450));
+    }
+    BN_CTX_end(context);
+    BN_CTX_free(context);
+    return log2(sum / SAMPLES) / 2 - 450;
 }

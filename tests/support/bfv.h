@@ -30,6 +30,10 @@ TD_RESULT test_rig_encrypt(test_rig *rig, td_bfv_cts cts, uint32_t plain, int64_
 /* Allocates the wire form. */
 TD_RESULT test_rig_store(const test_rig *rig, td_bfv_cts cts, uint64_t **wire, size_t *len_bytes);
 
+/* log2 of the root mean square of the distance from t (c0 + c1 s + ...) / Q to the nearest integer,
+ * over some of the first ciphertext's coefficients. */
+double test_bfv_noise(td_bfv_cts cts, const td_bfv_secret *secret, uint32_t plain);
+
 TD_SHARED uint64_t test_residue(__int128 x, uint64_t t) {
     return (uint64_t)((x % t + t) % t);
 }

@@ -1,0 +1,230 @@
+/* The BFV passes that go through the NTT domain, which stays on the chip. A block takes one piece
+ * of one limb (gpu/bfv.cuh). It reduces the limb to that piece as it reads it; the pieces of a
+ * result are joined by a second kernel. */
+#include "gpu/bfv.cuh"
+
+#ifndef DOT_BLOCKS
+#define DOT_BLOCKS 1
+#endif
+
+/* Blocks that run together are this many items by some limbs, so both their inputs and their keys
+ * are shared in the cache. */
+enum { GROUP = 8 };
+
+struct piece {
+    size_t item;
+    uint32_t k, index;
+    const prime_constants &constants;
+    limb_view limb;
+};
+
+template <int PIECES> TD_DEVICE piece find_piece(const bfv_view &v, uint32_t *shared) {
+    uint32_t k = blockIdx.y / PIECES, index = blockIdx.y % PIECES;
+    uint32_t prime = td_bfv_prime_at(v.batch, k);
+    return piece{(size_t)blockIdx.z * GROUP + blockIdx.x, k, index, v.primes[prime],
+                 limb_view{v.roots + (prime * PIECES + index) * 2 * ROOT_TABLE,
+                           v.primes[prime].prime.p, shared}};
+}
+
+/* Quads `at` and `at + N / 2` of the piece of a sum of `count` limbs with these weights, or of one
+ * limb as it is if there are none. Lazy. */
+template <int PIECES>
+TD_DEVICE void fetch(uint32_t x[8], const bfv_view &v, const piece &c, const uint32_t *limbs,
+                     const uint32_t *weights, uint32_t count, uint32_t at) {
+    const bool whole = PIECES > 1 || v.n == N;
+    if (PIECES == 1 && !weights) {
+        load_quad(x, limbs + at);
+        split_quad(x + 4, whole ? *(const uint4 *)(limbs + at + N / 2) : uint4{});
+        return;
+    }
+    uint64_t sums[8] = {};
+#pragma unroll 1
+    for (uint32_t i = 0; i < count; i++, limbs += v.n) {
+        TD_EACH (h, PIECES) {
+            uint32_t y[8], factor = c.constants.powers[c.index][h];
+            load_quad(y, limbs + h * N + at);
+            split_quad(y + 4, whole ? *(const uint4 *)(limbs + h * N + at + N / 2) : uint4{});
+            if (weights)
+                factor = td_bfv_reduce((uint64_t)factor * weights[i], &c.constants.prime);
+            TD_EACH (j, 8)
+                sums[j] += (uint64_t)y[j] * factor;
+        }
+    }
+    TD_EACH (j, 8)
+        x[j] = td_mod_montgomery_lazy(sums[j], &c.constants.prime);
+}
+
+/* The thread's run of that piece's NTT. Lazy. */
+template <int PIECES>
+TD_DEVICE void read_forward(uint32_t x[RUN], const bfv_view &v, const piece &c,
+                            const uint32_t *limbs, const uint32_t *weights = NULL,
+                            uint32_t count = 1) {
+    td_factor root = root_of(c.limb.roots, 1, 1);
+    TD_EACH (half, 2) {
+        fetch<PIECES>(x + 8 * half, v, c, limbs, weights, count, 4 * spread(half));
+        TD_EACH (j, 4)
+            td_mod_forward(&x[8 * half + j], &x[8 * half + 4 + j], root, c.limb.p);
+    }
+    __syncthreads();
+    TD_EACH (quad, 4)
+        store_quad(c.limb.shared +
+                       slot(4 * threadIdx.x, quad / 2 * 4 * THREADS + quad % 2 * (N / 2)),
+                   x + 4 * quad);
+    __syncthreads();
+    TD_EACH (j, RUN)
+        x[j] = c.limb.shared[coarse_slot(j)];
+    forward_from_coarse(x, c.limb, 4);
+    forward_from_middle(x, c.limb, 4);
+    forward_pass(x, c.limb, THREADS + threadIdx.x, 4);
+}
+
+/* In: below 2p. Writes coefficients, or a piece for `join`. */
+template <int PIECES>
+TD_DEVICE void write_backward(uint32_t *limb, uint32_t x[RUN], const bfv_view &v, const piece &c,
+                              ending end) {
+    backward(x, c.limb);
+    if (PIECES == 1)
+        scale(x, c.constants.endings[end], c.limb.p);
+    TD_EACH (j, RUN)
+        if (PIECES > 1 || j < RUN / 2 || v.n == N)
+            limb[c.index * N + spread(j)] = x[j];
+}
+
+/* The inverse NTT's layers across pieces. An item is `parts` polynomials, `gap` words apart. */
+template <int PIECES>
+static __global__ void __launch_bounds__(QUAD_THREADS)
+    join(TD_CONSTANT bfv_view v, td_bfv_span out, size_t gap, ending end) {
+    quad_place c = find_quad(v, LOG_N);
+    uint32_t *at = td_bfv_at(out, c.item, blockIdx.y * gap + c.k * v.n + c.at), x[PIECES][4];
+    const uint32_t p = c.constants.prime.p;
+    TD_EACH (h, PIECES)
+        load_quad(x[h], at + h * N);
+    TD_EACH (j, 4) {
+        TD_EACH (h, PIECES / 4 * 2)
+            td_mod_backward(&x[2 * h][j], &x[2 * h + 1][j], c.constants.joins[2 + h], p);
+        TD_EACH (h, PIECES / 2)
+            td_mod_backward(&x[h][j], &x[h + PIECES / 2][j], c.constants.joins[1], p);
+        TD_EACH (h, PIECES)
+            x[h][j] = td_mod_mul(x[h][j], c.constants.endings[end], p);
+    }
+    TD_EACH (h, PIECES)
+        store_quad(at + h * N, x[h]);
+}
+
+template <int PIECES>
+static __global__ void __launch_bounds__(THREADS)
+    transform(TD_CONSTANT bfv_view v, td_bfv_span out, td_bfv_span in) {
+    TD_SHARED_LIMB(shared);
+    piece c = find_piece<PIECES>(v, shared);
+    if (c.item >= v.batch.count)
+        return;
+    uint32_t x[RUN];
+    read_forward<PIECES>(x, v, c, td_bfv_at(in, c.item, c.k * v.n));
+    scale(x, c.constants.prime.word, c.limb.p);
+    run_store(td_bfv_at(out, c.item, blockIdx.y * N), x);
+}
+
+template <int PIECES>
+static __global__ void __launch_bounds__(THREADS, DOT_BLOCKS)
+    dot(TD_CONSTANT bfv_view v, TD_CONSTANT td_bfv_dot pass) {
+    TD_SHARED_LIMB(shared);
+    piece c = find_piece<PIECES>(v, shared);
+    if (c.item >= v.batch.count)
+        return;
+    const td_prime prime = c.constants.prime;
+    const uint32_t *operand = td_bfv_at(pass.operands, c.item, blockIdx.y * N);
+    const size_t gap = (pass.outputs - 1) * pass.operand_pitch;
+    const uint32_t begin = pass.digits_of ? 0 : c.k,
+                   end = pass.digits_of ? pass.digits_of : c.k + 1;
+    const bool weighted = pass.digits_of && v.digit_limbs > 1;
+    uint32_t x[RUN], sums[2][RUN] = {};
+#pragma unroll 1
+    for (uint32_t first = begin; first < end; first += v.digit_limbs) {
+        read_forward<PIECES>(x, v, c, td_bfv_at(pass.in, c.item, first * v.n),
+                             weighted ? c.constants.weights + first : NULL,
+                             min(v.digit_limbs, end - first));
+        TD_EACH (output, 2) {
+            TD_EACH (quad, 4) {
+                uint32_t y[4];
+                split_quad(y, __ldcg((const uint4 *)(operand + output * gap) + spread(quad)));
+                TD_EACH (j, 4) {
+                    uint32_t &sum = sums[output][4 * quad + j];
+                    sum += td_mod_montgomery_lazy((uint64_t)x[4 * quad + j] * y[j], &prime);
+                    sum = td_mod_fold(sum, 2 * prime.p);
+                }
+            }
+        }
+        operand += 2 * pass.operand_pitch;
+    }
+#pragma unroll 1
+    for (uint32_t output = 0; output < pass.outputs; output++) {
+        write_backward<PIECES>(td_bfv_at(pass.out, c.item, (output * v.batch.limbs + c.k) * v.n),
+                               sums[0], v, c, pass.negate ? NEGATED : AS_IS);
+        TD_EACH (j, RUN)
+            sums[0][j] = sums[1][j];
+    }
+}
+
+/* The loops pass registers along so that they need not be unrolled. */
+template <int PIECES>
+static __global__ void __launch_bounds__(THREADS, 1)
+    tensor(TD_CONSTANT bfv_view v, TD_CONSTANT td_bfv_tensor pass) {
+    TD_SHARED_LIMB(shared);
+    piece c = find_piece<PIECES>(v, shared);
+    if (c.item >= v.batch.count)
+        return;
+    const bool square = pass.a.words == pass.b.words;
+    uint32_t x[4][RUN] = {};
+#pragma unroll 1
+    for (uint32_t i = square ? 2 : 0; i < 4; i++) {
+        TD_EACH (j, 3 * RUN)
+            x[j / RUN][j % RUN] = x[j / RUN + 1][j % RUN];
+        read_forward<PIECES>(x[3], v, c,
+                             td_bfv_at(i < 2 ? pass.a : pass.b, 2 * c.item + i % 2, c.k * v.n));
+    }
+    const td_prime prime = c.constants.prime;
+    TD_EACH (j, RUN) {
+        x[0][j] = square ? x[2][j] : x[0][j];
+        x[1][j] = square ? x[3][j] : x[1][j];
+        td_bfv_tensor_one(&x[0][j], &x[1][j], &x[2][j], x[3][j], &prime);
+    }
+#pragma unroll 1
+    for (uint32_t i = 0; i < 3; i++) {
+        write_backward<PIECES>(td_bfv_at(pass.out, 3 * c.item + i, c.k * v.n), x[0], v, c, RAISED);
+        TD_EACH (j, 2 * RUN)
+            x[j / RUN][j % RUN] = x[j / RUN + 1][j % RUN];
+    }
+}
+
+#define FOR_DEGREE(q, kernel)                                                                      \
+    ((q)->params->n <= N ? kernel<1> : (q)->params->n == 2 * N ? kernel<2> : kernel<4>)
+
+static dim3 piece_grid(const td_bfv_queue *q, td_bfv_batch batch) {
+    return dim3((unsigned)TD_MIN(batch.count, GROUP),
+                batch.limbs * (unsigned)td_ceil_div(q->params->n, N),
+                (unsigned)td_ceil_div(batch.count, GROUP));
+}
+
+static td_status join_pieces(td_bfv_queue *q, td_bfv_batch batch, td_bfv_span out, uint32_t parts,
+                             size_t gap, ending end) {
+    if (q->params->n <= N)
+        return TD_OK;
+    return launch(q, batch, q->params->n == 2 * N ? join<2> : join<4>,
+                  dim3(quad_grid(batch, LOG_N).x, parts), QUAD_THREADS, out, gap, end);
+}
+
+td_status td_gpu_transform(td_bfv_queue *q, td_bfv_batch batch, td_bfv_span out, td_bfv_span in) {
+    return launch(q, batch, FOR_DEGREE(q, transform), piece_grid(q, batch), THREADS, out, in);
+}
+
+td_status td_gpu_dot(td_bfv_queue *q, td_bfv_batch batch, const td_bfv_dot *pass) {
+    TD_TRY(launch(q, batch, FOR_DEGREE(q, dot), piece_grid(q, batch), THREADS, *pass));
+    return join_pieces(q, batch, pass->out, pass->outputs, (size_t)batch.limbs * q->params->n,
+                       pass->negate ? NEGATED : AS_IS);
+}
+
+td_status td_gpu_tensor(td_bfv_queue *q, td_bfv_batch batch, const td_bfv_tensor *pass) {
+    TD_TRY(launch(q, batch, FOR_DEGREE(q, tensor), piece_grid(q, batch), THREADS, *pass));
+    return join_pieces(q, batch, td_bfv_span{pass->out.words, 3 * pass->out.pitch}, 3,
+                       pass->out.pitch, RAISED);
+}
