@@ -44,8 +44,6 @@ static td_status import(const td_description *description, td_model *model) {
                   "%s", description->file);
         return TD_OK;
     }
-    TD_REQUIRE(description->reveal == TD_REVEAL_SCORES, TD_EUNSUPPORTED,
-               "%s: \"reveal\": \"label\" is not supported", description->file);
     TD_REQUIRE(!description->float32_features, TD_EINVAL,
                "%s: \"features\" is for tree ensembles; remove it", description->file);
     if (description->protocol == TD_PROTOCOL_CHEETAH)

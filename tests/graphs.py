@@ -54,7 +54,13 @@ class Graph:
         return self.node("BatchNormalization", x, gamma, beta, mean, variance, **attributes)
 
     def model(self, *outputs):
-        ports = [helper.make_tensor_value_info(name, self.element_type, None) for name in outputs]
+        indices = {node.output[0] for node in self.nodes if node.op_type.startswith("Arg")}
+        types = [
+            onnx.TensorProto.INT64 if name in indices else self.element_type for name in outputs
+        ]
+        ports = [
+            helper.make_tensor_value_info(*port, None) for port in zip(outputs, types, strict=True)
+        ]
         graph = helper.make_graph(self.nodes, "test", self.inputs, ports, self.initializers)
         opsets = [helper.make_opsetid("", self.opset)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=9)

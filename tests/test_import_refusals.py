@@ -18,16 +18,22 @@ def oracle(build, tmp_path):
 
 def test_one_message_names_every_unsupported_node(oracle):
     g = Graph([4])
-    y = g.node("Sigmoid", g.node("Sigmoid", g.x, name="gate1"), name="gate2")
-    y = g.node("Relu", g.node("Softmax", g.node("Mul", y, y, name="square"), name="attend"))
-    y = g.node("Relu", g.node("LSTM", y, name="memory"), name="custom", domain="org.example")
+    y = g.node("Sin", g.node("Sin", g.node("Transpose", g.x, name="flip"), name="a"), name="b")
+    y = g.node("Relu", g.node("Softmax", g.node("Div", y, y, name="ratio"), name="attend"))
+    y = g.node("Resize", y, coordinate_transformation_mode="tf_crop_and_resize", name="crop")
+    y = g.node("Add", g.node("LayerNormalization", y, name="norm"), g.input("text", ["length"]))
+    y = g.node("Relu", g.node("Attention", y, name="heads"), name="custom", domain="org.example")
     message = oracle.refusal(g.model(y))
     for words in (
         "model.onnx",
-        "Sigmoid at node 'gate1', 'gate2'",
-        "Mul at node 'square'",
-        "Softmax before the end of the model at node 'attend'",
-        "LSTM at node 'memory'",
+        "input 'text' (axis 1 has no fixed size",
+        "Transpose at node 'flip' (it works along the first axis",
+        "Sin at node 'a', 'b';",
+        "Div at node 'ratio' (its input 2 must be a constant)",
+        "Softmax at node 'attend' (not before the end of the model)",
+        "Resize at node 'crop' ('coordinate_transformation_mode' cannot be 'tf_crop_and_resize')",
+        "LayerNormalization at node 'norm'",
+        "Attention at node 'heads'",
         "org.example.Relu at node 'custom'",
     ):
         assert words in message
@@ -37,9 +43,9 @@ def test_many_nodes_of_one_kind_do_not_hide_another(oracle):
     g = Graph([4])
     y = g.x
     for _ in range(1000):
-        y = g.node("Tanh", y)
-    message = oracle.refusal(g.model(g.node("Erf", y, name="last")))
-    assert " more; Erf at node 'last'" in message
+        y = g.node("Sin", y)
+    message = oracle.refusal(g.model(g.node("Cos", y, name="last")))
+    assert " more; Cos at node 'last'" in message
 
 
 IMAGE, ROW = [4, 6, 6], [4]
@@ -54,31 +60,54 @@ BAD_NODES = [
     (IMAGE, "Conv", [FILTERS], {"pads": [-1, 0, 0, 0]}, "'pads' must be from 0"),
     (IMAGE, "Conv", [FILTERS], {"pads": [2**16] * 4}, "a tensor holds 1 to"),
     (IMAGE, "Conv", [FILTERS], {"dilations": [3, 3]}, "larger than the padded input"),
-    (IMAGE, "Conv", [FILTERS], {"auto_pad": "SAME"}, "unknown 'auto_pad'"),
+    (IMAGE, "Conv", [FILTERS], {"auto_pad": "SAME"}, "'auto_pad' cannot be 'SAME'"),
     (IMAGE, "Conv", [FILTERS], {"strides": 2}, "'strides' has the wrong type"),
     (IMAGE, "Conv", [FILTERS], {"layout": "NHWC"}, "'layout' is not supported"),
     (IMAGE, "Conv", [FILTERS * np.nan], {}, "NaN or infinite"),
-    (IMAGE, "Conv", ["x"], {}, "'x' must be a constant"),
+    (IMAGE, "Conv", ["x"], {}, "input 2 must be a constant"),
     (IMAGE, "Conv", [], {}, "it has 1 inputs"),
-    ([1, 4, 4, 4], "Conv", [np.ones((1, 1, 2, 2, 2))], {}, "3-D windows"),
+    ([1, 2, 2, 2, 2], "Conv", [np.ones([1] * 6)], {}, "more than three dimensions"),
+    (IMAGE, "ConvTranspose", [FILTERS], {}, "does not fit the input's"),
+    (IMAGE, "ConvTranspose", [np.ones((4, 1, 1, 1))], {"pads": [3] * 4}, "would be empty"),
     (IMAGE, "MaxPool", [], {}, "'kernel_shape' is missing"),
     (IMAGE, "MaxPool", [], {"kernel_shape": [2, 2], "pads": [2] * 4}, "wholly in the padding"),
     (IMAGE, "AveragePool", [], {"kernel_shape": [2, 2], "pads": [2] * 4}, "wholly in the padding"),
-    (IMAGE, "ReduceMean", [[1, 3]], {}, "must be adjacent"),
+    (IMAGE, "ReduceMax", [[1, -3]], {}, "axis 1 twice"),
+    (IMAGE, "Resize", ["", [2.0, 1, 1, 1]], {}, "batch"),
+    (IMAGE, "Resize", ["", [1, 1, np.nan, 1]], {}, "empty or too long"),
+    (IMAGE, "Resize", [], {}, "either 4 'scales' or 4 'sizes'"),
+    (IMAGE, "Pad", [[1, 0, 0, 0] * 2], {}, "batch"),
+    (IMAGE, "Pad", [[0, -2, 0, 0] * 2], {}, "leave nothing"),
+    (IMAGE, "Slice", [[0], [1]], {}, "batch"),
+    (IMAGE, "Gather", [0], {}, "batch"),
+    (IMAGE, "Gather", [4], {"axis": 1}, "out of range"),
+    (IMAGE, "Split", [[3]], {"axis": 1}, "do not add up to 4"),
+    (IMAGE, "Tile", [[2, 1, 1, 1]], {}, "batch"),
+    (IMAGE, "Expand", [[2, 1, 1, 1]], {}, "batch"),
+    (IMAGE, "Unsqueeze", [[0]], {}, "batch"),
+    (IMAGE, "DepthToSpace", [], {"blocksize": 3}, "'blocksize' does not fit"),
+    (IMAGE, "PRelu", [np.ones(4)], {}, "its slope has the shape [4]"),
     (IMAGE, "ReduceMean", [], {}, "batch"),
     (IMAGE, "BatchNormalization", [np.ones(4)] * 4, {"training_mode": 1}, "training mode"),
     (IMAGE, "BatchNormalization", [np.ones(3)] * 4, {}, "there are 4 channels"),
-    (IMAGE, "Reshape", [[-1, 36]], {}, "batch"),
+    (IMAGE, "Reshape", [[4, 36]], {}, "batch"),
     (IMAGE, "Reshape", [[0, 7, -1]], {}, "cannot become"),
-    (IMAGE, "Flatten", [], {"axis": 2}, "batch"),
+    (IMAGE, "Flatten", [], {"axis": 0}, "batch"),
     (ROW, "Concat", ["x"], {"axis": 0}, "batch"),
-    (ROW, "Concat", [np.ones((1, 2))], {"axis": 1}, "joining a constant"),
+    (ROW, "ArgMax", [], {}, "batch"),
+    (ROW, "Cast", [], {"to": onnx.TensorProto.INT64}, "changes the values"),
+    (ROW, "Pow", [0.5], {}, "its exponent"),
+    (ROW, "Log", [], {}, "only after a Softmax"),
+    (ROW, "Div", [0.0], {}, "NaN or infinite"),
+    (ROW, "Clip", [np.nan, 1.0], {}, "NaN"),
+    (ROW, "Clip", [-2000.0, 1.0], {}, 'wider "ring"'),
+    (ROW, "Add", [[0, 1, -3.4e38, 0]], {}, 'wider "ring"'),
     (ROW, "Softmax", [], {"axis": 0}, "batch"),
     (ROW, "Softmax", [], {"axis": 2}, "no axis 2"),
     (ROW, "Add", [np.ones((2, 4))], {}, "batch"),
     (ROW, "Add", [np.ones(3)], {}, "do not broadcast"),
     (ROW, "Add", [np.full(4, 5000.0)], {}, 'wider "ring"'),
-    (ROW, "Gemm", [np.ones((4, 2))], {"transA": 1}, "'transA'"),
+    (ROW, "Gemm", [np.ones((1, 2))], {"transA": 1}, "batch"),
     (ROW, "Gemm", [np.ones((4, 2)), np.ones(3)], {}, "the bias 'constant1'"),
     (ROW, "MatMul", [np.ones((5, 2))], {}, "does not fit"),
     (ROW, "MatMul", [np.full((4, 2), 513.0)], {}, 'lower "weight_bits"'),
@@ -106,13 +135,13 @@ def test_weights_at_the_norm_limit_load(oracle):
 def test_second_output_that_is_used(oracle):
     g = Graph(IMAGE)
     g.nodes.append(helper.make_node("MaxPool", [g.x], ["y", "at"], "pool", kernel_shape=[2, 2]))
-    assert "MaxPool with a second output at node 'pool'" in oracle.refusal(g.model("y", "at"))
+    assert "MaxPool at node 'pool' (not its second output)" in oracle.refusal(g.model("y", "at"))
     oracle.agrees(g.model("y"))
 
 
 @pytest.mark.parametrize(
     ("shape", "dtype", "words"),
-    [([3, "height", 8], "f4", "axis 2 has no fixed size"), ([4], "i8", "float32")],
+    [([3, "height", 8], "f4", "axis 2 has no fixed size"), ([4], "i2", "float32")],
 )
 def test_bad_input(oracle, shape, dtype, words):
     g = Graph(shape, dtype=dtype)

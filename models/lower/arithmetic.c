@@ -3,8 +3,6 @@
 
 #include <math.h>
 
-#include "models/values.h"
-
 static td_status add_signed(td_builder *builder, td_tensor a, td_tensor b, int sign, td_tensor *y) {
     td_tensor parts[2] = {a, b};
     td_facts facts = {.non_negative = sign > 0};
@@ -131,7 +129,7 @@ td_status td_builder_clip(td_builder *builder, td_tensor x, double low, double h
     td_facts facts = builder->drafts[rise].facts;
     facts.non_negative = false;
     size_t count = builder->drafts[rise].node.count;
-    double limit = td_format_limit(&builder->format) * facts.factor - td_draft_unit(builder, rise);
+    double limit = -td_builder_lowest(builder, rise) - td_draft_unit(builder, rise);
     TD_REQUIRE(fabs(low) <= limit, TD_ERANGE,
                "its lower bound is outside the safe range; set a wider \"ring\" in the model's "
                "\"format\"");

@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#include "models/values.h"
+
 td_status td_builder_new(const td_format *format, td_builder **builder) {
     TD_AUTO(td_builder_drop) td_builder *made = NULL;
     TD_TRY(td_format_check(format));
@@ -47,6 +49,10 @@ void td_builder_share(td_builder *builder, td_tensor x) {
 
 bool td_builder_is_product(const td_builder *builder, td_tensor x) {
     return builder->drafts[x].facts.shift > 0;
+}
+
+double td_builder_lowest(const td_builder *builder, td_tensor x) {
+    return -td_format_limit(&builder->format) * builder->drafts[x].facts.factor;
 }
 
 td_status td_draft_add(td_builder *builder, td_op op, double count, const td_tensor *inputs,

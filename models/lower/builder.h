@@ -63,6 +63,9 @@ void td_builder_share(td_builder *builder, td_tensor x);
 
 bool td_builder_is_product(const td_builder *builder, td_tensor x);
 
+/* The lower end of the safe range of x, as a real number. */
+double td_builder_lowest(const td_builder *builder, td_tensor x);
+
 /* The builder copies a port, and sets its tensor and unit. */
 TD_RESULT td_builder_input(td_builder *builder, const td_port *port, td_tensor *y);
 TD_RESULT td_builder_output(td_builder *builder, const td_port *port, td_tensor x);

@@ -81,6 +81,13 @@ void td_onnx_file_clear(td_onnx_file *file) {
     td_arena_clear(&file->arena);
 }
 
+td_status td_onnx_file_spend(td_onnx_file *file, size_t bytes) {
+    TD_REQUIRE(bytes <= file->arena.left_bytes, TD_ELIMIT,
+               "it asks for far more work than its size explains");
+    file->arena.left_bytes -= bytes;
+    return TD_OK;
+}
+
 static const char *external_entry(const Onnx__Tensor *tensor, const char *key) {
     for (size_t i = 0; i < tensor->n_external_data; i++)
         if (!strcmp(tensor->external_data[i]->key, key))

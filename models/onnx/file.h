@@ -31,6 +31,9 @@ typedef struct {
 TD_RESULT td_onnx_file_read(td_onnx_file *file, const char *path);
 void td_onnx_file_clear(td_onnx_file *file);
 
+/* Charges the budget for memory outside the arena, or for as many steps of work. */
+TD_RESULT td_onnx_file_spend(td_onnx_file *file, size_t bytes);
+
 /* Decodes a tensor into the arena. Integers are exact up to 2^53. */
 TD_RESULT td_onnx_file_tensor(td_onnx_file *file, const Onnx__Tensor *tensor, td_shape *shape,
                               const double **values);

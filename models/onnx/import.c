@@ -1,154 +1,215 @@
-/* Walks an ONNX graph from its inputs to its outputs. Shapes are those of the batch that the file
- * fixes, or else of a batch of one; no operator may mix samples, so any batch can then run. */
+/* Walks an ONNX graph from its inputs to its outputs. It goes on past a node that is not supported,
+ * to name the others too: those that read its results can be judged by their attributes only. */
 #include "models/onnx/import.h"
 
-#include "models/onnx/survey.h"
+#include <string.h>
+
+#include "models/onnx/ports.h"
+#include "models/onnx/refusals.h"
 
 typedef struct {
-    td_onnx_file *file;
-    const td_description *description;
+    td_step graph; /* what all steps have in common */
     td_survey survey;
-    td_builder *builder;
-    td_type input_type;
+    td_refusals refusals;
+    td_error fault;
 } importer;
 
 static void importer_clear(importer *self) {
-    td_builder_free(self->builder);
+    td_builder_free(self->graph.builder);
 }
 
-static const Onnx__TensorType *tensor_type(const Onnx__Port *port) {
-    return port->type ? port->type->tensor : NULL;
-}
-
-/* The first input that fixes the batch does so for all. */
-static int64_t fixed_batch(const importer *self) {
-    for (size_t i = 0; i < self->file->graph->n_inputs; i++) {
-        const td_symbol *symbol = td_survey_find(&self->survey, self->file->graph->inputs[i]->name);
-        const Onnx__TensorType *type = symbol && symbol->input ? tensor_type(symbol->input) : NULL;
-        if (type && type->shape && type->shape->n_dims && type->shape->dims[0]->size > 0)
-            return type->shape->dims[0]->size;
+static void publish(const importer *self, td_symbol *symbol) {
+    symbol->ready = true;
+    if (symbol->computed && symbol->readers > 1) {
+        td_builder_share(self->graph.builder, symbol->value.tensor);
+        td_spelling_start(&symbol->spelling, &symbol->value);
     }
-    return 1;
 }
 
-static td_port port_of(const td_value *value, td_type type) {
-    td_port port = {.name = (char *)value->name,
-                    .type = type,
-                    .rank = value->shape.rank - 1,
-                    .finish = value->finish,
-                    .finish_size = value->finish_size,
-                    .finish_inner = value->finish_inner};
-    for (uint32_t axis = 0; axis < port.rank; axis++)
-        port.dims[axis] = (uint32_t)value->shape.dims[axis + 1];
-    return port;
-}
-
-static void publish(const importer *self, const td_symbol *symbol) {
-    if (symbol->computed && symbol->readers > 1)
-        td_builder_share(self->builder, symbol->value.tensor);
-}
-
-static td_status import_input(importer *self, td_symbol *symbol, int64_t batch) {
-    const Onnx__TensorType *type = tensor_type(symbol->input);
-    td_value *value = &symbol->value;
-    TD_REQUIRE(type && td_onnx_real_type(type->data_type, &self->input_type), TD_EUNSUPPORTED,
-               "it must be a tensor of float16, float32 or float64");
-    TD_REQUIRE(type->shape && type->shape->n_dims, TD_EUNSUPPORTED,
-               "it needs a shape whose first axis is the batch");
-    TD_REQUIRE(type->shape->dims[0]->size <= 0 || type->shape->dims[0]->size == batch,
-               TD_EUNSUPPORTED, "its first axis is not the batch of the other inputs");
-    TD_TRY(td_shape_append(&value->shape, batch));
-    for (size_t axis = 1; axis < type->shape->n_dims; axis++) {
-        TD_REQUIRE(type->shape->dims[axis]->size > 0, TD_EUNSUPPORTED,
-                   "axis %zu has no fixed size; export the model with only its batch dynamic",
-                   axis);
-        TD_TRY(td_shape_append(&value->shape, type->shape->dims[axis]->size));
+/* Keeps what is unsupported for one message, and the first other fault in case there is none. */
+static td_status note(importer *self, td_status status, td_refusal refusal) {
+    if (status.code == TD_EUNSUPPORTED) {
+        refusal.reason = td_error_text();
+        return td_refusals_add(&self->refusals, &self->graph.file->arena, refusal);
     }
-    size_t count = td_shape_span(&value->shape, 1, value->shape.rank);
-    TD_REQUIRE(count <= TD_MAX_TENSOR_COUNT, TD_ELIMIT,
-               "it has %zu values a sample; the limit is %u", count, TD_MAX_TENSOR_COUNT);
-    td_port port = port_of(value, self->input_type);
-    td_builder_name(self->builder, value->name);
-    TD_TRY(td_builder_input(self->builder, &port, &value->tensor));
-    publish(self, symbol);
+    if (status.code && !self->fault.code) {
+        if (strcmp(refusal.kind, "input") != 0)
+            td_error_prefix("node '%s' (%s)", refusal.name, refusal.kind);
+        else
+            td_error_prefix("input '%s'", refusal.name);
+        td_error_save(&self->fault, status);
+    }
     return TD_OK;
 }
 
-static td_status import_sources(importer *self) {
-    const Onnx__Graph *graph = self->file->graph;
-    int64_t batch = fixed_batch(self);
+static td_status import_inputs(importer *self) {
+    const Onnx__Graph *graph = self->graph.file->graph;
     for (size_t i = 0; i < graph->n_inputs; i++) {
         td_symbol *symbol = td_survey_find(&self->survey, graph->inputs[i]->name);
-        if (symbol && symbol->input)
-            TD_TRY_IN(import_input(self, symbol, batch), "input '%s'", symbol->value.name);
-    }
-    for (size_t i = 0; i < self->survey.symbol_count; i++) {
-        td_symbol *symbol = &self->survey.symbols[i];
-        td_value *value = &symbol->value;
-        if (!symbol->initializer || !symbol->needed)
+        if (!symbol || !symbol->input)
             continue;
-        value->data_type = symbol->initializer->data_type;
-        TD_TRY_IN(
-            td_onnx_file_tensor(self->file, symbol->initializer, &value->shape, &value->constant),
-            "tensor '%s'", value->name);
+        const char *name = symbol->value.use.name;
+        td_builder_name(self->graph.builder, name);
+        td_status status = td_ports_input(&self->graph, symbol);
+        if (!status.code)
+            publish(self, symbol);
+        TD_TRY(note(self, status, (td_refusal){"", "input", .name = name}));
+    }
+    return TD_OK;
+}
+
+/* What can be told without shapes. */
+static td_status check_node(const importer *self, const td_surveyed_node *at) {
+    const Onnx__Node *node = at->node;
+    const td_operator *op = at->op;
+    TD_REQUIRE(op, TD_EUNSUPPORTED, "%s", "");
+    TD_REQUIRE(at->computed ? op->lower : op->fold, TD_EUNSUPPORTED, "not of %s",
+               at->computed ? "a tensor that depends on the model's input" : "constants alone");
+    TD_TRY(td_operator_check(op, node));
+    for (size_t i = 0; i < node->n_inputs; i++) {
+        const td_symbol *input = td_survey_find(&self->survey, node->inputs[i]);
+        TD_REQUIRE(!input || !input->computed || !td_operator_input_in(op->constants, i),
+                   TD_EUNSUPPORTED, "its input %zu must be a constant", i + 1);
+    }
+    for (size_t i = 0; i < node->n_outputs; i++) {
+        const td_symbol *output = td_survey_find(&self->survey, node->outputs[i]);
+        if (!output || !output->value.use.needed)
+            continue;
+        TD_REQUIRE(!i || op->traits & TD_TRAIT_OUTPUTS, TD_EUNSUPPORTED, "not its second output");
+        TD_REQUIRE(!at->computed || !output->value.use.inner || !(op->traits & TD_TRAIT_ENDS),
+                   TD_EUNSUPPORTED, "not before the end of the model");
+    }
+    return TD_OK;
+}
+
+static td_status check_type(const td_operator *op, size_t index, const td_value *x) {
+    td_type real;
+    if (td_operator_input_in(op->measured, index))
+        return TD_OK;
+    if (x->constant) {
+        TD_REQUIRE(!x->texts || (!index && op->traits & TD_TRAIT_TEXT), TD_EUNSUPPORTED,
+                   "not of text");
+    } else if (!(op->traits & TD_TRAIT_MOVES)) {
+        TD_REQUIRE(!x->choices, TD_EUNSUPPORTED, "not of an ArgMax's result");
+        TD_REQUIRE(td_onnx_real_type(x->data_type, &real) || op->traits & TD_TRAIT_ML,
+                   TD_EUNSUPPORTED, "not of integers; cast them to floating point first");
+    }
+    return TD_OK;
+}
+
+/* Leaves *ready false if an input's maker failed. */
+static td_status find_inputs(importer *self, const td_surveyed_node *at, const td_value **inputs,
+                             const td_spelling *spellings[2], bool *ready) {
+    *ready = true;
+    for (size_t i = 0; i < at->node->n_inputs && *ready; i++) {
+        td_symbol *input = td_survey_find(&self->survey, at->node->inputs[i]);
+        if (!input)
+            continue;
+        if (input->initializer && !input->ready) {
+            TD_TRY_IN(td_value_read(self->graph.file, input->initializer, &input->value),
+                      "tensor '%s'", input->value.use.name);
+            input->ready = true;
+        }
+        inputs[i] = &input->value;
+        if (i < 2)
+            spellings[i] = &input->spelling;
+        *ready = input->ready;
+        if (*ready)
+            TD_TRY(check_type(at->op, i, inputs[i]));
+    }
+    return TD_OK;
+}
+
+/* An output without a name gets a value that nothing reads. */
+static td_status find_outputs(importer *self, const td_step *step, td_value **outputs) {
+    for (size_t i = 0; i < step->node->n_outputs; i++) {
+        td_symbol *output = td_survey_find(&self->survey, step->node->outputs[i]);
+        if (output)
+            outputs[i] = &output->value;
+        else
+            TD_ARENA_ALLOC(&step->file->arena, outputs[i], 1);
+        outputs[i]->data_type = step->input_count ? step->inputs[0]->data_type : TD_ONNX_FLOAT;
     }
     return TD_OK;
 }
 
 static td_status import_node(importer *self, const td_surveyed_node *at) {
     const Onnx__Node *node = at->node;
-    const td_symbol *output = at->output;
-    TD_TRY(td_operator_check(at->op, node));
     const td_value **inputs;
-    TD_ARENA_ALLOC(&self->file->arena, inputs, node->n_inputs);
-    for (size_t i = 0; i < node->n_inputs; i++) {
-        const td_symbol *input = td_survey_find(&self->survey, node->inputs[i]);
-        inputs[i] = input ? &input->value : NULL;
+    td_value **outputs;
+    const td_spelling *spellings[2] = {NULL, NULL};
+    bool ready, measured = false;
+    td_step step = self->graph;
+    TD_TRY(check_node(self, at));
+    TD_ARENA_ALLOC(&step.file->arena, inputs, node->n_inputs);
+    TD_TRY(find_inputs(self, at, inputs, spellings, &ready));
+    if (!ready)
+        return TD_OK;
+    TD_ARENA_ALLOC(&step.file->arena, outputs, node->n_outputs);
+    td_symbol *first = td_survey_find(&self->survey, node->outputs[0]);
+    step.node = node;
+    step.computed = at->computed;
+    step.inputs = inputs;
+    step.input_count = node->n_inputs;
+    TD_TRY(find_outputs(self, &step, outputs));
+    step.outputs = outputs;
+    step.output = outputs[0];
+    bool one_reader = first && first->readers == 1 && first->last_reader;
+    step.only_reader = one_reader ? first->last_reader->node->op_type : "";
+
+    td_builder_name(step.builder, at->name);
+    TD_TRY((at->computed ? at->op->lower : at->op->fold)(&step));
+    if (first && at->computed)
+        TD_TRY(td_spelling_follow(&step, spellings, &first->spelling));
+    for (size_t i = 0; i < node->n_inputs; i++)
+        measured |= inputs[i] && inputs[i]->measured;
+    for (size_t i = 0; i < node->n_outputs; i++) {
+        outputs[i]->measured |= measured;
+        if (outputs[i]->use.needed)
+            publish(self, td_survey_find(&self->survey, node->outputs[i]));
     }
-    bool one_reader = output->readers == 1 && output->last_reader;
-    td_step step = {.file = self->file,
-                    .builder = self->builder,
-                    .node = node,
-                    .inputs = inputs,
-                    .input_count = node->n_inputs,
-                    .output = &at->output->value,
-                    .only_reader = one_reader ? output->last_reader->node->op_type : ""};
-    td_builder_name(self->builder, at->name);
-    TD_TRY(at->import(&step));
-    TD_REQUIRE(output->computed == !output->value.constant, TD_EUNSUPPORTED,
-               "only its first input may depend on the model's input");
-    publish(self, output);
     return TD_OK;
 }
 
-static td_status import_output(importer *self, const Onnx__Port *declared) {
-    const td_value *value = &td_survey_find(&self->survey, declared->name)->value;
-    const Onnx__TensorType *type = tensor_type(declared);
-    TD_REQUIRE(!value->constant, TD_EUNSUPPORTED, "it does not depend on the model's input");
-    td_port port = port_of(value, self->input_type);
-    TD_REQUIRE(!type || !type->data_type || td_onnx_real_type(type->data_type, &port.type),
-               TD_EUNSUPPORTED, "it must be a tensor of float16, float32 or float64");
-    return td_builder_output(self->builder, &port, value->tensor);
-}
-
-static td_status import_graph(importer *self, td_model *model) {
-    const Onnx__Graph *graph = self->file->graph;
-    TD_TRY(td_survey_make(self->file, &self->survey));
-    TD_TRY(import_sources(self));
+static td_status import_nodes(importer *self, td_onnx_file *file, const td_format *format) {
+    self->graph.file = file;
+    TD_TRY(td_builder_new(format, &self->graph.builder));
+    td_builder_budget(self->graph.builder, &file->arena.left_bytes);
+    TD_TRY(td_survey_make(file, &self->survey));
+    self->graph.batch = td_ports_batch(file->graph, &self->survey);
+    TD_TRY(import_inputs(self));
     for (size_t i = 0; i < self->survey.node_count; i++) {
         const td_surveyed_node *at = &self->survey.nodes[i];
+        td_refusal refusal = {at->node->domain, at->node->op_type, .name = at->name};
         if (at->needed)
-            TD_TRY_IN(import_node(self, at), "node '%s' (%s)", at->name, at->node->op_type);
+            TD_TRY(note(self, import_node(self, at), refusal));
     }
-    for (size_t i = 0; i < graph->n_outputs; i++)
-        TD_TRY_IN(import_output(self, graph->outputs[i]), "output '%s'", graph->outputs[i]->name);
-    return td_builder_finish(self->builder, self->description, model);
+    return TD_OK;
+}
+
+static td_status import_graph(td_onnx_file *file, const td_description *description,
+                              td_model *model) {
+    TD_AUTO(importer_clear) importer self = {0};
+    TD_TRY(import_nodes(&self, file, &description->format));
+    TD_TRY(td_refusals_report(&self.refusals));
+    if (self.fault.code)
+        return td_error_raise(&self.fault);
+    TD_TRY(td_ports_outputs(&self.graph, &self.survey, description));
+    return td_builder_finish(self.graph.builder, description, model);
 }
 
 td_status td_onnx_import(td_onnx_file *file, const td_description *description, td_model *model) {
-    TD_AUTO(importer_clear) importer self = {.file = file, .description = description};
-    TD_TRY(td_builder_new(&description->format, &self.builder));
-    td_builder_budget(self.builder, &file->arena.left_bytes);
-    TD_TRY_IN(import_graph(&self, model), "%s", file->path);
+    TD_TRY_IN(import_graph(file, description, model), "%s", file->path);
+    return TD_OK;
+}
+
+td_status td_onnx_list_unsupported(const td_description *description, td_onnx_unsupported *found,
+                                   void *context) {
+    TD_AUTO(td_onnx_file_clear) td_onnx_file file = {0};
+    TD_AUTO(importer_clear) importer self = {0};
+    TD_TRY(td_onnx_file_read(&file, description->file));
+    TD_TRY_IN(import_nodes(&self, &file, &description->format), "%s", file.path);
+    for (const td_refusal *at = self.refusals.first; at; at = at->next)
+        found(context, at->kind, at->name, at->reason);
     return TD_OK;
 }

@@ -4,8 +4,18 @@
 #include "models/model.h"
 #include "models/onnx/file.h"
 
-/* Fills in the model's graph and its arrays by node from a network's file, which errors name. On
- * failure, what it has filled in is for td_model_free. */
+/* Fills in the model's graph and its arrays by node from a network's file, which errors name. One
+ * TD_EUNSUPPORTED message has all that is in the way, as far as it fits. On failure, what it has
+ * filled in is for td_model_free. */
 TD_RESULT td_onnx_import(td_onnx_file *file, const td_description *description, td_model *model);
+
+/* `kind` is an operator or "input"; `reason` is "" for an unknown operator. The texts come from the
+ * file, and may hold any bytes. */
+typedef void td_onnx_unsupported(void *context, const char *kind, const char *name,
+                                 const char *reason);
+
+/* Reports every unsupported node and input of a network, however many there are. */
+TD_RESULT td_onnx_list_unsupported(const td_description *description, td_onnx_unsupported *found,
+                                   void *context);
 
 #endif

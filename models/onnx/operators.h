@@ -4,54 +4,103 @@
 
 #include "models/onnx/step.h"
 
-/* Fills in the step's output. */
+/* Fills in the step's outputs. */
 typedef td_status td_import(const td_step *step);
 
-typedef enum {
-    TD_ROLE_COMPUTE,
-    TD_ROLE_VIEW,    /* passes its first input's values on as they are */
-    TD_ROLE_MEASURE, /* reads its input's shape only */
-    TD_ROLE_FINISH,  /* left to the data owner, so only views may follow */
-} td_role;
+enum {
+    TD_TRAIT_ML = 1,       /* of the domain ai.onnx.ml; takes integer tensors too */
+    TD_TRAIT_MOVES = 2,    /* takes integer tensors and indices too */
+    TD_TRAIT_PASSES = 4,   /* a pending finish goes on to its output */
+    TD_TRAIT_ENDS = 8,     /* it is a finish, and nothing else */
+    TD_TRAIT_CHOOSES = 16, /* reads through a pending finish */
+    TD_TRAIT_TEXT = 32,    /* its first input may be a constant of text */
+    TD_TRAIT_OUTPUTS = 64, /* it fills in more than its first output */
+    TD_TRAIT_VIEW = TD_TRAIT_MOVES | TD_TRAIT_PASSES,
+};
+
+#define TD_INPUT(index) (1u << (index))
+#define TD_INPUTS_FROM(index) (~0u << (index))
 
 typedef struct {
     const char *name;
     td_import *lower; /* if an input is computed; NULL where that is not supported */
     td_import *fold;  /* if all are constants; likewise */
     size_t min_inputs, max_inputs;
-    /* Each as "name:kind ", with i, f, s or t for an integer, a float, a string or a tensor, and I
-     * or F for a list. */
+    /* Each as "name:kind ", with i, f, s or t for an integer, a float, a string or a tensor, and I,
+     * F or S for a list. "name:s=a|b " also lists the strings that are supported. */
     const char *attributes;
-    td_role role;
+    unsigned traits;
+    uint32_t constants; /* the inputs that must be constants */
+    uint32_t measured;  /* those of which it reads only the shape or the type */
+    const char *note;   /* for docs/operators.md */
 } td_operator;
+
+/* table.c: sorted by name. */
+extern const td_operator td_operators[];
+extern const size_t td_operator_count;
 
 /* NULL for an unknown operator. */
 const td_operator *td_operator_find(const Onnx__Node *node);
 
-/* Refuses missing or extra inputs, and attributes that are unknown or of the wrong kind. */
+/* Refuses missing or extra inputs, and attributes that are unknown or of the wrong kind or value.
+ */
 TD_RESULT td_operator_check(const td_operator *op, const Onnx__Node *node);
 
-/* linear.c */
-td_import td_lower_conv, td_lower_gemm, td_lower_matmul, td_lower_batch_norm, td_lower_add,
-    td_lower_relu;
-/* windows.c */
-td_import td_lower_max_pool, td_lower_average_pool, td_lower_global_average_pool,
-    td_lower_reduce_mean;
-/* layout.c: these take constants and computed tensors alike */
-td_import td_import_identity, td_import_dropout, td_import_flatten, td_import_reshape,
-    td_import_concat, td_import_softmax;
-/* fold.c */
-td_import td_fold_constant, td_fold_constant_of_shape, td_fold_shape, td_fold_cast, td_fold_gather,
-    td_fold_slice, td_fold_squeeze, td_fold_unsqueeze, td_fold_transpose, td_fold_expand,
-    td_fold_arithmetic;
+/* Whether input `index` is in a mask of inputs. */
+bool td_operator_input_in(uint32_t mask, size_t index);
 
-/* The windows of a convolution or a pool over the first input, whose 1-D form has height 1. */
+/* A td_import_* takes constants and computed tensors alike. */
+
+/* convolutions.c */
+td_import td_lower_conv, td_lower_conv_transpose;
+/* products.c */
+td_import td_lower_gemm, td_import_matmul;
+/* elementwise.c */
+td_import td_lower_arithmetic, td_lower_variadic, td_lower_pow, td_lower_batch_norm, td_lower_unary,
+    td_lower_clip, td_lower_leaky_relu, td_lower_hard_sigmoid, td_lower_curve, td_lower_elu;
+/* pools.c */
+td_import td_lower_max_pool, td_lower_average_pool, td_lower_global_pool, td_import_reduce;
+/* resize.c */
+td_import td_lower_resize;
+/* views.c */
+td_import td_import_identity, td_import_dropout, td_import_flatten, td_import_reshape,
+    td_import_squeeze, td_import_unsqueeze, td_lower_cast;
+/* moves.c */
+td_import td_import_transpose, td_import_slice, td_import_split, td_import_gather, td_import_expand,
+    td_import_tile, td_import_pad, td_import_blocks, td_import_concat;
+/* endings.c */
+td_import td_lower_softmax, td_lower_ending, td_lower_argmax, td_lower_classes;
+/* ml.c */
+td_import td_lower_scaler, td_lower_linear_model, td_lower_normalizer;
+/* fold.c */
+td_import td_fold_constant, td_fold_constant_of_shape, td_fold_shape, td_fold_cast, td_fold_range,
+    td_fold_elementwise, td_fold_where;
+
+/* fold.c: an elementwise operator on numbers, or NULL. One with a single input ignores b. */
+typedef double td_function(double a, double b);
+td_function *td_function_find(const char *op_type);
+
+/* moves.c: Gather along an axis of the first input. */
+TD_RESULT td_step_pick(const td_step *step, uint32_t axis);
+
+/* endings.c: leaves a finish along the axes [begin, end) of y to the data owner. */
+TD_RESULT td_step_finish(const td_step *step, td_value *y, td_finish finish, uint32_t begin,
+                         uint32_t end);
+
+/* windows.c: the windows of a convolution or a pool over the first input, as depth, height and
+ * width. Those that it lacks have the size one. For ConvTranspose, `pad` is what it crops. */
 typedef struct {
-    td_axis axes[2];
-    uint32_t end_pads[2];
+    uint32_t count;
+    td_axis axes[3];
+    uint32_t end_pads[3];
+
 } td_windows;
 
 /* Reads the attributes and sets the output's shape. `weights` is NULL for a pool. */
-TD_RESULT td_step_windows(const td_step *step, const td_shape *weights, td_windows *windows);
+TD_RESULT td_step_windows(const td_step *step, const td_shape *weights, size_t channels,
+                          td_windows *windows);
+
+/* Fails unless the constant has one value for each channel. */
+TD_RESULT td_value_need_channels(const td_value *value, size_t channels);
 
 #endif

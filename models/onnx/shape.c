@@ -49,6 +49,11 @@ td_status td_shape_axis(int64_t axis, uint32_t rank, uint32_t *resolved) {
     return TD_OK;
 }
 
+int64_t td_shape_clamp(int64_t index, int64_t size, int64_t low, int64_t high) {
+    index += index < 0 ? size : 0;
+    return TD_MIN(TD_MAX(index, low), high);
+}
+
 static size_t size_from_end(const td_shape *shape, uint32_t distance) {
     return distance <= shape->rank ? shape->dims[shape->rank - distance] : 1;
 }
@@ -63,6 +68,11 @@ td_status td_shape_broadcast(const td_shape *a, const td_shape *b, td_shape *bot
     }
     *both = made;
     return TD_OK;
+}
+
+bool td_shape_fits(const td_shape *from, const td_shape *to) {
+    td_shape both;
+    return !td_shape_broadcast(from, to, &both).code && td_shape_equal(&both, to);
 }
 
 void td_shape_steps(const td_shape *from, uint32_t rank, ptrdiff_t steps[TD_MAX_AXES]) {

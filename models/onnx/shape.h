@@ -1,4 +1,4 @@
-/* Shapes of ONNX tensors. A computed tensor's first axis is the batch. */
+/* Shapes of ONNX tensors.  */
 #ifndef TD_MODELS_ONNX_SHAPE_H
 #define TD_MODELS_ONNX_SHAPE_H
 
@@ -29,8 +29,12 @@ td_shape_text td_shape_print(const td_shape *shape);
 /* Resolves an axis that may count from the end, to one below `rank`. */
 TD_RESULT td_shape_axis(int64_t axis, uint32_t rank, uint32_t *resolved);
 
-/* NumPy's rule. */
+/* Python's rule for the ends of a slice. */
+int64_t td_shape_clamp(int64_t index, int64_t size, int64_t low, int64_t high);
+
+/* NumPy's rule, and whether by it `from` repeats to exactly `to`. */
 TD_RESULT td_shape_broadcast(const td_shape *a, const td_shape *b, td_shape *both);
+bool td_shape_fits(const td_shape *from, const td_shape *to);
 
 /* How far a step along each of `rank` axes moves in a row-major array shaped `from`, aligned at the
  * last axis: 0 along an axis where it has size one or is absent. */

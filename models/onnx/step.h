@@ -6,24 +6,46 @@
 #include "models/onnx/file.h"
 
 /* A constant, or a tensor computed from the model's inputs. */
-typedef struct {
-    const char *name;
+typedef struct td_value {
     td_shape shape;
-    const double *constant; /* NULL for a computed tensor */
-    int32_t data_type;      /* of a constant */
+    int32_t data_type;
+    const double *constant; /* NULL for a computed tensor; zeros for text */
+    char *const *texts;
+    bool measured; /* a constant that may follow from the size of the batch */
+
     td_tensor tensor;
     td_finish finish; /* still to be applied to the tensor; see td_port */
     uint32_t finish_size, finish_inner;
+    uint32_t choices;               /* if not 0, the tensor holds indices below this */
+    const struct td_value *classes; /* a constant that those indices pick from */
+
+    /* What the survey found, which no import changes. */
+    struct td_use {
+        const char *name;
+        bool needed;
+        bool inner; /* something computes with it, so no finish may be pending */
+    } use;
 } td_value;
+
+/* Shapes are those of a batch of `size`: what the file fixes, or else one. A computed tensor's
+ * first axis holds the samples, each with the same number of rows, and no operator may work along
+ * it. A file for exactly one sample has no such rule, as its whole graph runs for each sample. */
+typedef struct {
+    size_t size;
+    bool dynamic;
+} td_batch;
 
 typedef struct {
     td_onnx_file *file;
     td_builder *builder;
+    td_batch batch;
     const Onnx__Node *node;
+    bool computed;                 /* whether any of its inputs is */
     const td_value *const *inputs; /* as many as the operator needs at least, none of those NULL */
     size_t input_count;
-    td_value *output;
-    const char *only_reader; /* the operator of the output's one reader, or "" */
+    td_value *const *outputs; /* one for each of the node's */
+    td_value *output;         /* the first; each starts with the type of the first input */
+    const char *only_reader;  /* the operator of the output's one reader, or "" */
 } td_step;
 
 /* A list of integers from an attribute or an input: a shape, axes, or pads. */
@@ -33,6 +55,8 @@ typedef struct {
     int64_t items[2 * TD_MAX_AXES];
 } td_integers;
 
+bool td_step_is(const td_step *step, const char *op_type);
+
 /* NULL for an optional input that is left out. */
 const td_value *td_step_input(const td_step *step, size_t index);
 
@@ -40,24 +64,68 @@ const td_value *td_step_input(const td_step *step, size_t index);
 const Onnx__Attribute *td_step_attribute(const td_step *step, const char *name);
 int64_t td_step_integer(const td_step *step, const char *name, int64_t fallback);
 double td_step_real(const td_step *step, const char *name, double fallback);
+/* Whether the attribute is there and has this text. */
+bool td_step_says(const td_step *step, const char *name, const char *text);
 
-/* Reads the attribute, or else the constant input that later opsets have in its place. */
+/* These read the attribute, or else the constant input that later opsets have in its place. A list
+ * that is absent is empty, and a number that is absent keeps its value. */
 #define TD_NO_INPUT SIZE_MAX
+TD_RESULT td_step_list(const td_step *step, const char *attribute, size_t input, td_value *list);
 TD_RESULT td_step_integers(const td_step *step, const char *attribute, size_t input,
                            td_integers *list);
+TD_RESULT td_step_number(const td_step *step, const char *attribute, size_t input, double *number,
+                         bool *present);
+TD_RESULT td_step_shape(const td_step *step, size_t input, td_shape *shape);
+
+/* Resolves a list of different axes below `rank`, and marks them in *chosen. */
+TD_RESULT td_integers_resolve(td_integers *axes, uint32_t rank, uint32_t *chosen);
+
+TD_RESULT td_value_read(td_onnx_file *file, const Onnx__Tensor *tensor, td_value *value);
 
 /* A constant's element as an integer, saturated. */
 int64_t td_value_integer(const td_value *value, size_t index);
 
-/* Copies values[i0 * steps[0] + i1 * steps[1] + ...] over `shape` into the arena. */
-TD_RESULT td_step_gather(const td_step *step, const double *values, const td_shape *shape,
-                         const ptrdiff_t *steps, double **gathered);
+/* Makes the output a constant of its shape, with values for the caller to fill in. */
+TD_RESULT td_step_constant(const td_step *step, int32_t data_type, double **values);
 
-/* Fail unless the input is of that kind. A computed tensor must have min_rank axes. */
-TD_RESULT td_step_need_constant(const td_value *value);
+/* Makes the output the first input under another shape. */
+TD_RESULT td_step_view(const td_step *step, const td_shape *shape);
+
+/* Gives the output the shape that all inputs broadcast to. *second is the second input, if there is
+ * one, with the axes that opset 6 implies by 'axis'. */
+TD_RESULT td_step_broadcast(const td_step *step, td_value *second);
+
+/* Fails unless the input is computed and has min_rank axes. */
 TD_RESULT td_step_need_computed(const td_value *value, uint32_t min_rank);
 
-/* The failure for an operation along the batch axis. */
-TD_RESULT td_step_mixes_samples(void);
+/* samples.c */
+bool td_step_has_batch_axis(const td_step *step);
+
+/* Fails if `mixes`, x is computed, and its first axis must stay the batch. */
+TD_RESULT td_step_keep_samples(const td_step *step, const td_value *x, bool mixes);
+
+/* One sample of a computed tensor, for work along its axes [begin, end). */
+td_along td_step_along(const td_step *step, const td_shape *shape, uint32_t begin, uint32_t end);
+
+/* The walks that read a tensor as it is, and that repeat it to a shape that it broadcasts to. */
+void td_walks_whole(const td_shape *shape, td_walk *walks);
+void td_walks_broadcast(const td_shape *from, const td_shape *to, td_walk *walks);
+
+/* Gathers constants into the arena. The walks' sizes must multiply to a shape's count. */
+TD_RESULT td_step_gather(const td_step *step, const double *values, uint32_t rank,
+                         const td_walk *walks, double filler, double **gathered);
+
+/* Fills in y, whose shape is set, from x. With a batch axis, the first walk must be all of it. The
+ * filler, which may be NULL for zero, stands where a pick is -1. */
+TD_RESULT td_step_move(const td_step *step, const td_value *x, uint32_t rank, td_walk *walks,
+                       const double *filler, td_value *y);
+
+/* One sample's part of a constant that is repeated to `shape`. */
+TD_RESULT td_step_runs(const td_step *step, const td_value *constant, const td_shape *shape,
+                       td_runs *runs);
+
+/* A constant or a computed tensor, repeated to `shape`. */
+TD_RESULT td_step_operand(const td_step *step, const td_value *x, const td_shape *shape,
+                          td_tensor *y);
 
 #endif

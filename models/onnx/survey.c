@@ -1,20 +1,21 @@
 #include "models/onnx/survey.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
+static int has_name(const void *name, const void *symbol) {
+    return strcmp(name, ((const td_symbol *)symbol)->value.use.name);
+}
+
 static int by_name(const void *a, const void *b) {
-    return strcmp(((const td_symbol *)a)->value.name, ((const td_symbol *)b)->value.name);
+    return has_name(((const td_symbol *)a)->value.use.name, b);
 }
 
 td_symbol *td_survey_find(const td_survey *survey, const char *name) {
-    td_symbol key = {.value.name = name};
-    return bsearch(&key, survey->symbols, survey->symbol_count, sizeof key, by_name);
+    return bsearch(name, survey->symbols, survey->symbol_count, sizeof(td_symbol), has_name);
 }
 
 static void declare(td_survey *survey, td_symbol symbol) {
-    if (symbol.value.name[0])
+    if (symbol.value.use.name[0])
         survey->symbols[survey->symbol_count++] = symbol;
 }
 
@@ -30,7 +31,7 @@ static td_status merge_symbols(td_survey *survey) {
             continue;
         }
         TD_REQUIRE((last->initializer && symbol.input) || (last->input && symbol.initializer),
-                   TD_EINVAL, "the tensor '%s' is defined twice", symbol.value.name);
+                   TD_EINVAL, "the tensor '%s' is defined twice", symbol.value.use.name);
         if (symbol.initializer)
             *last = symbol;
     }
@@ -48,10 +49,10 @@ static td_status collect_symbols(td_onnx_file *file, td_survey *survey) {
     survey->node_count = graph->n_nodes;
 
     for (size_t i = 0; i < graph->n_initializers; i++)
-        declare(survey, (td_symbol){.value.name = graph->initializers[i]->name,
+        declare(survey, (td_symbol){.value.use.name = graph->initializers[i]->name,
                                     .initializer = graph->initializers[i]});
     for (size_t i = 0; i < graph->n_inputs; i++)
-        declare(survey, (td_symbol){.value.name = graph->inputs[i]->name,
+        declare(survey, (td_symbol){.value.use.name = graph->inputs[i]->name,
                                     .input = graph->inputs[i],
                                     .computed = true});
     for (size_t i = 0; i < graph->n_nodes; i++) {
@@ -62,17 +63,33 @@ static td_status collect_symbols(td_onnx_file *file, td_survey *survey) {
             .op = td_operator_find(node)};
         for (size_t j = 0; j < node->n_outputs; j++)
             declare(survey,
-                    (td_symbol){.value.name = node->outputs[j], .maker = &survey->nodes[i]});
+                    (td_symbol){.value.use.name = node->outputs[j], .maker = &survey->nodes[i]});
     }
     return merge_symbols(survey);
 }
 
-static void need(td_symbol *symbol, const td_surveyed_node *reader) {
-    symbol->needed = true;
+/* Whether the node computes with its input `index`, or passes it on to one that does. */
+static bool computes_with(const td_survey *survey, const td_surveyed_node *reader, size_t index) {
+    unsigned traits = reader->op && !index ? reader->op->traits : 0;
+    const td_symbol *output = td_survey_find(survey, reader->node->outputs[0]);
+    if (traits & TD_TRAIT_PASSES)
+        return output && output->value.use.inner;
+    return !(traits & TD_TRAIT_CHOOSES);
+}
+
+static bool measures(const td_surveyed_node *reader, size_t index) {
+    return reader->op && td_operator_input_in(reader->op->measured, index);
+}
+
+/* `reader` is NULL for an output of the graph. */
+static void need(const td_survey *survey, td_symbol *symbol, const td_surveyed_node *reader,
+                 size_t index) {
+    symbol->value.use.needed = true;
     if (symbol->maker)
         symbol->maker->needed = true;
-    if (reader && reader->op && reader->op->role == TD_ROLE_MEASURE)
+    if (reader && measures(reader, index))
         return;
+    symbol->value.use.inner |= reader && computes_with(survey, reader, index);
     symbol->readers++;
     symbol->last_reader = reader;
 }
@@ -82,7 +99,7 @@ static td_status mark_needed(const Onnx__Graph *graph, td_survey *survey) {
     for (size_t i = 0; i < graph->n_outputs; i++) {
         td_symbol *symbol = td_survey_find(survey, graph->outputs[i]->name);
         TD_REQUIRE(symbol, TD_EINVAL, "no node makes the output '%s'", graph->outputs[i]->name);
-        need(symbol, NULL);
+        need(survey, symbol, NULL, 0);
     }
     for (size_t i = survey->node_count; i--;) {
         const td_surveyed_node *reader = &survey->nodes[i];
@@ -97,100 +114,24 @@ static td_status mark_needed(const Onnx__Graph *graph, td_survey *survey) {
                        "node '%s' reads '%s' before it is made: the graph has a cycle or is out of "
                        "order",
                        reader->name, name);
-            need(symbol, reader);
+            need(survey, symbol, reader, j);
         }
     }
     return TD_OK;
 }
 
-/* Chooses between folding and lowering, or gives a refusal. */
-static void classify(const td_survey *survey, td_surveyed_node *at) {
+static void mark_computed(const td_survey *survey, td_surveyed_node *at) {
     const Onnx__Node *node = at->node;
-    td_role role = at->op ? at->op->role : TD_ROLE_COMPUTE;
-    td_surveyed_node *finisher = role == TD_ROLE_FINISH ? at : NULL;
-    bool computed = !at->op && !node->n_inputs;
-    for (size_t i = 0; role != TD_ROLE_MEASURE && i < node->n_inputs; i++) {
+    at->computed = !at->op && !node->n_inputs;
+    for (size_t i = 0; i < node->n_inputs; i++) {
         const td_symbol *input = td_survey_find(survey, node->inputs[i]);
-        computed |= input && input->computed;
-        if (input && input->finisher && role == TD_ROLE_VIEW)
-            finisher = input->finisher;
-        else if (input && input->finisher)
-            input->finisher->refusal = " before the end of the model";
+        at->computed |= input && input->computed && !measures(at, i);
     }
-    if (at->op)
-        at->import = computed ? at->op->lower : at->op->fold;
-    if (!at->import)
-        at->refusal = at->op && !computed ? " of constants" : "";
-
     for (size_t i = 0; i < node->n_outputs; i++) {
         td_symbol *output = td_survey_find(survey, node->outputs[i]);
-        if (!output)
-            continue;
-        output->computed = computed;
-        output->finisher = finisher;
-        if (!i)
-            at->output = output;
-        else if (output->needed && !at->refusal)
-            at->refusal = " with a second output";
+        if (output)
+            output->computed = at->computed;
     }
-}
-
-/* Leaves room in an error for the file's name. */
-typedef struct {
-    char text[TD_ERROR_BYTES * 3 / 4];
-    size_t used;
-} listing;
-
-static TD_PRINTF(2) void append(listing *list, const char *format, ...) {
-    va_list args;
-    va_start(args, format);
-    vsnprintf(list->text + list->used, sizeof list->text - list->used, format, args);
-    va_end(args);
-    list->used = strlen(list->text);
-}
-
-static bool refused_alike(const td_surveyed_node *a, const td_surveyed_node *b) {
-    return a->refusal && !strcmp(a->refusal, b->refusal) &&
-           !strcmp(a->node->op_type, b->node->op_type) && !strcmp(a->node->domain, b->node->domain);
-}
-
-/* Names the nodes refused like `first` until the text has reached `until`, and counts the rest. */
-static void list_kind(const td_survey *survey, const td_surveyed_node *first, size_t until,
-                      listing *list) {
-    const char *domain = first->node->domain;
-    size_t unnamed = 0;
-    append(list, "%s%.30s%s%.40s%s at node '%.100s'", list->used ? "; " : "", domain,
-           domain[0] ? "." : "", first->node->op_type, first->refusal, first->name);
-    for (const td_surveyed_node *at = first + 1; at < survey->nodes + survey->node_count; at++) {
-        if (!refused_alike(at, first))
-            continue;
-        if (list->used + strlen(at->name) + sizeof ", '' and 99999 more" <= until)
-            append(list, ", '%s'", at->name);
-        else
-            unnamed++;
-    }
-    if (unnamed)
-        append(list, " and %zu more", unnamed);
-}
-
-static td_status report_refusals(const td_survey *survey) {
-    const td_surveyed_node *kinds[48];
-    size_t kind_count = 0;
-    for (size_t i = 0; i < survey->node_count && kind_count < TD_COUNT(kinds); i++) {
-        const td_surveyed_node *at = &survey->nodes[i];
-        bool new_kind = at->refusal;
-        for (size_t k = 0; k < kind_count; k++)
-            new_kind = new_kind && !refused_alike(at, kinds[k]);
-        if (new_kind)
-            kinds[kind_count++] = at;
-    }
-    listing list = {0};
-    for (size_t k = 0; k < kind_count; k++)
-        list_kind(survey, kinds[k], list.used + (sizeof list.text - list.used) / (kind_count - k),
-                  &list);
-    TD_REQUIRE(!kind_count, TD_EUNSUPPORTED,
-               "unsupported operators: %s. Export the model without them", list.text);
-    return TD_OK;
 }
 
 td_status td_survey_make(td_onnx_file *file, td_survey *survey) {
@@ -198,7 +139,6 @@ td_status td_survey_make(td_onnx_file *file, td_survey *survey) {
     TD_TRY(collect_symbols(file, survey));
     TD_TRY(mark_needed(file->graph, survey));
     for (size_t i = 0; i < survey->node_count; i++)
-        if (survey->nodes[i].needed)
-            classify(survey, &survey->nodes[i]);
-    return report_refusals(survey);
+        mark_computed(survey, &survey->nodes[i]);
+    return TD_OK;
 }

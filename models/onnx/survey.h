@@ -1,32 +1,28 @@
 /* What the names in an ONNX graph alone tell: who makes and reads each value, which nodes the
- * outputs need, and whether all of those are supported. */
+ * outputs need, and which values depend on the inputs. */
 #ifndef TD_MODELS_ONNX_SURVEY_H
 #define TD_MODELS_ONNX_SURVEY_H
 
 #include "models/onnx/operators.h"
-
-typedef struct td_surveyed_node td_surveyed_node;
+#include "models/onnx/spelled.h"
 
 typedef struct {
-    td_value value; /* its name; the import fills in the rest */
-    const Onnx__Tensor *initializer;
-    const Onnx__Port *input;
-    td_surveyed_node *maker;
-    td_surveyed_node *finisher; /* the node whose finish is pending on it */
-    const td_surveyed_node *last_reader;
-    uint32_t readers; /* of its values, by needed nodes and the graph's outputs */
-    bool needed, computed;
-} td_symbol;
-
-struct td_surveyed_node {
     const Onnx__Node *node;
     const char *name; /* its own, or else its output's */
     const td_operator *op;
-    td_import *import;
-    td_symbol *output;
-    bool needed;
-    const char *refusal; /* words to follow the operator's name; NULL if it is supported */
-};
+    bool needed, computed;
+} td_surveyed_node;
+
+typedef struct {
+    td_value value; /* its use; the import fills in the rest, `ready` and the spelling */
+    td_spelling spelling;
+    const Onnx__Tensor *initializer;
+    const Onnx__Port *input;
+    td_surveyed_node *maker;
+    const td_surveyed_node *last_reader;
+    uint32_t readers; /* of its values, by needed nodes and the graph's outputs */
+    bool computed, ready;
+} td_symbol;
 
 typedef struct {
     td_symbol *symbols; /* sorted by name */
@@ -34,7 +30,7 @@ typedef struct {
     size_t symbol_count, node_count;
 } td_survey;
 
-/* Lives in the file's arena. Names every unsupported node in one TD_EUNSUPPORTED message. */
+/* Lives in the file's arena. */
 TD_RESULT td_survey_make(td_onnx_file *file, td_survey *survey);
 
 /* NULL for an unknown name, and for "", which stands for an input that is left out. */

@@ -1,0 +1,115 @@
+/* scikit-learn's scalers and linear models, from the domain ai.onnx.ml. */
+#include "models/onnx/operators.h"
+
+/* A sample's features. They are real numbers from here on, whatever their type. */
+static td_status read_features(const td_step *step, uint32_t *count) {
+    const td_shape *shape = &step->inputs[0]->shape;
+    TD_REQUIRE(shape->rank == 2 && shape->dims[0] == step->batch.size, TD_EUNSUPPORTED,
+               "its input has the shape %s, but needs one row for each sample",
+               td_shape_print(shape).text);
+    *count = (uint32_t)shape->dims[1];
+    for (size_t i = 0; i < step->node->n_outputs; i++)
+        step->outputs[i]->data_type = TD_ONNX_FLOAT;
+    return TD_OK;
+}
+
+/* A list with `count` numbers or with one for all. Without any, its period is 0. */
+static td_status read_runs(const td_step *step, const char *name, uint32_t count, td_runs *runs) {
+    td_value list;
+    TD_TRY(td_step_list(step, name, TD_NO_INPUT, &list));
+    size_t length = list.shape.dims[0];
+    TD_REQUIRE(length <= 1 || length == count, TD_EINVAL, "'%s' has %zu entries, not %u", name,
+               length, count);
+    *runs = (td_runs){list.constant, 1, (uint32_t)length, 1};
+    return TD_OK;
+}
+
+/* The offset goes first, or a large one would multiply the rounding of the scale. */
+td_status td_lower_scaler(const td_step *step) {
+    td_value *y = step->output;
+    td_runs offset, scale;
+    uint32_t features;
+    TD_TRY(read_features(step, &features));
+    TD_TRY(read_runs(step, "offset", features, &offset));
+    TD_TRY(read_runs(step, "scale", features, &scale));
+    y->shape = step->inputs[0]->shape;
+    y->tensor = step->inputs[0]->tensor;
+    offset.gain = -1;
+    if (offset.period)
+        TD_TRY(td_builder_shift(step->builder, y->tensor, offset, &y->tensor));
+    return scale.period ? td_builder_scale(step->builder, y->tensor, scale, &y->tensor) : TD_OK;
+}
+
+static td_status read_classes(const td_step *step, uint32_t count, td_value *label) {
+    const Onnx__Attribute *texts = td_step_attribute(step, "classlabels_strings");
+    td_value *classes;
+    TD_ARENA_ALLOC(&step->file->arena, classes, 1);
+    TD_TRY(td_step_list(step, "classlabels_ints", TD_NO_INPUT, classes));
+    if (texts && texts->n_texts)
+        *classes = (td_value){
+            .shape = {1, {texts->n_texts}}, .data_type = TD_ONNX_STRING, .texts = texts->texts};
+    TD_REQUIRE(classes->shape.dims[0] == count, TD_EUNSUPPORTED,
+               "it needs one row of 'coefficients' for each class");
+    label->shape = (td_shape){1, {step->batch.size}};
+    label->data_type = classes->data_type;
+    label->choices = count;
+    label->classes = classes;
+    return TD_OK;
+}
+
+static td_status transform_scores(const td_step *step, td_value *scores) {
+    if (td_step_says(step, "post_transform", "SOFTMAX")) {
+        TD_REQUIRE(!scores->use.inner, TD_EUNSUPPORTED, "its softmax must end the model");
+        return td_step_finish(step, scores, TD_FINISH_SOFTMAX, 1, 2);
+    }
+    if (!td_step_says(step, "post_transform", "LOGISTIC"))
+        return TD_OK;
+    if (scores->use.inner)
+        return td_builder_curve(step->builder, scores->tensor, TD_CURVE_SIGMOID, &scores->tensor);
+    scores->finish = TD_FINISH_SIGMOID;
+    return TD_OK;
+}
+
+/* LinearRegressor gives scores, and LinearClassifier a label and scores. */
+td_status td_lower_linear_model(const td_step *step) {
+    bool classifies = td_step_is(step, "LinearClassifier");
+    TD_REQUIRE(step->node->n_outputs == 1u + classifies, TD_EINVAL, "it has %zu outputs",
+               step->node->n_outputs);
+    td_value *scores = step->outputs[classifies], weights;
+    uint32_t features;
+    TD_TRY(read_features(step, &features));
+    TD_TRY(td_step_list(step, "coefficients", TD_NO_INPUT, &weights));
+    uint32_t count = (uint32_t)(weights.shape.dims[0] / features);
+    TD_REQUIRE(count && weights.shape.dims[0] == (size_t)count * features &&
+                   (classifies || td_step_integer(step, "targets", 1) == count),
+               TD_EINVAL, "its %zu 'coefficients' do not fit %u features", weights.shape.dims[0],
+               features);
+    td_conv conv = {features, count, 1, td_axis_pointwise(1), td_axis_pointwise(1)};
+    td_runs intercepts;
+    TD_TRY(read_runs(step, "intercepts", count, &intercepts));
+    TD_TRY(td_builder_linear(step->builder, step->inputs[0]->tensor, &conv,
+                             (td_weights){weights.constant, features, 1, 1}, &scores->tensor));
+    if (intercepts.period)
+        TD_TRY(td_builder_shift(step->builder, scores->tensor, intercepts, &scores->tensor));
+    scores->shape = (td_shape){2, {step->batch.size, count}};
+    if (!classifies)
+        return TD_OK;
+    TD_TRY(read_classes(step, count, step->output));
+    TD_TRY(td_builder_argmax(step->builder, scores->tensor, (td_along){1, count, 1}, false,
+                             &step->output->tensor));
+    return transform_scores(step, scores);
+}
+
+td_status td_lower_normalizer(const td_step *step) {
+    const td_value *x = step->inputs[0];
+    uint32_t features;
+    TD_REQUIRE(td_step_says(step, "norm", "L1"), TD_EUNSUPPORTED, "its 'norm' must be 'L1'");
+    TD_TRY(td_import_identity(step));
+    TD_TRY(read_features(step, &features));
+    if (x->finish == TD_FINISH_SOFTMAX && x->finish_size == features)
+        return TD_OK;
+    TD_REQUIRE(x->finish == TD_FINISH_NONE || x->finish == TD_FINISH_SIGMOID, TD_EUNSUPPORTED,
+               "it may follow only scores, their sigmoids or their softmax");
+    return td_step_finish(step, step->output, x->finish ? TD_FINISH_SIGMOID_SHARE : TD_FINISH_SHARE,
+                          1, 2);
+}

@@ -1,0 +1,168 @@
+#include "models/onnx/ports.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const Onnx__TensorType *tensor_type(const Onnx__Port *port) {
+    return port->type ? port->type->tensor : NULL;
+}
+
+td_batch td_ports_batch(const Onnx__Graph *graph, const td_survey *survey) {
+    for (size_t i = 0; i < graph->n_inputs; i++) {
+        const td_symbol *symbol = td_survey_find(survey, graph->inputs[i]->name);
+        const Onnx__TensorType *type = symbol && symbol->input ? tensor_type(symbol->input) : NULL;
+        if (type && type->shape && type->shape->n_dims && type->shape->dims[0]->size > 0)
+            return (td_batch){.size = (size_t)type->shape->dims[0]->size};
+    }
+    return (td_batch){.size = 1, .dynamic = true};
+}
+
+static bool port_type(int32_t data_type, td_type *type) {
+    switch (data_type) {
+    case TD_ONNX_INT64: *type = TD_TYPE_INT64; return true;
+    case TD_ONNX_INT32: *type = TD_TYPE_INT32; return true;
+    case TD_ONNX_UINT8: *type = TD_TYPE_UINT8; return true;
+    case TD_ONNX_STRING: *type = TD_TYPE_BYTES; return true;
+    default: return td_onnx_real_type(data_type, type);
+    }
+}
+
+/* A sample keeps its first axis only where it has several rows. */
+static td_status port_of(const td_step *step, const td_value *value, td_port *port) {
+    *port = (td_port){.name = (char *)value->use.name,
+                      .finish = value->finish,
+                      .finish_size = value->finish_size,
+                      .finish_inner = value->finish_inner};
+    TD_REQUIRE(port_type(value->data_type, &port->type), TD_EUNSUPPORTED,
+               "its ONNX element type %d is not supported", value->data_type);
+    for (uint32_t axis = 0; axis < value->shape.rank; axis++) {
+        size_t size = value->shape.dims[axis] / (axis ? 1 : step->batch.size);
+        TD_REQUIRE(port->rank < TD_MAX_RANK, TD_EUNSUPPORTED, "it has too many axes");
+        if (axis || size > 1)
+            port->dims[port->rank++] = (uint32_t)size;
+    }
+    return TD_OK;
+}
+
+td_status td_ports_input(const td_step *step, td_symbol *symbol) {
+    const Onnx__TensorType *type = tensor_type(symbol->input);
+    td_value *value = &symbol->value;
+    td_port port;
+    TD_REQUIRE(type && port_type(type->data_type, &port.type) && port.type != TD_TYPE_BYTES,
+               TD_EUNSUPPORTED,
+               "it must be a tensor of float16, float32, float64, uint8, int32 or int64");
+    TD_REQUIRE(type->shape && type->shape->n_dims, TD_EUNSUPPORTED,
+               "it needs a shape whose first axis is the batch");
+    int64_t batch = (int64_t)step->batch.size;
+    TD_REQUIRE(type->shape->dims[0]->size <= 0 || type->shape->dims[0]->size == batch,
+               TD_EUNSUPPORTED, "its first axis is not the batch of the other inputs");
+    TD_TRY(td_shape_append(&value->shape, batch));
+    for (size_t axis = 1; axis < type->shape->n_dims; axis++) {
+        TD_REQUIRE(type->shape->dims[axis]->size > 0, TD_EUNSUPPORTED,
+                   "axis %zu has no fixed size; export the model with only its batch dynamic",
+                   axis);
+        TD_TRY(td_shape_append(&value->shape, type->shape->dims[axis]->size));
+    }
+    size_t count = td_shape_span(&value->shape, 1, value->shape.rank);
+    TD_REQUIRE(count <= TD_MAX_TENSOR_COUNT, TD_ELIMIT,
+               "it has %zu values a sample; the limit is %u", count, TD_MAX_TENSOR_COUNT);
+    value->data_type = type->data_type;
+    TD_TRY(port_of(step, value, &port));
+    return td_builder_input(step->builder, &port, &value->tensor);
+}
+
+static td_status name_classes(const td_step *step, const td_value *value, td_names *names) {
+    const td_value *classes = value->classes;
+    TD_TRY(td_onnx_file_spend(step->file, classes ? 64 * (size_t)value->choices : 0));
+    for (size_t i = 0; classes && i < value->choices; i++) {
+        char number[24];
+        const char *text = classes->texts ? classes->texts[i] : number;
+        if (!classes->texts)
+            snprintf(number, sizeof number, "%lld", (long long)td_value_integer(classes, i));
+        TD_TRY(td_onnx_file_spend(step->file, 2 * strlen(text)));
+        TD_TRY(td_names_append(names, text, strlen(text)));
+    }
+    return TD_OK;
+}
+
+static td_status add_output(const td_step *step, const td_value *value) {
+    TD_AUTO(td_names_clear) td_names classes = {0};
+    td_port port;
+    TD_TRY(port_of(step, value, &port));
+    TD_TRY(name_classes(step, value, &classes));
+    port.classes = classes;
+    return td_builder_output(step->builder, &port, value->tensor);
+}
+
+/* The axis of the classes: that of a final softmax; else the first that is as long as the list of
+ * labels; else the only long one; else the channels. */
+static uint32_t class_axis(const td_step *step, const td_value *scores, size_t label_count) {
+    const td_shape *shape = &scores->shape;
+    uint32_t first = td_step_has_batch_axis(step) || shape->dims[0] == 1, only = 0, long_axes = 0;
+    for (uint32_t axis = first; axis < shape->rank; axis++) {
+        td_along along = td_step_along(step, shape, axis, axis + 1);
+        if (td_finish_has_axis(scores->finish)
+                ? along.size == scores->finish_size && along.inner == scores->finish_inner
+                : along.size == label_count)
+            return axis;
+        long_axes += along.size > 1;
+        only = along.size > 1 ? axis : only;
+    }
+    return long_axes == 1 ? only : first;
+}
+
+/* One score, or one channel, is the logit of the second of two classes. */
+static td_status choose_label(const td_step *step, const td_value *scores, size_t label_count,
+                              td_value *label) {
+    const td_shape *shape = &scores->shape;
+    uint32_t axis = TD_MIN(class_axis(step, scores, label_count), shape->rank);
+    td_along along = td_step_along(step, shape, axis, TD_MIN(axis + 1, shape->rank));
+    TD_REQUIRE(!td_finish_has_axis(scores->finish) ||
+                   (along.size == scores->finish_size && along.size > 1),
+               TD_EUNSUPPORTED, "its Softmax is not along one axis of classes, so it has no label");
+    *label = (td_value){.choices = TD_MAX(along.size, 2)};
+    bool single = along.outer == 1 && along.inner == 1;
+    for (uint32_t i = 0; i < shape->rank; i++)
+        if (i != axis && (!i || !single))
+            TD_TRY(td_shape_append(&label->shape, (int64_t)shape->dims[i]));
+    if (along.size == 1)
+        return td_builder_is_positive(step->builder, scores->tensor, &label->tensor);
+    return td_builder_argmax(step->builder, scores->tensor, along, false, &label->tensor);
+}
+
+/* A file's own label comes first, and else the first output has the scores. */
+static td_status add_label(const td_step *step, const td_survey *survey, size_t label_count) {
+    const Onnx__Graph *graph = step->file->graph;
+    td_value label = {0};
+    for (size_t i = 0; i < graph->n_outputs && !label.choices; i++)
+        label = td_survey_find(survey, graph->outputs[i]->name)->value;
+    if (!label.choices) {
+        const td_value *scores = &td_survey_find(survey, graph->outputs[0]->name)->value;
+        TD_TRY_IN(choose_label(step, scores, label_count, &label), "output '%s'", scores->use.name);
+    }
+    TD_REQUIRE(!label_count || label_count == label.choices, TD_EINVAL,
+               "\"labels\" has %zu names, but the model has %u classes", label_count,
+               label.choices);
+    if (label.classes && label.classes->texts)
+        label.classes = NULL;
+    label.use.name = "label";
+    label.data_type = TD_ONNX_INT64;
+    return add_output(step, &label);
+}
+
+td_status td_ports_outputs(const td_step *step, const td_survey *survey,
+                           const td_description *description) {
+    const Onnx__Graph *graph = step->file->graph;
+    for (size_t i = 0; i < graph->n_outputs; i++)
+        TD_REQUIRE(td_survey_find(survey, graph->outputs[i]->name)->computed, TD_EUNSUPPORTED,
+                   "output '%s' does not depend on the model's input", graph->outputs[i]->name);
+    if (description->reveal == TD_REVEAL_LABEL) {
+        td_builder_name(step->builder, "label");
+        return add_label(step, survey, description->labels.count);
+    }
+    for (size_t i = 0; i < graph->n_outputs; i++) {
+        const td_value *value = &td_survey_find(survey, graph->outputs[i]->name)->value;
+        TD_TRY_IN(add_output(step, value), "output '%s'", value->use.name);
+    }
+    return TD_OK;
+}
