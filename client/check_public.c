@@ -3,6 +3,7 @@
 
 #include <stdarg.h>
 
+#include "models/levelled/network.h"
 #include "models/values.h"
 
 static void put_port_list(td_document *report, const char *key, const td_port *ports,
@@ -89,10 +90,13 @@ void td_check_put_disclosure(td_document *report, const td_workbench *bench) {
     say_results(report, list, offer->graph);
     if (bench->description->protocol == TD_PROTOCOL_HE)
         say(report, list,
-            "\"input_range\", and the rounded-up bit count of the largest possible result");
+            "\"input_range\", and the worst case of the results over it, rounded up to a power of "
+            "two: %.3g",
+            td_levelled_bound(offer->graph, offer->graph->outputs->tensor) *
+                offer->graph->outputs->unit);
     else if (!model->ensemble.trees)
         say(report, list, "for each sample, whether a value left the format's range");
-    if (offer->graph->format.rounding == TD_ROUNDING_FAST)
+    if (td_workbench_has_format(bench) && offer->graph->format.rounding == TD_ROUNDING_FAST)
         say(report, list,
             "with fast rounding, its own rounding coins: a few thousand repeats of one query "
             "reveal the last layer's weights");

@@ -8,6 +8,9 @@
 /* Each adds its keys to the report's root. */
 void td_check_put_ports(td_document *report, const td_graph *graph);
 void td_check_put_disclosure(td_document *report, const td_workbench *bench);
+void td_check_put_problem(td_document *report, const td_workbench *bench, const td_error *problem);
+
+void td_check_put_outcome(td_document *report, cJSON *parent, const td_drift *drift);
 
 /* The report for people, on standard output. */
 void td_check_print(const cJSON *report);

@@ -75,7 +75,8 @@ static void print_outcome(const cJSON *outcome, double samples) {
                number(outcome, "limit"));
         return;
     }
-    printf("  Values stay within the range of +-%.15g.\n", number(outcome, "limit"));
+    if (item(outcome, "limit"))
+        printf("  Values stay within the range of +-%.15g.\n", number(outcome, "limit"));
     printf("  Outputs differ from floating point by at most %.2g%% of the largest.\n",
            100 * number(outcome, "error"));
     if (item(outcome, "agreeing"))
@@ -116,6 +117,40 @@ static void print_advice(const cJSON *report) {
              "  Scale the inputs to about 1 before the model, and export it without its scaler.");
 }
 
+static void print_levelled(const cJSON *report, const cJSON *he) {
+    bool chosen = !strcmp(text(report, "protocol"), "he");
+    printf("\nUnder \"protocol\": \"he\"%s, a run costs the same for 1 to %.0f samples.\n",
+           chosen ? "" : ", which could run this network too", number(he, "slots"));
+    if (cJSON_IsNull(item(he, "cheaper_from")))
+        puts("  At no batch does it send fewer bytes than \"cheetah\".");
+    else
+        printf("  From a batch of %.0f on, it sends fewer bytes than \"cheetah\".\n",
+               number(he, "cheaper_from"));
+    if (!chosen)
+        return;
+    printf("  To fill a run, both parties need a \"limits\": {\"batch\": %.0f} or more.\n",
+           number(he, "slots"));
+    const cJSON *low = item(he, "input_range")->child;
+    if (holds(he, "range_assumed"))
+        printf("  A daemon needs \"input_range\" in the description; this report takes [%.9g, "
+               "%.9g].\n",
+               low->valuedouble, low->next->valuedouble);
+    if (item(report, "error"))
+        print_outcome(report, number(report, "samples"));
+}
+
+static void print_unsupported(const cJSON *list) {
+    for (const cJSON *node = list ? list->child : NULL; node; node = node->next) {
+        putchar('\'');
+        td_print_text(stdout, text(node, "name"));
+        fputs("' (", stdout);
+        td_print_text(stdout, text(node, "kind"));
+        fputs("): ", stdout);
+        td_print_text(stdout, text(node, "reason"));
+        putchar('\n');
+    }
+}
+
 void td_check_print(const cJSON *report) {
     if (holds(report, "runs")) {
         td_print_text(stdout, text(report, "model"));
@@ -128,8 +163,11 @@ void td_check_print(const cJSON *report) {
     }
     if (item(item(report, "measured"), "layers"))
         print_layers(item(report, "measured"), number(report, "samples"));
+    print_unsupported(item(report, "unsupported"));
     if (!holds(report, "runs"))
         return;
+    if (item(report, "he"))
+        print_levelled(report, item(report, "he"));
     if (item(report, "format"))
         print_advice(report);
     else if (item(report, "ensemble"))

@@ -1,7 +1,7 @@
 /* `tandem check`: gathers the report. */
 #include <string.h>
 
-#include "client/check_report.h"
+#include "client/check_levelled.h"
 #include "client/commands.h"
 #include "client/terminal.h"
 #include "client/trial.h"
@@ -16,7 +16,7 @@ static void put_format(td_document *report, cJSON *parent, const td_format *form
 
 /* ---- With inputs ---- */
 
-static void put_outcome(td_document *report, cJSON *parent, const td_drift *drift) {
+void td_check_put_outcome(td_document *report, cJSON *parent, const td_drift *drift) {
     td_put_bool(report, parent, "in_range", drift->load < 1);
     td_put_number(report, parent, "error", drift->error);
     if (drift->has_classes)
@@ -70,6 +70,7 @@ static void put_layers(td_document *report, cJSON *parent, const td_model *model
 /* Measures the format in which the model was loaded, and then looks for a better one. */
 static td_status try_inputs(td_document *report, td_workbench *bench) {
     td_fit *fit = &bench->fit;
+    TD_TRY(td_workbench_open_scores(bench));
     td_progress *progress = td_progress_new();
     td_progress_set(progress, "comparing with floating point");
     td_status status = td_drift_measure(fit->model, &bench->samples, TD_ROUND_ALL, &fit->drift);
@@ -77,21 +78,17 @@ static td_status try_inputs(td_document *report, td_workbench *bench) {
     TD_TRY(status);
     cJSON *measured = td_put_object(report, report->root, "measured");
     put_format(report, measured, &fit->model->offer->graph->format);
-    put_outcome(report, measured, &fit->drift);
+    td_check_put_outcome(report, measured, &fit->drift);
     put_layers(report, measured, fit->model, &fit->drift);
     if (!td_drift_is_slight(&fit->drift))
         TD_TRY(td_workbench_fit(bench));
-    put_outcome(report, report->root, &fit->drift);
-    return TD_OK;
+    td_check_put_outcome(report, report->root, &fit->drift);
+    return td_workbench_close_scores(bench);
 }
 
 /* ---- The whole ---- */
 
-static td_status put_cost(td_document *report, const td_graph *graph, const td_options *options) {
-    bool wan = options->link && !strcmp(options->link, "wan");
-    td_plan_key key = {.batch = options->batch ? options->batch : 1,
-                       .threads = td_trial_threads(options),
-                       .shape = wan ? TD_SHAPE_TREE : TD_SHAPE_RIPPLE};
+static td_status put_cost(td_document *report, const td_graph *graph, td_plan_key key) {
     td_cost cost;
     TD_TRY(td_graph_cost(graph, key, &cost));
     uint64_t weights = 0;
@@ -100,7 +97,7 @@ static td_status put_cost(td_document *report, const td_graph *graph, const td_o
             weights += node->conv.out_channels * td_conv_fan_in(&node->conv);
     td_put_count(report, report->root, "batch", key.batch);
     td_put_count(report, report->root, "threads", key.threads);
-    td_put_text(report, report->root, "link", wan ? "wan" : "lan");
+    td_put_text(report, report->root, "link", key.shape == TD_SHAPE_TREE ? "wan" : "lan");
     td_put_count(report, report->root, "bytes", cost.bytes);
     td_put_count(report, report->root, "online_bytes", cost.online_bytes);
     td_put_count(report, report->root, "rounds", cost.rounds);
@@ -109,35 +106,45 @@ static td_status put_cost(td_document *report, const td_graph *graph, const td_o
     return TD_OK;
 }
 
-static td_status gather(td_document *report, const td_options *options) {
-    TD_AUTO(td_workbench_clear) td_workbench bench = {0};
-    TD_TRY(td_workbench_init(&bench, options, true));
-    const td_description *description = bench.description;
+static td_status gather(td_document *report, td_workbench *bench, const td_options *options) {
+    TD_TRY(td_workbench_init(bench, options, true));
+    const td_description *description = bench->description;
+    bool wan = options->link && !strcmp(options->link, "wan");
+    bool levelled = description->protocol == TD_PROTOCOL_HE;
+    td_plan_key key = {.batch = options->batch ? options->batch : 1,
+                       .threads = td_trial_threads(options),
+                       .shape = wan ? TD_SHAPE_TREE : TD_SHAPE_RIPPLE};
     td_put_text(report, report->root, "model", description->name);
     td_put_text(report, report->root, "kind",
-                bench.fit.model->ensemble.trees ? "trees" : "network");
-    td_check_put_ports(report, bench.fit.model->offer->graph);
-    td_put_count(report, report->root, "samples", bench.samples.count);
-    if (td_workbench_has_format(&bench)) {
-        if (bench.samples.count)
-            TD_TRY(try_inputs(report, &bench));
-        const td_format *format = &bench.fit.model->offer->graph->format;
+                bench->fit.model->ensemble.trees ? "trees" : "network");
+    td_put_text(report, report->root, "protocol", levelled ? "he" : "cheetah");
+    td_check_put_ports(report, bench->fit.model->offer->graph);
+    td_put_count(report, report->root, "samples", bench->samples.count);
+    if (levelled) {
+        TD_TRY(td_check_levelled(report, bench, key));
+    } else if (td_workbench_has_format(bench)) {
+        if (bench->samples.count)
+            TD_TRY(try_inputs(report, bench));
+        const td_format *format = &bench->fit.model->offer->graph->format;
         put_format(report, report->root, format);
         td_put_bool(report, report->root, "format_differs",
                     !td_format_same_bits(format, &description->format));
+        td_check_alternative(report, bench, key);
     }
-    TD_TRY_IN(put_cost(report, bench.fit.model->offer->graph, options), "%s", description->file);
-    td_check_put_disclosure(report, &bench);
+    TD_TRY_IN(put_cost(report, bench->fit.model->offer->graph, key), "%s", description->file);
+    td_check_put_disclosure(report, bench);
     return td_document_check(report);
 }
 
 td_status td_command_check(const td_options *options) {
     TD_AUTO(td_document_clear) td_document report = td_document_start();
+    TD_AUTO(td_workbench_clear) td_workbench bench = {0};
     td_error problem;
-    td_error_save(&problem, gather(&report, options));
+    td_error_save(&problem, gather(&report, &bench, options));
     td_put_bool(&report, report.root, "runs", !problem.code);
     if (problem.code)
-        td_put_text(&report, report.root, "problem", problem.text);
+        td_check_put_problem(&report, &bench, &problem);
+    TD_TRY(td_document_check(&report));
     if (options->json)
         TD_TRY(td_document_print(&report));
     else

@@ -57,6 +57,7 @@ static td_status run_fitted(td_workbench *bench, const td_options *options, td_r
                             size_t *looked_at) {
     td_description fitted = *bench->description;
     char text[TD_FORMAT_TEXT_BYTES];
+    TD_TRY(td_workbench_open_scores(bench));
     TD_TRY(td_workbench_fit(bench));
     const td_format *format = &bench->fit.model->offer->graph->format;
     if (!td_format_same_bits(format, &fitted.format)) {
@@ -84,7 +85,7 @@ static td_status run_network(td_workbench *bench, const td_options *options, td_
     td_note("a sample left the range, so the format is fitted to all of them and the run repeats");
     td_results_clear(results);
     bench->samples.quickly = false;
-    TD_TRY(td_fit_init(&bench->fit, bench->description));
+
     return run_fitted(bench, options, results, &looked_at);
 }
 

@@ -1,6 +1,9 @@
 #include "client/document.h"
 
 #include <stdio.h>
+#include <string.h>
+
+#include "base/utf8.h"
 
 td_document td_document_start(void) {
     cJSON *root = cJSON_CreateObject();
@@ -42,8 +45,12 @@ void td_put_bool(td_document *document, cJSON *parent, const char *key, bool val
 }
 
 void td_put_text(td_document *document, cJSON *parent, const char *key, const char *text) {
-    if (text)
-        td_put(document, parent, key, cJSON_CreateString(text));
+    cJSON *string = text ? td_put(document, parent, key, cJSON_CreateString(text)) : NULL;
+    if (!string || td_utf8_valid(text, strlen(text)))
+        return;
+    for (char *at = string->valuestring; *at; at++)
+        if (*at & 0x80)
+            *at = '?';
 }
 
 td_status td_document_check(const td_document *document) {

@@ -20,7 +20,8 @@ cJSON *td_put_array(td_document *document, cJSON *parent, const char *key);
 void td_put_number(td_document *document, cJSON *parent, const char *key, double value);
 void td_put_count(td_document *document, cJSON *parent, const char *key, uint64_t value);
 void td_put_bool(td_document *document, cJSON *parent, const char *key, bool value);
-/* Adds nothing for NULL. */
+/* Adds nothing for NULL. Text that is not UTF-8 gets question marks for its other than ASCII bytes.
+ */
 void td_put_text(td_document *document, cJSON *parent, const char *key, const char *text);
 
 TD_RESULT td_document_check(const td_document *document);

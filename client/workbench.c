@@ -84,11 +84,36 @@ bool td_workbench_has_format(const td_workbench *bench) {
     return !bench->fit.model->ensemble.trees && bench->description->protocol == TD_PROTOCOL_CHEETAH;
 }
 
+static td_description with_scores(const td_workbench *bench) {
+    td_description copy = *bench->description;
+    copy.reveal = TD_REVEAL_SCORES;
+    return copy;
+}
+
+td_status td_workbench_open_scores(td_workbench *bench) {
+    td_description copy = with_scores(bench);
+    if (bench->fit.model && bench->description->reveal == TD_REVEAL_SCORES)
+        return TD_OK;
+    td_fit_clear(&bench->fit);
+    return td_fit_init(&bench->fit, &copy);
+}
+
+td_status td_workbench_close_scores(td_workbench *bench) {
+    td_description copy = *bench->description;
+    if (copy.reveal == TD_REVEAL_SCORES)
+        return TD_OK;
+    copy.format = bench->fit.model->offer->graph->format;
+    copy.keep_unrounded = false;
+    td_model_free(TD_TAKE(bench->fit.model));
+    return td_model_load(&copy, &bench->fit.model);
+}
+
 td_status td_workbench_fit(td_workbench *bench) {
+    td_description copy = with_scores(bench);
     TD_AUTO(td_progress_drop) td_progress *progress = td_progress_new();
     td_progress_set(progress, "choosing a number format");
     return td_inputs_locate_error(&bench->inputs, 0,
-                                  td_fit_samples(&bench->fit, bench->description, &bench->samples));
+                                  td_fit_samples(&bench->fit, &copy, &bench->samples));
 }
 
 const char *td_format_text(const td_format *format, char text[TD_FORMAT_TEXT_BYTES]) {

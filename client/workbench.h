@@ -21,7 +21,14 @@ void td_workbench_clear(td_workbench *bench);
 /* Whether it is a model whose "format" can be fitted to its inputs. */
 bool td_workbench_has_format(const td_workbench *bench);
 
-/* td_fit_samples, with progress on a terminal and errors that name the user's file. */
+/* Has fit.model loaded, and with its scores in the open if it is label-only. The label is computed
+ * from rounded scores even in floating point, and so would hide their error. */
+TD_RESULT td_workbench_open_scores(td_workbench *bench);
+/* Undoes that, and keeps the format that was reached. */
+TD_RESULT td_workbench_close_scores(td_workbench *bench);
+
+/* td_fit_samples, on open scores, with progress on a terminal and errors that name the user's file.
+ */
 TD_RESULT td_workbench_fit(td_workbench *bench);
 
 /* Writes the value of the key "format", and returns `text`. */

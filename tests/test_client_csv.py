@@ -62,7 +62,7 @@ EITHER_WAY = {
     "numpy": saved_by_numpy(header=" ".join(NAMES), footer="the end"),
     "numpy with commas": saved_by_numpy(header=",".join(NAMES), delimiter=","),
     "id and text": 'Id,Länge,sepal_width,n,kind\n1,5.1,-0.25,1234,"a,\n""b"""\n2,0.001,3,7,c;d\n',
-    "totals": "Id,Länge,sepal_width,n\nSum,5.1,-0.25,1234\nb,0.001,3,7\nTotal,5.101,2.75,1241\n,,,\n",
+    "totals": "Id,Länge,sepal_width,n\nSum,5.1,-0.25,1234\nb,0.001,3,7\nTotal,5,3,1241\n,,,\n",
     "spellings": "+5.10,\u2212.25,1 234\n1E-3,3.,7\u00a0\n",
     "thousands": '5.1,-0.25,"1,234.0"\n0.001,3,7\n',
     "German thousands": "5,1;-0,25;1.234,0\n0,001;3;7\n",

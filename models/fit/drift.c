@@ -3,6 +3,8 @@
 #include <math.h>
 
 #include "models/finish.h"
+#include "models/reference.h"
+#include "models/values.h"
 
 /* In products; a value that is moved or compared counts as several. */
 #define QUICK_WORK 1e10
@@ -45,7 +47,7 @@ static void widen(spread *total, const double *exact, const double *rounded, siz
 }
 
 static double relative_error(const spread *s) {
-    return s->difference > 0 ? fmin(s->difference / fmax(-s->low, s->high), 1) : 0;
+    return s->difference > 0 ? fmin(s->difference / fmax(fabs(s->low), fabs(s->high)), 1) : 0;
 }
 
 /* Its tensor holds indices, which are right or wrong but never near. */
@@ -80,8 +82,8 @@ static bool has_classes(const td_port *port) {
     return is_vector && count > 1;
 }
 
-static double class_of(const td_emulation *e, const td_port *port) {
-    const double *values = td_emulation_tensor(e, port->tensor);
+static double class_of(const td_port *port, const double *values) {
+
     size_t best = 0;
     for (size_t i = 1, count = td_port_words(port); i < count; i++)
         best = values[i] > values[best] ? i : best;
@@ -106,12 +108,13 @@ static td_status measure_sample(meter *m, const double *const *inputs, size_t sa
     for (uint32_t i = 0; i < m->graph->output_count; i++)
         TD_TRY(compare_finished(m, i));
     drift->samples++;
-    drift->agreeing +=
-        class_of(m->exact, m->graph->outputs) == class_of(m->rounded, m->graph->outputs);
+    const td_port *first = m->graph->outputs;
+    drift->agreeing += class_of(first, td_emulation_tensor(m->exact, first->tensor)) ==
+                       class_of(first, td_emulation_tensor(m->rounded, first->tensor));
     return TD_OK;
 }
 
-static void sum_up(const meter *m) {
+static void sum_up(const meter *m, unsigned rounded) {
     const td_graph *graph = m->graph;
     td_drift *drift = m->drift;
     double scores_error = 0;
@@ -119,9 +122,16 @@ static void sum_up(const meter *m) {
         td_node_drift *node = &drift->nodes[i];
         node->low = m->spreads[i].low * m->model->units[i];
         node->high = m->spreads[i].high * m->model->units[i];
-        node->error = relative_error(&m->spreads[i]);
         const td_node *n = &graph->nodes[i];
-        if (n->op == TD_OP_INPUT || (n->op == TD_OP_TRUNCATE && n->truncate.guard))
+        bool guarded = n->op == TD_OP_TRUNCATE && n->truncate.guard;
+        /* Scores on their way to an ArgMax are rounded in both runs, which hides half a unit. */
+        bool hides =
+            guarded && n->truncate.exact && n->truncate.shift && (rounded & TD_ROUND_ACTIVATIONS);
+        m->spreads[i].difference += hides ? 0.5 : 0;
+        node->error = relative_error(&m->spreads[i]);
+        if (hides)
+            drift->error = fmax(drift->error, node->error);
+        if (guarded || n->op == TD_OP_INPUT)
             scores_error = node->error;
     }
     for (uint32_t i = 0; i < graph->output_count; i++) {
@@ -176,6 +186,57 @@ td_status td_drift_measure(const td_model *model, const td_samples *samples, uns
     for (size_t i = 0; i < chosen; i++)
         TD_TRY(measure_sample(&m, samples->inputs,
                               (first + i * samples->count / chosen) % samples->count));
-    sum_up(&m);
+    sum_up(&m, rounded);
+    return TD_OK;
+}
+
+/* The first output's real values, of a model with one input. */
+static td_status run_reference(const td_model *model, const td_samples *samples, double *reals) {
+    const td_graph *graph = model->offer->graph;
+    size_t count = samples->count, in_words = count * td_port_words(graph->inputs),
+           words = in_words;
+    for (uint32_t i = 0; i < graph->output_count; i++)
+        words += count * td_port_words(&graph->outputs[i]);
+    TD_AUTO(td_secret_drop) uint64_t *ring = NULL;
+    TD_AUTO(td_drop) bool *flags = NULL;
+    TD_ALLOC_SECRET(ring, words);
+    TD_ALLOC(flags, count);
+    uint64_t *outputs[TD_MAX_PORTS] = {ring + in_words};
+    for (uint32_t i = 1; i < graph->output_count; i++)
+        outputs[i] = outputs[i - 1] + count * td_port_words(&graph->outputs[i - 1]);
+    TD_TRY(td_values_encode(&graph->format, graph->inputs, samples->inputs[0], count, ring));
+    TD_TRY(td_reference_run(model, count, &(const uint64_t *){ring}, outputs, flags));
+    td_port raw = {
+        .rank = 1, .dims = {(uint32_t)td_port_words(graph->outputs)}, .unit = graph->outputs->unit};
+    td_values_decode(&graph->format, &raw, outputs[0], count, reals);
+    return TD_OK;
+}
+
+td_status td_drift_of_outputs(const td_model *model, const td_model *real,
+                              const td_samples *samples, td_drift *drift) {
+    const td_graph *graph = real->offer->graph;
+    const td_port *port = graph->outputs;
+    size_t count = td_port_words(port);
+    *drift = (td_drift){.samples = samples->count, .has_classes = has_classes(port)};
+    TD_REQUIRE(graph->input_count == 1 && count == td_port_words(model->offer->graph->outputs),
+               TD_EUNSUPPORTED, "its outputs cannot be compared with floating point");
+    TD_AUTO(meter_clear) meter m = {0};
+    TD_AUTO(td_secret_drop) double *got = NULL;
+    TD_ALLOC_SECRET(got, (samples->count + 1) * count);
+    TD_TRY(run_reference(model, samples, got));
+    TD_TRY(td_workers_new(samples->threads, NULL, false, &m.workers));
+    TD_TRY(td_emulation_new(real, 0, m.workers, &m.exact));
+
+    spread total = {INFINITY, -INFINITY, 0};
+    double *exact = got + samples->count * count, load;
+    for (size_t sample = 0; sample < samples->count; sample++) {
+        for (uint32_t i = 0; i < graph->node_count; i++)
+            TD_TRY(td_emulation_step(m.exact, i, samples->inputs, sample, &load));
+        for (size_t i = 0; i < count; i++)
+            exact[i] = td_emulation_tensor(m.exact, port->tensor)[i] * port->unit;
+        widen(&total, exact, got + sample * count, count);
+        drift->agreeing += class_of(port, exact) == class_of(port, got + sample * count);
+    }
+    drift->error = relative_error(&total);
     return TD_OK;
 }

@@ -1,0 +1,64 @@
+#include "client/check_levelled.h"
+
+#include "client/terminal.h"
+#include "client/trial.h"
+#include "daemon/cost.h"
+#include "he/network/program.h"
+
+static td_description under(const td_description *description, td_protocol protocol) {
+    td_description other = *description;
+    other.protocol = protocol;
+    other.format = TD_FORMAT_DEFAULT;
+    other.format_keys = 0;
+    other.has_input_range = false;
+    td_trial_assume_range(&other);
+    return other;
+}
+
+static td_status put_break_even(td_document *report, const td_model *levelled,
+                                const td_model *cheetah, td_plan_key key) {
+    td_program program;
+    uint32_t samples;
+    const td_graph *graph = levelled->offer->graph;
+    TD_TRY(td_program_choose(graph, &program));
+    TD_TRY(td_break_even(graph, cheetah->offer->graph, key, &samples));
+    cJSON *he = td_put_object(report, report->root, "he");
+    td_put_count(report, he, "slots", td_program_slots(&program));
+    td_put(report, he, "cheaper_from", samples ? cJSON_CreateNumber(samples) : cJSON_CreateNull());
+    cJSON *range = td_put_array(report, he, "input_range");
+    td_put_number(report, range, NULL, graph->format.input_range[0]);
+    td_put_number(report, range, NULL, graph->format.input_range[1]);
+    return TD_OK;
+}
+
+td_status td_check_levelled(td_document *report, td_workbench *bench, td_plan_key key) {
+    td_description description = under(bench->description, TD_PROTOCOL_CHEETAH);
+    TD_AUTO(td_fit_clear) td_fit plain = {0};
+    TD_TRY(td_fit_init(&plain, &description));
+    TD_TRY(put_break_even(report, bench->fit.model, plain.model, key));
+    td_put_bool(report, cJSON_GetObjectItem(report->root, "he"), "range_assumed",
+                bench->took_range);
+    if (!bench->samples.count)
+        return TD_OK;
+
+    TD_AUTO(td_progress_drop) td_progress *progress = td_progress_new();
+    td_progress_set(progress, "comparing with floating point");
+    TD_TRY(td_inputs_locate_error(
+        &bench->inputs, 0,
+        td_drift_of_outputs(bench->fit.model, plain.model, &bench->samples, &bench->fit.drift)));
+    td_check_put_outcome(report, report->root, &bench->fit.drift);
+    return TD_OK;
+}
+
+void td_check_alternative(td_document *report, const td_workbench *bench, td_plan_key key) {
+    const td_graph *graph = bench->fit.model->offer->graph;
+    for (const td_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        if (node->op == TD_OP_MAX || node->op == TD_OP_STEP ||
+            (node->op == TD_OP_TRUNCATE && node->truncate.relu))
+            return;
+    td_description description = under(bench->description, TD_PROTOCOL_HE);
+    TD_AUTO(td_model_drop) td_model *levelled = NULL;
+    /* A failure only means that this protocol is no option. */
+    if (!td_model_load(&description, &levelled).code)
+        (void)!put_break_even(report, levelled, bench->fit.model, key).code;
+}

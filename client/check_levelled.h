@@ -1,0 +1,13 @@
+/* The part of `tandem check` that concerns "protocol": "he". */
+#ifndef TD_CLIENT_CHECK_LEVELLED_H
+#define TD_CLIENT_CHECK_LEVELLED_H
+
+#include "client/check_report.h"
+#include "daemon/plan.h"
+
+/* For a model under "he": when that pays, and its error on the inputs. */
+TD_RESULT td_check_levelled(td_document *report, td_workbench *bench, td_plan_key key);
+/* For a network under Cheetah: when "he" would pay, if it can run the network at all. */
+void td_check_alternative(td_document *report, const td_workbench *bench, td_plan_key key);
+
+#endif

@@ -1,0 +1,293 @@
+"""`tandem check`, and the number format that it and `tandem run` choose."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from graphs import Graph, random_graph, random_inputs, run_onnxruntime
+from inference import FASHION, FASHION_PICTURES, save_doubler, save_perceptron
+from oracle import Oracle
+from programs import run_program
+
+DEFAULT = {"ring": 40, "weight_bits": 16, "activation_bits": 12}
+
+
+def save(path, values):
+    np.save(path, np.array(values, np.float32))
+    return path
+
+
+def describe(model, **keys):
+    path = model.with_suffix(".json")
+    path.write_text(json.dumps({"file": model.name} | keys))
+    return path
+
+
+def relative_error(got, expected):
+    return np.abs(np.ravel(got) - np.ravel(expected)).max() / np.abs(expected).max()
+
+
+# ---- The emulation in doubles ----
+
+
+@pytest.fixture
+def emulate(build, tmp_path):
+    def run(mode, model, x, isa=2):
+        onnx.save(model, tmp_path / "m.onnx")
+        x.tofile(tmp_path / "x.bin")
+        arguments = mode, isa, "m.onnx", "x.bin", "y.bin"
+        run_program(build / "tests" / "reference", *arguments, cwd=tmp_path)
+        return np.fromfile(tmp_path / "y.bin")
+
+    return run
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_emulation_is_onnxruntime_unrounded_and_the_reference_rounded(
+    build, tmp_path, emulate, seed
+):
+    model = random_graph(seed)
+    x = random_inputs(model)
+    expected = run_onnxruntime(model, x).ravel()
+    # Curves and averages keep the error of their public approximations.
+    assert_allclose(
+        emulate("--float", model, x), expected, atol=5e-3 * max(np.abs(expected).max(), 1)
+    )
+    rounded = emulate("--rounded", model, x).astype(np.float32)
+    assert_array_equal(rounded, Oracle(build, tmp_path).run(model, x))
+
+
+def test_every_instruction_set_emulates_alike(emulate):
+    g = Graph([30, 5, 7])
+    model = g.model(g.conv(g.x, 30, 261, pads=[1] * 4))
+    x = random_inputs(model, 1)
+    assert relative_error(emulate("--float", model, x), run_onnxruntime(model, x)) < 2e-6
+    for mode in ["--float", "--rounded"]:
+        portable, *others = (emulate(mode, model, x, isa) for isa in range(3))
+        assert_array_equal(others, [portable] * 2)
+
+
+# ---- Without inputs ----
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("options", [[], ["--batch=3", "--rounding=fast"]])
+def test_predicted_cost_is_that_of_a_real_run(tandem, options):
+    predicted = tandem.json("check", FASHION, "--threads=1", *options)
+    real = tandem.json("bench", FASHION, "--threads=1", "--only=cold", "--repeat=2", *options)
+    for key in ["bytes", "online_bytes", "rounds"]:
+        assert predicted[key] == pytest.approx(real[key], rel=0.05), key
+    assert predicted["memory_bytes"] + predicted["weight_bytes"] < real["peak_rss_bytes"]
+
+
+def test_predicted_memory_is_what_a_daemon_needs(tandem, tmp_path):
+    g = Graph([16, 64, 64])
+    onnx.save(g.model(g.node("Relu", g.x)), model := tmp_path / "m.onnx")
+    needed_mb = tandem.json("check", model, "--threads=1")["memory_bytes"] // 2**20 + 1
+    run = "run", model, save(tmp_path / "x.npy", np.ones((16, 64, 64))), "--threads=1"
+    tandem(*run, "--memory-mb", needed_mb)
+    assert "memory" in tandem.error(*run, "--memory-mb", needed_mb - 1)
+
+
+def test_it_says_what_the_peer_learns(tandem, tmp_path):
+    printed = tandem("check", FASHION).stdout
+    for words in [
+        "fashion can run",
+        "FP32 [N, 1, 28, 28]",
+        "the 10 labels",
+        "raw scores",
+        "flights",
+    ]:
+        assert words in printed
+    assert "rounding coins" not in printed
+    assert "rounding coins" in tandem("check", FASHION, "--rounding=fast").stdout
+    labelled = tandem.json("check", describe(save_doubler(tmp_path), reveal="label"))
+    assert "for each sample, output 'label' (1 value)" in labelled["data_owner_learns"]
+
+
+def test_every_unsupported_node_is_listed(tandem, tmp_path):
+    g = Graph([4])
+    y, names = g.x, [f"a_node_with_a_long_name_{i}" for i in range(150)]
+    for i, name in enumerate(names):
+        y = g.node(["Cos", "Atan"][i % 2], y, name=name)
+    onnx.save(g.model(y), model := tmp_path / "m.onnx")
+    done = tandem("check", model, code=1)
+    assert all(f"'{name}'" in done.stdout for name in names) and "m.onnx" in done.stderr
+    report = json.loads(tandem("check", model, "--json", code=1).stdout)
+    assert not report["runs"] and [node["name"] for node in report["unsupported"]] == names
+
+
+# ---- With inputs ----
+
+
+def test_a_format_that_suits_is_kept(tandem):
+    report = tandem.json("check", FASHION, *FASHION_PICTURES)
+    assert report["format"] == DEFAULT and not report["format_differs"]
+    assert report["in_range"] and report["agreeing"] == report["samples"] == 6
+    assert 0 < report["error"] < 0.005 and "first_drifting" not in report["measured"]
+    printed = tandem("check", FASHION, *FASHION_PICTURES).stdout
+    assert "Classes agree on 6 of 6" in printed and "Keep the model's format" in printed
+
+
+def test_layers_have_their_true_ranges_and_errors(build, tandem, tmp_path):
+    rng = np.random.default_rng(0)
+    first, second = rng.normal(size=(5, 4)), rng.normal(size=(4, 3)) * 1e-5
+    model, x = save_perceptron(tmp_path / "m.onnx", first, second), rng.normal(size=(40, 5)) * 90
+    report = tandem.json("check", model, save(tmp_path / "x.npy", x))
+    measured = report["measured"]
+    true = {"x": x, "MatMul0": x @ first, "Relu1": np.maximum(x @ first, 0)}
+    true["MatMul2"] = true["Relu1"] @ second
+    for layer in (layer for layer in measured["layers"] if layer["name"] in true):
+        values = true.pop(layer["name"])
+        assert [layer["low"], layer["high"]] == pytest.approx(
+            [values.min(), values.max()], rel=1e-5
+        )
+    assert not true and measured["first_drifting"] == "MatMul2"
+
+    expected = run_onnxruntime(model, x.astype(np.float32))
+    for outcome in [measured, report]:
+        y = Oracle(build, tmp_path).run(model, x, format=outcome["format"]).reshape(-1, 3)
+        assert outcome["error"] == pytest.approx(relative_error(y, expected), rel=0.01)
+        assert outcome["agreeing"] == (y.argmax(1) == expected.argmax(1)).sum()
+    assert measured["agreeing"] < 40 and report["error"] < 0.005
+
+
+# Factors on the input, the first layer and the second layer.
+AWKWARD = {
+    "large inputs": (1e6, 1, 1),
+    "tiny inputs": (1e-6, 1, 1),
+    "tiny weights": (1, 1e-4, 1e-2),
+    "huge weights": (1, 1e5, 1),
+    "raw features, scaled": (1e4, 1e-4, 1),
+    "tiny inside": (1e-4, 1, 1e2),
+    "beyond 64 bits": (1e10, 1, 10),
+}
+
+
+@pytest.mark.parametrize("case", AWKWARD)
+def test_the_advised_format_gives_the_float_result(build, tandem, tmp_path, case):
+    rng, shapes = np.random.default_rng(1), [(8, 6), (6, 5), (5, 3)]
+    x, *weights = (rng.normal(size=s) * k for s, k in zip(shapes, AWKWARD[case], strict=True))
+    model = save_perceptron(tmp_path / "m.onnx", *weights)
+    report = tandem.json("check", describe(model, format=DEFAULT), save(tmp_path / "x.npy", x))
+    assert report["format_differs"]
+    y = Oracle(build, tmp_path).run(model, x, format=report["format"])
+    assert relative_error(y, run_onnxruntime(model, x.astype(np.float32))) < 0.005
+
+
+def test_an_error_that_no_format_cures_is_not_hidden(tandem, tmp_path):
+    """The second layer's norm leaves no room for the bits that the first one needs."""
+    model = save_perceptron(tmp_path / "m.onnx", [[1.3e-5]], [[1000.0]])
+    x = save(tmp_path / "x.npy", [100])
+    assert tandem.json("check", model, x)["error"] > 0.1
+    assert "No format does better" in tandem("check", model, x).stdout
+    assert "warning: results differ from floating point" in tandem("run", model, x).stderr
+
+
+def test_a_value_out_of_range_is_traced_to_its_layer(tandem, tmp_path):
+    model = save_doubler(tmp_path)
+    printed = tandem("check", model, save(tmp_path / "x.npy", [700, 1, 2])).stdout
+    assert "leaves the range is 'Relu1'" in printed and "OUT_OF_RANGE" in printed
+    assert '"format": {"ring": 42, "weight_bits": 16, "activation_bits": 12}' in printed
+    message = tandem.error("check", model, save(tmp_path / "x.npy", [[1, 2, 3], [1e30, 1, 2]]))
+    assert "x.npy: sample 1 makes values too large" in message
+
+
+def test_a_label_is_judged_by_the_scores_behind_it(tandem, tmp_path):
+    model = describe(save_doubler(tmp_path), reveal="label")
+    report = tandem.json("check", model, save(tmp_path / "x.npy", [[1e-6, 3e-6, 2e-6]]))
+    assert (report["measured"]["agreeing"], report["agreeing"]) == (0, 1)
+
+
+def test_scores_too_fine_for_an_argmax_in_the_graph_are_noticed(build, tandem, tmp_path):
+    g = Graph([2])
+    scores = g.node("MatMul", g.x, np.eye(2) / 2**16)
+    model = g.model(g.node("ArgMax", scores, axis=1))
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.INT64
+    onnx.save(model, tmp_path / "m.onnx")
+    advised = tandem.json("check", tmp_path / "m.onnx", save(tmp_path / "x.npy", [1, 2]))["format"]
+    oracle = Oracle(build, tmp_path)
+    assert [*oracle.run(model, [1, 2]), *oracle.run(model, [1, 2], format=advised)] == [0, 1]
+
+
+# ---- `run` ----
+
+
+def test_run_notices_weights_that_the_default_would_drown(tandem, tmp_path):
+    model = save_perceptron(tmp_path / "m.onnx", [[3e-6, 1e-6], [-1e-6, 2e-6]])
+    done = tandem("run", model, save(tmp_path / "x.npy", [1, 2]), "--json")
+    assert_allclose(json.loads(done.stdout)["outputs"]["y"], [[1e-6, 5e-6]], rtol=0.01)
+    assert '"weight_bits"' in done.stderr
+
+
+@pytest.mark.native
+def test_run_fits_again_if_a_sample_that_it_skipped_leaves_the_range(tandem, tmp_path):
+    """Long chains of moves are free between the parties, but use up the time for fitting."""
+    g = Graph([2])
+    y = g.node("MatMul", g.x, [[1.0, 0.0], [0.0, 4.0]])
+    for _ in range(700):
+        y = g.node("Gather", y, np.array([1, 0]), axis=1)
+    onnx.save(g.model(y), model := tmp_path / "m.onnx")
+    x = np.ones((8000, 2))
+    x[0, 0], x[1, 1] = 500, 400
+    done = tandem("run", model, save(tmp_path / "x.npy", x), "--json")
+    assert "the run repeats" in done.stderr
+    assert_array_equal(next(iter(json.loads(done.stdout)["outputs"].values())), x * [1, 4])
+
+
+@pytest.mark.native
+def test_raw_pixels_work_in_run_and_name_the_remedy_on_a_daemon(
+    tandem, make_pair, samples, tmp_path
+):
+    model, x = samples / "mnist_cntk.onnx", np.load(samples / "mnist_cntk.input.npy")[:3] * 255
+    file = save(tmp_path / "raw.npy", x)
+    tandem("run", model, file, "--output", tmp_path / "y.npy")
+    expected = [run_onnxruntime(model, row[None]) for row in x]
+    assert relative_error(np.load(tmp_path / "y.npy"), expected) < 0.001
+    message = tandem.error("infer", "--api", make_pair(model).start().api, "mnist_cntk", file)
+    assert "OUT_OF_RANGE" in message and "-1024 to 1024" in message and '"format"' in message
+
+
+# ---- The protocol he, and trees ----
+
+
+STUMP = """tree
+version=v4
+num_class=1
+num_tree_per_iteration=1
+max_feature_idx=1
+objective=regression
+feature_names=age body_mass
+
+Tree=0
+num_leaves=2
+num_cat=0
+split_feature=1
+threshold=0.1
+decision_type=8
+left_child=-1
+right_child=-2
+leaf_value=10 20
+shrinkage=1
+
+end of trees
+"""
+
+
+def test_trees_state_their_sizes_and_take_rows_by_name(tandem, tmp_path):
+    (model := tmp_path / "model.txt").write_text(STUMP)
+    (rows := tmp_path / "rows.csv").write_text("Body Mass;id;AGE\n0,1;a;1\n0,100000001;b;\n;c;3\n")
+    report = tandem.json("check", model, rows, "--batch=3", "--threads=1")
+    assert (report["ensemble"]["trees"], report["ensemble"]["features"]) == (1, 2)
+    assert "format" not in report and "no threshold" in tandem("check", model).stdout
+    result = tandem.json("run", model, rows, "--threads=1")
+    assert_allclose(np.ravel(*result["outputs"].values()), [10, 20, 20], rtol=1e-6)
+
+    rows.write_text("age,body_mass\n1,0\n1,0.5\n,\n1,-inf\n")
+    narrow = tandem.json("run", model, rows, "--threads=1", "--output", tmp_path / "y.npy")
+    assert_allclose(np.load(tmp_path / "y.npy").ravel(), [10, 20, 20, 10], rtol=1e-6)
+    assert narrow["online_bytes"] < result["online_bytes"]
+    assert tandem.json("bench", model, "--batch=50", "--only=cold", "--repeat=1")["bytes"] > 0
