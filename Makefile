@@ -123,7 +123,7 @@ $(BUILD)/obj/%.o: %.c $(BUILD)/c.flags | $(GENERATED)
 # The kernels do not branch on data, so a fuzzer's counters there would only slow them.
 define isa_rule
 $(BUILD)/obj/%.$(1).o: %.simd.c $(BUILD)/c.flags | $(GENERATED)
-	$$(COMPILE) $(if $(SANITIZE),,-O3) -DTD_ISA=$(1) $(ISA_FLAGS_$(1)) \
+	$$(COMPILE) $(if $(SANITIZE),-DTD_SANITIZED,-O3) -DTD_ISA=$(1) $(ISA_FLAGS_$(1)) \
 		$(if $(findstring fuzzer,$(CFLAGS)),-fno-sanitize=fuzzer-no-link)
 endef
 $(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa))))

@@ -38,7 +38,11 @@
 #endif
 
 #define TD_LANES ((size_t)1 << TD_LOG_LANES) /* of 32 bits */
+#ifdef TD_SANITIZED /* checks on every unrolled access take minutes to compile */
+#define TD_UNROLL
+#else
 #define TD_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 typedef uint32_t td_v32 __attribute__((vector_size(4 * TD_LANES)));
 typedef uint64_t td_v64 __attribute__((vector_size(4 * TD_LANES)));

@@ -100,6 +100,13 @@ static const td_ot_run *run_of_tree(td_ferret *f) {
     return &f->run;
 }
 
+/* Does nothing but at the start of a round. */
+static void keep_trees(td_ferret *f, td_quad **message) {
+    for (td_quad *kept = f->next_base; f->tree < f->kept_trees;)
+        for (grow_tree(f, message); f->taken < f->width; kept += TD_RUN_QUADS)
+            f->kernels->encode(run_of_tree(f), kept);
+}
+
 static const td_ot_run *take_run(td_ferret *f, td_quad **message) {
     if (f->taken < f->width)
         return run_of_tree(f);
@@ -109,9 +116,8 @@ static const td_ot_run *take_run(td_ferret *f, td_quad **message) {
         f->next_base = spent;
         f->tree = 0;
     }
-    for (td_quad *kept = f->next_base; f->tree < f->kept_trees;)
-        for (grow_tree(f, message); f->taken < f->width; kept += TD_RUN_QUADS)
-            f->kernels->encode(run_of_tree(f), kept);
+    keep_trees(f, message);
+
     grow_tree(f, message);
     return run_of_tree(f);
 }
@@ -178,19 +184,25 @@ static void seed_child(td_ferret *parent, td_quad **message, td_ferret *child) {
     child->delta = parent->delta;
     for (size_t at = 0; at < base_quads(child); at += TD_RUN_QUADS)
         parent->kernels->encode(take_run(parent, message), child->base + at);
+    keep_trees(child, message);
 }
 
+/* Each pair's first round starts here too, so that the first job costs what later ones do. */
 td_status td_ot_pair_fork(td_ot_pair *parent, td_channel *channel, td_ot_pair *children,
                           size_t count) {
     TD_TRY(pairs_new(children, count, channel, parent->sender->set));
     size_t quads =
         td_ferret_message_quads(parent->sender, count * base_quads(parent->sender) / TD_RUN_QUADS);
+    size_t starting = count + (!count && !parent->sender->tree);
+    quads += starting * parent->sender->kept_trees * (parent->sender->set.depth - 1);
     TD_AUTO(td_secret_drop) td_quad *messages = NULL;
     TD_ALLOC_SECRET(messages, 2 * quads);
     td_quad *out = messages, *in = messages + quads;
+    keep_trees(parent->sender, &out);
     for (size_t i = 0; i < count; i++)
         seed_child(parent->sender, &out, children[i].sender);
     TD_TRY(td_channel_exchange(channel, messages, quads * sizeof *out, in, quads * sizeof *in));
+    keep_trees(parent->receiver, &in);
     for (size_t i = 0; i < count; i++)
         seed_child(parent->receiver, &in, children[i].receiver);
     return TD_OK;
