@@ -200,7 +200,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
     ((q)->params->n <= N ? kernel<1> : (q)->params->n == 2 * N ? kernel<2> : kernel<4>)
 
 static dim3 piece_grid(const td_bfv_queue *q, td_bfv_batch batch) {
-    return dim3((unsigned)TD_MIN(batch.count, GROUP),
+    return dim3((unsigned)TD_MIN(batch.count, (size_t)GROUP),
                 batch.limbs * (unsigned)td_ceil_div(q->params->n, N),
                 (unsigned)td_ceil_div(batch.count, GROUP));
 }
