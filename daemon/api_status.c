@@ -145,6 +145,13 @@ static void describe_ports(const td_graph *graph, port_entries *ports) {
     }
 }
 
+/* A label that the data owner picks from scores has a finish. */
+static bool reveals_label_only(const td_graph *graph) {
+    const td_port *port = &graph->outputs[0];
+    return graph->output_count == 1 && !strcmp(port->name, "label") &&
+           port->type == TD_TYPE_INT64 && port->finish == TD_FINISH_NONE;
+}
+
 td_status td_api_describe_model(void *context, td_grpc_call *call,
                                 const ProtobufCMessage *message) {
     const Tandem__V1__DescribeModelRequest *request = (const void *)message;
@@ -157,7 +164,8 @@ td_status td_api_describe_model(void *context, td_grpc_call *call,
 
     Tandem__V1__DescribeModelResponse response = TANDEM__V1__DESCRIBE_MODEL_RESPONSE__INIT;
     response.name = request->name;
-    response.format = &format;
+    bool levelled = offer->graph->format.protocol == TD_PROTOCOL_HE;
+    response.format = levelled ? NULL : &format;
     response.preprocess = offer->preprocess.present ? &preprocess : NULL;
     response.labels = offer->labels.items;
     response.n_labels = offer->labels.count;
@@ -167,6 +175,8 @@ td_status td_api_describe_model(void *context, td_grpc_call *call,
     response.n_inputs = offer->graph->input_count;
     response.outputs = ports.output_list;
     response.n_outputs = offer->graph->output_count;
+    response.protocol = levelled ? "he" : "cheetah";
+    response.reveal = reveals_label_only(offer->graph) ? "label" : "scores";
     td_grpc_reply(call, &response.base);
     return TD_OK;
 }

@@ -197,7 +197,7 @@ static td_status use_tls(td_grpc_client *client, const td_grpc_credentials *tls)
     snprintf(client->server_name, sizeof client->server_name, "%s",
              tls->server_name ? tls->server_name : host);
     td_grpc_tls_files files = {.certificate = tls->certificate, .key = tls->key, .ca = tls->ca};
-    return td_grpc_tls_context(&files, &client->tls);
+    return td_grpc_tls_context(&files, &client->tls).code ? TD_STATUS(TD_EINVAL) : TD_OK;
 }
 
 td_status td_grpc_client_new(const char *address, const td_grpc_credentials *tls,

@@ -159,9 +159,10 @@ static void on_ready(td_watch *watch) {
         td_watch_want(watch, UV_WRITABLE | (backlog ? 0 : UV_READABLE));
     } else if (nghttp2_session_want_read(http->session) || connection->phase == TD_GRPC_EVICTED) {
         td_watch_want(watch, UV_READABLE);
-    } else {
-        td_grpc_streams_free(connection);
+    } else if (LIST_EMPTY(&connection->streams)) {
         linger(connection);
+    } else {
+        disconnect(connection);
     }
 }
 

@@ -158,6 +158,39 @@ TEST(typed_inputs_work_but_not_mixed_or_misplaced) {
     assert_refused(infer(), TD_EINVAL, "got 0 there and 0 in other fields");
 }
 
+TEST(integers_have_their_own_fields) {
+    input_tensor tensors[3], *list[3];
+    Inference__InferTensorContents typed[3];
+    int64_t one = 1, wide = -7;
+    int32_t narrow = -8;
+    uint32_t byte = 255;
+    for (size_t i = 0; i < 3; i++) {
+        inference__model_infer_request__infer_input_tensor__init(list[i] = &tensors[i]);
+        inference__infer_tensor_contents__init(tensors[i].contents = &typed[i]);
+        tensors[i].name = kinds_inputs[i].name;
+        tensors[i].datatype = (char *)td_type_name(kinds_inputs[i].type);
+        tensors[i].shape = &one;
+        tensors[i].n_shape = 1;
+    }
+    typed[0].int64_contents = &wide;
+    typed[1].int_contents = &narrow;
+    typed[2].uint_contents = &byte;
+    typed[0].n_int64_contents = typed[1].n_int_contents = typed[2].n_uint_contents = 1;
+    request.message.model_name = "kinds";
+    request.message.inputs = list;
+    request.message.n_inputs = 3;
+    request.message.n_raw_input_contents = 0;
+    assert_ok(infer());
+    const ProtobufCBinaryData *raw =
+        ((Inference__ModelInferResponse *)response)->raw_output_contents;
+    assert_true(raw[0].len == 12 && raw[1].len == 8 && raw[2].len == 9);
+    assert_memory_equal(raw[0].data, ((int32_t[]){-7, -8, 255}), 12);
+    assert_memory_equal(raw[1].data, &(int64_t){30}, 8);
+    assert_memory_equal(raw[2].data, "\5\0\0\0caf\xc3\xa9", 9);
+    byte++;
+    assert_refused(infer(), TD_EINVAL, "no UINT8");
+}
+
 TEST(outputs_can_be_chosen) {
     wanted_tensor first = INFERENCE__MODEL_INFER_REQUEST__INFER_REQUESTED_OUTPUT_TENSOR__INIT;
     first.name = "difference";
@@ -176,6 +209,20 @@ TEST(outputs_can_be_chosen) {
     first.parameters = &list;
     first.n_parameters = 1;
     assert_refused(infer(), TD_EINVAL, "classification is an int64");
+    Inference__InferParameter many = INFERENCE__INFER_PARAMETER__INIT;
+    many.parameter_choice_case = INFERENCE__INFER_PARAMETER__PARAMETER_CHOICE_INT64_PARAM;
+    many.int64_param = INT64_MAX;
+    top.value = &many;
+    assert_ok(infer());
+    static const char ranked[] = "\10\0\0\0006:0:left\12\0\0\0-6:1:right"
+                                 "\14\0\0\0000.25:1:right\12\0\0\0-16:0:left";
+    const Inference__ModelInferResponse *result = (void *)response;
+    assert_string_equal(result->outputs[0]->datatype, "BYTES");
+    assert_true(result->outputs[0]->n_shape == 2 && result->outputs[0]->shape[1] == 2);
+    assert_int_equal(result->raw_output_contents[0].len, sizeof ranked - 1);
+    assert_memory_equal(result->raw_output_contents[0].data, ranked, sizeof ranked - 1);
+    top.key = "shared_memory_region";
+    assert_refused(infer(), TD_EINVAL, "shared memory is not supported");
     first.name = "product";
     assert_refused(infer(), TD_EINVAL, "no output \"product\"; it has \"sum\", \"difference\"");
 }
@@ -326,6 +373,8 @@ TEST(a_description_has_what_a_caller_needs_to_prepare_inputs) {
     assert_true(model->format->ring == 40 && model->format->weight_bits == 16 &&
                 model->format->activation_bits == 12 && model->format->limit == 1024);
     assert_string_equal(model->format->rounding, "fast");
+    assert_string_equal(model->protocol, "cheetah");
+    assert_string_equal(model->reveal, "scores");
     assert_true(model->n_labels == 2 && model->n_columns == 0);
     assert_string_equal(model->labels[1], "right");
     assert_true(model->preprocess->resize_shorter == 256 && model->preprocess->scale == 0.5 &&
@@ -338,6 +387,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SERVED(raw_inputs_give_every_output_and_the_cost),
         SERVED(typed_inputs_work_but_not_mixed_or_misplaced),
+        SERVED(integers_have_their_own_fields),
         SERVED(outputs_can_be_chosen),
         SERVED(layer_costs_come_on_request),
         SERVED(bad_requests_say_what_was_expected),

@@ -1,125 +1,9 @@
-#include <poll.h>
-#include <stdio.h>
+/* Unary calls. */
 #include <sys/stat.h>
 #include <sys/un.h>
-#include <unistd.h>
 
-#include "base/clock.h"
 #include "base/file.h"
-#include "net/grpc_client.h"
-#include "net/grpc_server.h"
-#include "net/http2.h"
-#include "proto/inference.pb-c.h"
-#include "tests/support/check.h"
-#include "tests/support/loopback.h"
-
-/* Any message with a string in it would do. */
-typedef Inference__ModelReadyRequest note;
-#define NOTE (&inference__model_ready_request__descriptor)
-
-enum { MESSAGE_BYTES = 16 << 20, MAX_CONNECTIONS = 12 };
-
-static loopback_thread served;
-static td_grpc_server *server;
-static uint16_t port;
-static char address[TD_ADDRESS_BYTES];
-static td_grpc_call *held;
-static _Atomic int holds, cancellations;
-
-#define wait_for(condition)                                                                        \
-    do {                                                                                           \
-        for (int tries_ = 0; tries_ < 10000 && !(condition); tries_++)                             \
-            usleep(1000);                                                                          \
-        assert_true(condition);                                                                    \
-    } while (0)
-
-/* ---- The server ---- */
-
-static td_status echo(void *context, td_grpc_call *call, const ProtobufCMessage *request) {
-    (void)context;
-    td_grpc_reply(call, request);
-    return TD_OK;
-}
-
-static td_status refuse(void *context, td_grpc_call *call, const ProtobufCMessage *request) {
-    (void)context, (void)call;
-    return td_fail((enum td_code)((const note *)request)->name[0], "100%% caf\xc3\xa9\n");
-}
-
-static void on_cancelled(void *context) {
-    (void)context;
-    held = NULL;
-    cancellations++;
-}
-
-static td_status hold(void *context, td_grpc_call *call, const ProtobufCMessage *request) {
-    (void)context, (void)request;
-    td_grpc_defer(held = call, on_cancelled, NULL);
-    holds++;
-    return TD_OK;
-}
-
-static td_status release(void *context, td_grpc_call *call, const ProtobufCMessage *request) {
-    td_grpc_reply(TD_TAKE(held), request);
-    return echo(context, call, request);
-}
-
-static td_status listen_on(uv_loop_t *loop, const char *where, td_grpc_server **opened) {
-    static const td_grpc_method methods[] = {{"/t/Echo", NOTE, echo, false},
-                                             {"/t/Refuse", NOTE, refuse, false},
-                                             {"/t/Hold", NOTE, hold, false},
-                                             {"/t/Release", NOTE, release, false}};
-    td_grpc_options options = {
-        .address = where,
-        .methods = methods,
-        .method_count = TD_COUNT(methods),
-        .limits = {.message_bytes = MESSAGE_BYTES, .connections = MAX_CONNECTIONS}};
-    return td_grpc_server_new(loop, &options, opened);
-}
-
-static void close_server(void) {
-    td_grpc_server_close(TD_TAKE(server));
-}
-
-static void serve_on(const char *where) {
-    holds = cancellations = 0;
-    assert_int_equal(uv_loop_init(&served.loop), 0);
-    assert_ok(listen_on(&served.loop, where, &server));
-    port = td_grpc_server_port(server);
-    loopback_address(port, address);
-    loopback_thread_start(&served, close_server);
-}
-
-static int begin(void **state) {
-    (void)state;
-    serve_on("127.0.0.1:0");
-    return 0;
-}
-
-static int end(void **state) {
-    (void)state;
-    return !loopback_thread_stop(&served);
-}
-
-/* ---- With our client ---- */
-
-static td_status expect(td_grpc_client *client, const char *path, const char *text,
-                        const char *answer, double seconds) {
-    note request = INFERENCE__MODEL_READY_REQUEST__INIT;
-    request.name = (char *)text;
-    TD_AUTO(td_message_drop) ProtobufCMessage *response = NULL;
-    TD_TRY(td_grpc_client_call(client, path, &request.base, NOTE, seconds, &response));
-    TD_REQUIRE(!strcmp(((note *)response)->name, answer), TD_EPEER, "the answer differs");
-    return TD_OK;
-}
-
-static td_status call(td_grpc_client *client, const char *path, const char *text) {
-    return expect(client, path, text, text, 20);
-}
-
-#define CLIENT(name)                                                                               \
-    TD_AUTO(td_grpc_client_drop) td_grpc_client *name = NULL;                                      \
-    assert_ok(td_grpc_client_new(address, NULL, 10, &name))
+#include "tests/support/grpc_fixture.h"
 
 TEST(messages_pass_up_to_the_limit) {
     CLIENT(client);
@@ -149,41 +33,6 @@ TEST(a_deadline_cancels_the_work_and_the_client_goes_on) {
     assert_refused(expect(client, "/t/Hold", "", "", 0.2), TD_EDEADLINE, "deadline");
     wait_for(cancellations == 1);
     assert_ok(call(client, "/t/Echo", "next"));
-}
-
-typedef struct {
-    pthread_t thread;
-    const char *path, *answer; /* without an answer, many calls that each expect their own */
-    td_error error;
-} caller;
-
-static td_status make_calls(const caller *me) {
-    TD_AUTO(td_grpc_client_drop) td_grpc_client *client = NULL;
-    TD_TRY(td_grpc_client_new(address, NULL, 10, &client));
-    if (me->answer)
-        return expect(client, me->path, "", me->answer, 0);
-    for (int i = 0; i < 100; i++) {
-        char text[64];
-        snprintf(text, sizeof text, "%p %d", (const void *)me, i);
-        TD_TRY(call(client, me->path, text));
-    }
-    return TD_OK;
-}
-
-static void *run_caller(void *context) {
-    caller *me = context;
-    td_error_save(&me->error, make_calls(me));
-    return NULL;
-}
-
-static void start(caller *me, const char *path, const char *answer) {
-    *me = (caller){.path = path, .answer = answer};
-    assert_int_equal(pthread_create(&me->thread, NULL, run_caller, me), 0);
-}
-
-static td_status finish(caller *me) {
-    pthread_join(me->thread, NULL);
-    return td_error_raise(&me->error);
 }
 
 TEST(callers_get_their_own_answers_while_one_waits) {
@@ -263,90 +112,6 @@ TEST(a_unix_socket_replaces_only_a_dead_one) {
     assert_int_equal(access("api.sock", F_OK), -1);
 }
 
-/* ---- With requests that our client would not make ---- */
-
-typedef struct {
-    td_http2 http;
-    td_buffer body;
-    int32_t stream;
-    char seen[1024]; /* the response's headers, as "name=value;" */
-    bool closed;
-} raw;
-
-static int raw_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
-                      size_t name_bytes, const uint8_t *value, size_t value_bytes, uint8_t flags,
-                      void *user) {
-    (void)session, (void)frame, (void)name_bytes, (void)value_bytes, (void)flags;
-    raw *me = user;
-    size_t used = strlen(me->seen);
-    snprintf(me->seen + used, sizeof me->seen - used, "%s=%s;", name, value);
-    return 0;
-}
-
-static int raw_closed(nghttp2_session *session, int32_t stream, uint32_t code, void *user) {
-    (void)session, (void)stream, (void)code;
-    ((raw *)user)->closed = true;
-    return 0;
-}
-
-static void raw_subscribe(nghttp2_session_callbacks *callbacks) {
-    nghttp2_session_callbacks_set_on_header_callback(callbacks, raw_header);
-    nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, raw_closed);
-}
-
-typedef struct {
-    const char *path, *name, *value; /* and one header to add */
-    const char *body;
-    size_t body_bytes;
-    const char *method, *type;
-    bool unfinished;
-} raw_request;
-
-#define BODY(text) .body = (text), .body_bytes = sizeof(text) - 1
-
-static void raw_send(raw *me, const raw_request *request) {
-    nghttp2_nv headers[6] = {
-        td_http2_header(":method", request->method ? request->method : "POST"),
-        td_http2_header(":scheme", "http"),
-        td_http2_header(":authority", "test"),
-        td_http2_header(":path", request->path ? request->path : "/t/Echo"),
-        td_http2_header("content-type", request->type ? request->type : "application/grpc+proto"),
-    };
-    size_t count = 5;
-    if (request->name)
-        headers[count++] = td_http2_header(request->name, request->value);
-    *me = (raw){0};
-    assert_ok(td_http2_init(&me->http, loopback_connect(port),
-                            &(td_http2_options){.subscribe = raw_subscribe}));
-    assert_ok(td_buffer_reserve(&me->body, request->body_bytes));
-    td_buffer_put(&me->body, request->body, request->body_bytes);
-    nghttp2_data_provider body = td_http2_body(&me->body);
-    me->stream = nghttp2_submit_headers(me->http.session, 0, -1, NULL, headers, count, NULL);
-    assert_ok(td_http2_flush(&me->http));
-    uint8_t flags = request->unfinished ? 0 : NGHTTP2_FLAG_END_STREAM;
-    assert_int_equal(nghttp2_submit_data(me->http.session, flags, me->stream, &body), 0);
-    assert_ok(td_http2_flush(&me->http));
-}
-
-static void raw_clear(raw *me) {
-    td_http2_clear(&me->http);
-    td_buffer_clear(&me->body);
-}
-
-static void check_raw(raw_request request, const char *expected) {
-    raw me;
-    raw_send(&me, &request);
-    while (!me.closed) {
-        assert_true(td_socket_wait(me.http.fd, POLLIN, td_clock_seconds() + 10));
-        assert_ok(td_http2_receive(&me.http));
-    }
-    if (!strstr(me.seen, expected))
-        stop_test("wanted %s in %s", expected, me.seen);
-    raw_clear(&me);
-}
-
-#define EMPTY "\0\0\0\0\0"
-
 TEST(odd_requests_get_the_status_that_grpc_prescribes) {
     static char long_value[9000];
     memset(long_value, 'x', sizeof long_value - 1);
@@ -396,23 +161,6 @@ TEST(a_reset_a_lost_connection_and_a_timeout_each_cancel) {
     assert_int_equal(cancellations, 3);
 }
 
-TEST(unfinished_requests_share_one_budget) {
-    raw hoarders[4];
-    static char text[100000] = {0};
-    memset(text, 'x', sizeof text - 1);
-    CLIENT(client);
-    for (size_t i = 0; i < TD_COUNT(hoarders); i++)
-        raw_send(&hoarders[i], &(raw_request){BODY("\0\1\0\0\0"), .unfinished = true});
-    wait_for(call(client, "/t/Echo", text).code);
-    assert_refused(call(client, "/t/Echo", text), TD_ELIMIT, "in transit");
-    assert_ok(call(client, "/t/Echo", "small"));
-    for (size_t i = 0; i < TD_COUNT(hoarders); i++)
-        raw_clear(&hoarders[i]);
-    wait_for(!call(client, "/t/Echo", text).code);
-}
-
-#define SERVED(test) cmocka_unit_test_setup_teardown(test, begin, end)
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         SERVED(messages_pass_up_to_the_limit),
@@ -424,7 +172,6 @@ int main(void) {
         cmocka_unit_test(a_unix_socket_replaces_only_a_dead_one),
         SERVED(odd_requests_get_the_status_that_grpc_prescribes),
         SERVED(a_reset_a_lost_connection_and_a_timeout_each_cancel),
-        SERVED(unfinished_requests_share_one_budget),
     };
     return cmocka_run_group_tests(tests, loopback_enter_folder, loopback_leave_folder);
 }

@@ -30,22 +30,15 @@ static const td_offer pair = {
 
 #define SCALAR(text, kind)                                                                         \
     { .name = (text), .type = (kind), .unit = 1 }
-#define LABEL(text, kind, names)                                                                   \
-    {                                                                                              \
-        .name = (text), .type = (kind), .unit = 1, .finish = TD_FINISH_ARGMAX, .finish_size = 3,   \
-        .finish_inner = 1, .classes = {                                                            \
-            names,                                                                                 \
-            3                                                                                      \
-        }                                                                                          \
-    }
+#define LARGEST .unit = 1, .finish = TD_FINISH_ARGMAX, .finish_size = 3, .finish_inner = 1
 
 static char *numbers[] = {"10", "-20", "30"}, *texts[] = {"long", "", "caf\xc3\xa9"};
 static td_port kinds_inputs[] = {SCALAR("long", TD_TYPE_INT64), SCALAR("int", TD_TYPE_INT32),
                                  SCALAR("byte", TD_TYPE_UINT8)};
 static td_port kinds_outputs[] = {
     {.name = "all", .type = TD_TYPE_INT32, .rank = 1, .dims = {3}, .unit = 1},
-    LABEL("number", TD_TYPE_INT64, numbers),
-    LABEL("word", TD_TYPE_BYTES, texts)};
+    {.name = "number", .type = TD_TYPE_INT64, LARGEST, .classes = {numbers, 3}},
+    {.name = "word", .type = TD_TYPE_BYTES, LARGEST, .classes = {texts, 3}}};
 static td_graph kinds_graph = {
     .format = {40, 16, 12, .rounding = TD_ROUNDING_EXACT, .protocol = TD_PROTOCOL_CHEETAH},
     .inputs = kinds_inputs,
@@ -57,7 +50,7 @@ static const td_offer kinds = {.name = "kinds", .graph = &kinds_graph};
 static uv_loop_t *service_loop;
 static _Atomic bool away, full, stuck; /* jobs wait while it is stuck */
 static _Atomic enum td_code job_failure;
-static _Atomic int submissions, cancellations, thousandths_done;
+static _Atomic int cancellations, thousandths_done;
 
 struct td_job {
     uv_timer_t timer;
@@ -120,7 +113,6 @@ td_status td_service_submit(td_service *service, const td_offer *offer, uint32_t
         job->values[i] = values[i % 3][i / 3];
     uv_timer_init(service_loop, &job->timer);
     uv_timer_start(&job->timer, finish_job, 0, 5);
-    submissions++;
     return TD_OK;
 }
 
