@@ -44,8 +44,10 @@ td_status td_booking_release(td_partner *p) {
 
 /* ---- Opening ---- */
 
-static uint64_t room_bytes(const td_partner *p) {
-    return TD_MIN(p->session.host->budgets[TD_DATA_OWNER].limit_bytes, p->peer_budget_bytes);
+/* Under "he" the peer's need does not depend on the batch. */
+static uint64_t room_bytes(const td_partner *p, uint32_t model) {
+    uint64_t own_bytes = p->session.host->budgets[TD_DATA_OWNER].limit_bytes;
+    return p->session.models[model]->network ? own_bytes : TD_MIN(own_bytes, p->peer_budget_bytes);
 }
 
 static td_status get_plan(td_partner *p, uint32_t model, uint32_t batch, uint64_t limit_bytes,
@@ -56,14 +58,16 @@ static td_status get_plan(td_partner *p, uint32_t model, uint32_t batch, uint64_
 }
 
 /* A job that does not fit whole in the share goes in runs of half of it, so that two can overlap.
- * One sample may take the whole budget. */
+ * Under "he", where each run costs the same, they fill it. One sample may take the whole budget. */
 static td_status size_runs(td_job *job, uint64_t share_bytes) {
     td_partner *p = job->partner;
-    share_bytes = TD_MIN(TD_MIN(share_bytes, p->share_bytes), room_bytes(p));
+    bool levelled = p->session.models[job->model]->network;
+    share_bytes = TD_MIN(levelled ? share_bytes : TD_MIN(share_bytes, p->share_bytes),
+                         room_bytes(p, job->model));
     for (;;) {
         uint32_t batch = job->run_batch;
         uint64_t needed_bytes = 0,
-                 limit_bytes = batch == 1 ? room_bytes(p) : share_bytes >> job->split;
+                 limit_bytes = batch == 1 ? room_bytes(p, job->model) : share_bytes >> job->split;
         const td_plan *plan;
         td_status status = get_plan(p, job->model, batch, limit_bytes, &needed_bytes, &plan);
         if (!status.code && plan) {
@@ -75,8 +79,8 @@ static td_status size_runs(td_job *job, uint64_t share_bytes) {
             return status;
         double fitting =
             needed_bytes > share_bytes ? (double)share_bytes / (double)needed_bytes : 1;
-        job->run_batch = TD_MAX((uint32_t)(batch * fitting / 2), 1u);
-        job->split = true;
+        job->run_batch = TD_MAX((uint32_t)((levelled ? batch - 1 : batch / 2.0) * fitting), 1u);
+        job->split = !levelled;
     }
 }
 
@@ -97,7 +101,7 @@ static td_status open_run(td_partner *p, uint32_t model, uint32_t batch, bool ah
     const td_plan *plan;
     uint64_t needed_bytes;
     TD_AUTO(td_run_drop) td_run *run = NULL;
-    TD_TRY(get_plan(p, model, batch, room_bytes(p), &needed_bytes, &plan));
+    TD_TRY(get_plan(p, model, batch, room_bytes(p, model), &needed_bytes, &plan));
     *wait = TD_WAIT_PEER;
     if (!plan)
         return TD_OK;

@@ -6,9 +6,6 @@
 
 enum { ANNOUNCEMENT_BYTES = 16 }; /* of each task */
 
-/* From this batch on, Cheetah's bytes are taken to be in proportion. */
-enum { PROPORTIONAL_BATCH = 128 };
-
 /* Beside Ferret's messages, which depend on the run's OTs in all. */
 static td_cost slice_cost(const td_plan *plan, const td_step *step, size_t values) {
     uint32_t ring_bits = plan->graph->format.ring_bits;
@@ -112,16 +109,10 @@ td_status td_break_even(const td_graph *levelled, const td_graph *cheetah, td_pl
     td_cost cost;
     TD_TRY(td_program_choose(levelled, &program));
     uint64_t bytes = run_bytes(&program);
-    key.batch = PROPORTIONAL_BATCH;
-    TD_TRY(td_graph_cost(cheetah, key, &cost));
-    if (cost.bytes <= bytes) {
-        uint64_t least = bytes * PROPORTIONAL_BATCH / cost.bytes + 1;
-        *samples = least <= td_program_slots(&program) ? (uint32_t)least : 0;
-        return TD_OK;
-    }
-    *samples = PROPORTIONAL_BATCH;
-    for (uint32_t too_few = 0; too_few + 1 < *samples;) {
-        key.batch = (too_few + *samples) / 2;
+    uint32_t too_few = 0, slots = td_program_slots(&program);
+    *samples = 0;
+    while (*samples ? too_few + 1 < *samples : too_few < slots) { /* doubles, then bisects */
+        key.batch = *samples ? (too_few + *samples) / 2 : TD_MAX(2 * too_few, 1u);
         TD_TRY(td_graph_cost(cheetah, key, &cost));
         *(cost.bytes > bytes ? samples : &too_few) = key.batch;
     }

@@ -18,7 +18,8 @@ td_status td_job_new(td_partner *partner, uint32_t model, uint32_t samples,
                     .samples = samples,
                     .first_out_of_range = samples,
                     .arrived = td_clock_seconds(),
-                    .run_batch = TD_MIN(samples, partner->max_batch),
+                    .run_batch = TD_MIN(TD_MIN(samples, partner->max_batch),
+                                        td_served_max_batch(partner->session.models[model])),
                     .admitted = !partner->session.metered,
                     .prepared = true};
     const td_graph *graph = offer_of(job)->graph;

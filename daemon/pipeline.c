@@ -36,7 +36,7 @@ struct td_pipeline {
     uint32_t lanes_ready;
     bool prepares[TD_TASK_KINDS]; /* the keys, or the OTs, are set up */
     uint64_t uncounted_sent_bytes, uncounted_received_bytes;
-    bool stopping;
+    atomic_bool stopping; /* which a long task reads without the lock */
     td_error error;
 };
 
@@ -53,7 +53,7 @@ static bool is_ready(const td_pipeline *p, const td_run *run, td_task_kind kind,
     uint32_t s = run->plan->step_of[kind][task];
     const td_step *step = &run->plan->steps[s];
     uint32_t slice = step->first_task[TD_TASK_OT] + task - step->first_task[kind];
-    return run->active && run->done[kind] >= step->first_task[kind] &&
+    return run->active && p->prepares[TD_TASK_HE] && run->done[kind] >= step->first_task[kind] &&
            run->pieces_done[s] == step->tasks[TD_TASK_HE] &&
            (!step->tasks[TD_TASK_OT] || run->states[TD_TASK_OT][slice] == TD_TASK_DONE);
 }
@@ -112,8 +112,10 @@ static void record_cost(const lane *l, td_run *run, uint32_t s, double started,
     }
     cost->online_bytes += bytes + sizeof(announcement);
     cost->evaluate_seconds = now - run->step_started;
-    cost->rounds = (after->flights - before->flights) *
-                   td_ceil_div(step->tasks[l->kind], l->pipeline->lanes_of[l->kind]);
+    cost->rounds = td_plan_is_levelled(run->plan)
+                       ? 1
+                       : (after->flights - before->flights) *
+                             td_ceil_div(step->tasks[l->kind], l->pipeline->lanes_of[l->kind]);
 }
 
 static void record_traffic(lane *l) {
@@ -176,8 +178,16 @@ static td_status lead(lane *l, td_run **chosen, uint32_t *task) {
     if (!run)
         return stopped();
     *chosen = run;
+    td_lane_set_stall(l->connection, td_plan_is_levelled(run->plan) ? 0 : p->options.stall_seconds);
+
     return td_channel_send(l->worker.party.channel, &((announcement){run->id, *task}),
                            sizeof(announcement));
+}
+
+/* A reply under "he" waits for as long as a request is being evaluated. */
+static bool awaits_evaluation(const td_run *run) {
+    return td_plan_is_levelled(run->plan) && run->active &&
+           total(run->taken) > total(run->done) + 1;
 }
 
 static td_status claim(lane *l, announcement named, td_run **claimed) {
@@ -193,12 +203,17 @@ static td_status claim(lane *l, announcement named, td_run **claimed) {
 
     struct timespec deadline;
     clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec += (time_t)p->options.stall_seconds + 1;
-    while (!p->stopping && !is_ready(p, run, l->kind, (uint32_t)named.task))
+    time_t patience = (time_t)p->options.stall_seconds + 1;
+    deadline.tv_sec += patience;
+    for (bool late = false; !p->stopping && !is_ready(p, run, l->kind, (uint32_t)named.task);) {
         TD_REQUIRE(
-            !pthread_cond_timedwait(&p->changed[l->kind], &p->lock, &deadline), TD_EPEER,
+            !late || awaits_evaluation(run), TD_EPEER,
             "a task that the peer named did not become ready in %.0f s (limits.stall_seconds)",
             p->options.stall_seconds);
+        deadline.tv_sec += late ? patience : 0;
+        late = pthread_cond_timedwait(&p->changed[l->kind], &p->lock, &deadline);
+    }
+
     start_task(l, run, (uint32_t)named.task);
     *claimed = run;
     return p->stopping ? stopped() : TD_OK;
@@ -225,13 +240,8 @@ static td_status set_up(lane *l) {
         TD_TRY(td_ot_pair_init(p->ots, channel, l->lpn_set));
         return td_ot_pair_fork(p->ots, channel, p->ots + 1, p->lanes_of[TD_TASK_OT] - 1);
     }
-    bool made[TD_COUNT(p->keyring.of)] = {0};
-    for (size_t i = 0; l->kind == TD_TASK_HE && i < p->options.model_count; i++) {
-        const td_he_params *params = p->options.models[i]->params;
-        if (!made[params->c.ring_bits])
-            TD_TRY(td_keyring_add(&p->keyring, &l->worker, params));
-        made[params->c.ring_bits] = true;
-    }
+    for (size_t i = 0; l->kind == TD_TASK_HE && i < p->options.model_count; i++)
+        TD_TRY(td_keyring_add(&p->keyring, &l->worker, p->options.models[i]));
     return TD_OK;
 }
 
@@ -246,6 +256,8 @@ static td_status work(lane *l) {
     p->lanes_ready++;
     record_traffic(l);
     pthread_cond_broadcast(&p->changed[l->kind]);
+    if (l->kind == TD_TASK_HE && !l->index) /* evaluation needs the keys too */
+        pthread_cond_broadcast(&p->changed[TD_TASK_EVALUATE]);
     pthread_mutex_unlock(&p->lock);
     uv_async_send(p->options.wake);
 
@@ -327,6 +339,7 @@ td_status td_pipeline_attach(td_pipeline *p, uint32_t index, uint32_t lpn_set, t
         (td_worker){.party = {.role = p->options.role, .channel = td_lane_channel(connection)},
                     .devices = p->options.devices,
                     .keyring = &p->keyring,
+                    .stopping = &p->stopping,
                     .ots = l->kind == TD_TASK_OT ? &p->ots[l->index] : NULL};
     if (pthread_create(&l->thread, NULL, run_lane, l)) {
         l->connection = NULL;
@@ -347,6 +360,8 @@ td_status td_pipeline_check(td_pipeline *p, bool *ready) {
 bool td_pipeline_count(td_pipeline *p, td_peer_counts *counts) {
     pthread_mutex_lock(&p->lock);
     bool any = p->uncounted_sent_bytes || p->uncounted_received_bytes;
+    for (td_run *run = p->runs; run; run = run->next_scheduled)
+        any |= atomic_exchange(&run->beats, 0) > 0;
     counts->sent_bytes += p->uncounted_sent_bytes;
     counts->received_bytes += p->uncounted_received_bytes;
     p->uncounted_sent_bytes = p->uncounted_received_bytes = 0;

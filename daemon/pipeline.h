@@ -32,7 +32,8 @@ TD_RESULT td_pipeline_attach(td_pipeline *pipeline, uint32_t lane, uint32_t lpn_
 /* The first failure of any lane. Else sets *ready once every lane has its keys or OTs. */
 TD_RESULT td_pipeline_check(td_pipeline *pipeline, bool *ready);
 
-/* Adds the payload that the lanes have moved since the last call, and tells if there was any. */
+/* Adds the payload that the lanes have moved since the last call, and tells if there was any, or if
+ * a long task got on. */
 bool td_pipeline_count(td_pipeline *pipeline, td_peer_counts *counts);
 
 /* An added run is prepared, and is evaluated once it is active. At the data owner, runs that are

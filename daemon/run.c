@@ -27,6 +27,9 @@ td_status td_run_reserve(td_run *run, td_budget *budget) {
     for (td_task_kind kind = 0; kind < TD_TASK_KINDS; kind++)
         TD_ALLOC(run->states[kind], plan->task_count[kind]);
 
+    if (run->served->host_bytes)
+        TD_TRY(td_seats_new(&run->seats));
+
     TD_TRY(td_budget_take(budget, plan->bytes, &run->arena));
     if (!run->arena->pin)
         run->arena->pin =
@@ -43,10 +46,12 @@ void td_run_free(td_run *run) {
     const td_plan *plan = run->plan;
     bool spent = run->done[TD_TASK_EVALUATE] == plan->task_count[TD_TASK_EVALUATE];
     if (run->arena) /* material is wiped as it is spent */
-        td_budget_give(run->arena, spent ? plan->tensor_bytes : plan->bytes);
+        td_budget_give(run->arena,
+                       spent || td_plan_is_levelled(plan) ? plan->tensor_bytes : plan->bytes);
     td_served_put_plan(run->served, plan);
     for (td_task_kind kind = 0; kind < TD_TASK_KINDS; kind++)
         free(run->states[kind]);
+    td_seats_free(run->seats);
     free(run->tensors);
     td_secret_free(run->mask);
     td_secret_free((void *)run->digests);

@@ -22,6 +22,8 @@ typedef struct td_run {
     _Atomic uint64_t *digests;
     bool *in_range;
     atomic_uint *pieces_applied; /* by step */
+    td_seats *seats;             /* for the room that it has to evaluate in under "he", or NULL */
+    _Atomic uint64_t beats;      /* rises while a long task gets on */
 
     /* Under the pipeline's lock. */
     struct td_run *next_scheduled;
@@ -30,7 +32,8 @@ typedef struct td_run {
     uint32_t *pieces_done; /* by step */
     td_layer_cost *costs;  /* by step */
     double step_started;
-    bool active, stopped;
+    bool active;
+    atomic_bool stopped; /* which a long task reads without the lock */
 
     /* The main thread's. */
     struct td_run *next;
@@ -47,9 +50,12 @@ TD_RESULT td_run_reserve(td_run *run, td_budget *budget);
 void td_run_free(td_run *run);
 TD_DEFINE_DROP(td_run)
 
+typedef struct td_levelled_keys td_levelled_keys;
+
 /* A session's secret keys, or the keys made from them, by ring and place. */
 typedef struct {
     td_resident *of[65][TD_PLACES];
+    td_levelled_keys *levelled;
 } td_keyring;
 
 /* What a lane brings to a task. */
@@ -58,13 +64,14 @@ typedef struct {
     const td_devices *devices;
     const td_keyring *keyring;
     td_ot_pair *ots;
+    const atomic_bool *stopping; /* the session */
 } td_worker;
 
 /* daemon/tasks.c. The caller has made sure that all which the task needs is done. */
 TD_RESULT td_task_run(td_worker *worker, td_run *run, td_task_kind kind, uint32_t task);
 
-/* Makes and sends the keys for a ring, or receives them. */
-TD_RESULT td_keyring_add(td_keyring *keyring, td_worker *worker, const td_he_params *params);
+/* Makes and sends the keys for a model, or receives them, unless another's will do. */
+TD_RESULT td_keyring_add(td_keyring *keyring, td_worker *worker, const td_served *served);
 void td_keyring_clear(td_keyring *keyring);
 
 #endif

@@ -1,5 +1,7 @@
 #include "daemon/served.h"
 
+#include "daemon/levelled.h"
+
 /* Tiling a layer takes the main thread up to half a millisecond, and a peer picks how many. */
 enum { KEPT_PLANS = 8, MAX_LINEAR_LAYERS = 2048 };
 
@@ -47,8 +49,16 @@ const td_plan *td_served_find_plan(td_served *served, td_plan_key key, uint64_t 
     return hold(served, kept);
 }
 
+uint32_t td_served_max_batch(const td_served *served) {
+    return served->network ? td_program_slots(&served->network->program) : UINT32_MAX;
+}
+
 td_status td_served_make_plan(const td_served *served, td_plan_key key, uint64_t limit_bytes,
                               uint64_t *needed_bytes, td_plan **plan) {
+    if (served->network)
+        return td_plan_new_levelled(&served->network->program,
+                                    served->model ? TD_MODEL_OWNER : TD_DATA_OWNER,
+                                    served->host_bytes, key, limit_bytes, needed_bytes, plan);
     return td_plan_new(served->offer->graph, &served->params->c, key, limit_bytes, needed_bytes,
                        plan);
 }
@@ -67,10 +77,13 @@ void td_served_put_plan(td_served *served, const td_plan *plan) {
         kept->holders -= kept->plan == plan;
 }
 
-static td_status count_layers(td_served *served, td_devices *devices, td_role role) {
+static td_status set_up_layers(td_served *served, td_devices *devices, td_role role) {
     const td_graph *graph = served->offer->graph;
-    TD_REQUIRE(graph->format.protocol == TD_PROTOCOL_CHEETAH, TD_EUNSUPPORTED,
-               "\"protocol\": \"he\" is not supported");
+    if (graph->format.protocol == TD_PROTOCOL_HE) {
+        for (uint32_t i = 0; i < graph->node_count; i++)
+            served->layers[td_devices_best(devices)] += graph->nodes[i].op == TD_OP_LINEAR;
+        return td_network_new(graph, served->model, &served->network);
+    }
     TD_TRY(td_devices_params(devices, graph->format.ring_bits, &served->params));
     for (uint32_t i = 0, count = 0; i < graph->node_count; i++) {
         if (graph->nodes[i].op != TD_OP_LINEAR)
@@ -105,15 +118,19 @@ td_status td_served_load(const td_description *description, td_devices *devices,
     TD_ALLOC(served, 1);
     TD_TRY(td_model_load(description, &served->model));
     served->offer = served->model->offer;
-    served->gpu = devices->backends[TD_ON_GPU];
+
     TD_TRY(td_offer_encode(served->offer, &served->offer_bytes, &served->offer_len_bytes));
-    TD_TRY(count_layers(served, devices, TD_MODEL_OWNER));
+    TD_TRY(set_up_layers(served, devices, TD_MODEL_OWNER));
+    if (served->network)
+        TD_TRY(td_levelled_place(served, devices, budget_bytes));
+    else
+        served->gpu = devices->backends[TD_ON_GPU];
 
     TD_AUTO(td_plan_drop) td_plan *plan = NULL;
     uint64_t needed_bytes;
-    TD_TRY(td_plan_new(served->offer->graph, &served->params->c,
-                       (td_plan_key){1, 1, TD_SHAPE_RIPPLE}, budget_bytes, &needed_bytes, &plan));
-    for (td_place place = 0; place <= td_devices_best(devices); place++)
+    TD_TRY(td_served_make_plan(served, (td_plan_key){1, 1, TD_SHAPE_RIPPLE}, budget_bytes,
+                               &needed_bytes, &plan));
+    for (td_place place = 0; served->params && place <= td_devices_best(devices); place++)
         if (devices->backends[place])
             TD_TRY(place_weights(served, devices->backends[place], &served->weights[place]));
     *made = TD_TAKE(served);
@@ -125,7 +142,7 @@ td_status td_served_accept(const uint8_t *bytes, size_t len_bytes, td_devices *d
     TD_AUTO(td_served_drop) td_served *served = NULL;
     TD_ALLOC(served, 1);
     TD_TRY(td_offer_decode(bytes, len_bytes, &served->offer));
-    TD_TRY(count_layers(served, devices, TD_DATA_OWNER));
+    TD_TRY(set_up_layers(served, devices, TD_DATA_OWNER));
     *made = TD_TAKE(served);
     return TD_OK;
 }
@@ -134,6 +151,7 @@ void td_served_free(td_served *served) {
     if (!served)
         return;
     drop_plans(served, 0);
+    td_network_free(served->network);
     for (td_place place = 0; place < TD_PLACES; place++) {
         for (uint32_t i = 0; served->weights[place] && i < served->offer->graph->node_count; i++)
             td_resident_free(served->weights[place][i]);

@@ -5,13 +5,15 @@
 
 #include "daemon/devices.h"
 #include "daemon/plan.h"
+#include "he/network/seats.h"
 #include "models/model.h"
 
 typedef struct td_kept_plan td_kept_plan;
 
 typedef struct {
     td_offer *offer;
-    const td_he_params *params;
+    const td_he_params *params; /* for Cheetah */
+    td_network *network;        /* for "he" */
     uint32_t layers[TD_PLACES]; /* where the encrypted products of one sample run */
     uint32_t gpu_products;      /* how many of the model owner's plain products run on the GPU */
     td_kept_plan *plans;        /* most recently used first */
@@ -19,6 +21,7 @@ typedef struct {
     td_model *model;
     td_backend *gpu;                    /* NULL unless the weights are on one */
     td_he_weights **weights[TD_PLACES]; /* by node */
+    uint64_t host_bytes;                /* that a run of "he" evaluates in, unless cards do */
     uint8_t *offer_bytes;
     size_t offer_len_bytes;
 } td_served;
@@ -32,6 +35,9 @@ TD_RESULT td_served_accept(const uint8_t *bytes, size_t len_bytes, td_devices *d
 /* No plan may be held. */
 void td_served_free(td_served *served);
 TD_DEFINE_DROP(td_served)
+
+/* The most samples in one run. */
+uint32_t td_served_max_batch(const td_served *served);
 
 /* As td_plan_new, on any thread. */
 TD_RESULT td_served_make_plan(const td_served *served, td_plan_key key, uint64_t limit_bytes,

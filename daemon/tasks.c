@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "base/trace.h"
-#include "daemon/run.h"
+#include "daemon/levelled.h"
 #include "models/local.h"
 #include "mpc/guard.h"
 #include "mpc/multiply.h"
@@ -28,8 +28,13 @@ static td_status send_keys(td_resident **secrets, td_worker *w, const td_he_para
     return td_channel_send(w->party.channel, wire, td_he_keys_bytes(&params->c));
 }
 
-td_status td_keyring_add(td_keyring *keyring, td_worker *w, const td_he_params *params) {
+td_status td_keyring_add(td_keyring *keyring, td_worker *w, const td_served *served) {
+    if (served->network)
+        return td_levelled_keys_add(&keyring->levelled, w, served->network);
+    const td_he_params *params = served->params;
     td_resident **keys = keyring->of[params->c.ring_bits];
+    if (keys[TD_ON_CPU] || keys[TD_ON_GPU])
+        return TD_OK;
     TD_TRY(td_scratch_reserve(&w->party.scratch, td_he_keys_bytes(&params->c)));
     uint64_t *wire = (uint64_t *)w->party.scratch.bytes;
     if (w->party.role == TD_DATA_OWNER)
@@ -44,6 +49,7 @@ td_status td_keyring_add(td_keyring *keyring, td_worker *w, const td_he_params *
 }
 
 void td_keyring_clear(td_keyring *keyring) {
+    td_levelled_keys_free(TD_TAKE(keyring->levelled));
     for (size_t ring = 0; ring < TD_COUNT(keyring->of); ring++)
         for (td_place place = 0; place < TD_PLACES; place++)
             td_resident_free(TD_TAKE(keyring->of[ring][place]));
@@ -194,6 +200,10 @@ static td_status reveal(td_party *me, td_run *run, slice s) {
 static td_status dispatch(td_worker *w, td_run *run, td_task_kind kind, uint32_t step_index,
                           uint32_t part) {
     const td_step *step = &run->plan->steps[step_index];
+    if (step->kind == TD_STEP_REQUEST)
+        return td_levelled_request(w, run, part);
+    if (step->kind == TD_STEP_REPLY)
+        return td_levelled_reply(w, run);
     if (step->kind == TD_STEP_LINEAR)
         return kind == TD_TASK_HE ? prepare_piece(w, run, step_index, part)
                                   : evaluate_linear(w, run, step);
@@ -208,7 +218,7 @@ td_status td_task_run(td_worker *w, td_run *run, td_task_kind kind, uint32_t tas
     static const char *const categories[] = {"he", "ot", "evaluate"};
     uint32_t step_index = run->plan->step_of[kind][task];
     const td_step *step = &run->plan->steps[step_index];
-    td_gate_enter(w->devices->gate, kind == TD_TASK_EVALUATE);
+    td_gate_enter(w->devices->gate, kind == TD_TASK_EVALUATE && step->kind != TD_STEP_REQUEST);
     double start = td_clock_seconds();
     td_status status = dispatch(w, run, kind, step_index, task - step->first_task[kind]);
     td_gate_leave();

@@ -140,7 +140,8 @@ static td_status parse_format(td_json object, td_description *description) {
     format->rounding = (td_rounding)rounding;
     for (unsigned i = 0; format_keys[i]; i++)
         description->format_keys |= td_json_member(object, format_keys[i]).item ? 1u << i : 0;
-    TD_TRY_IN(td_format_check(format), "\"%s\"", object.path);
+    if (description->protocol == TD_PROTOCOL_CHEETAH) /* "he" has no ring to fit */
+        TD_TRY_IN(td_format_check(format), "\"%s\"", object.path);
     return TD_OK;
 }
 
@@ -188,8 +189,8 @@ td_status td_description_parse(td_json entry, const char *source, td_description
     TD_TRY(parse_labels(td_json_member(entry, "labels"), beside, made));
     TD_TRY(parse_names(td_json_member(entry, "columns"), &made->columns));
     TD_TRY(parse_preprocess(td_json_member(entry, "preprocess"), &made->preprocess));
-    TD_TRY(parse_format(td_json_member(entry, "format"), made));
     TD_TRY(parse_choices(entry, made));
+    TD_TRY(parse_format(td_json_member(entry, "format"), made));
     TD_TRY(parse_input_range(td_json_member(entry, "input_range"), made));
     *description = TD_TAKE(made);
     return TD_OK;

@@ -205,6 +205,7 @@ def main() -> None:
         "file": f"{name}.onnx",
         "protocol": "he",
         "input_range": [0, 1],
+        "format": {"activation_bits": 8},  # which holds pixels exactly
         "labels": task.labels,
         "preprocess": {"resize": list(pictures.shape[2:])},
     }
