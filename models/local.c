@@ -3,33 +3,6 @@
 #include <assert.h>
 #include <string.h>
 
-/* Two inputs a pass, which is the usual number. */
-static void run_add(const td_node *node, uint64_t constant, uint64_t *const *tensors, uint64_t *out,
-                    size_t begin, size_t end) {
-    for (uint32_t k = 0; k < node->input_count; k += 2) {
-        uint32_t next = TD_MIN(k + 1, node->input_count - 1);
-        const uint64_t *a = tensors[node->inputs[k]], *b = tensors[node->inputs[next]];
-        uint64_t a_factor = (uint64_t)node->add.factors[k];
-        uint64_t b_factor = next > k ? (uint64_t)node->add.factors[next] : 0;
-        for (size_t i = begin; !k && i < end; i++)
-            out[i] = constant + a[i] * a_factor + b[i] * b_factor;
-        for (size_t i = begin; k && i < end; i++)
-            out[i] += a[i] * a_factor + b[i] * b_factor;
-    }
-}
-
-static void run_constant(const td_node *node, const td_layer *layer, uint64_t *out, size_t begin,
-                         size_t end) {
-    size_t runs = node->count / layer->bias_run, run = begin % node->count / layer->bias_run;
-    for (size_t at = begin, left = layer->bias_run - begin % layer->bias_run; at < end; at++) {
-        out[at] = layer->bias[run];
-        if (!--left) {
-            left = layer->bias_run;
-            run = run + 1 < runs ? run + 1 : 0;
-        }
-    }
-}
-
 /* Samples are just more rows. Goes input by input, so that it divides once for each. */
 static void run_concat(const td_graph *graph, const td_node *node, uint64_t *const *tensors,
                        uint64_t *out, size_t begin, size_t end) {
@@ -126,12 +99,9 @@ void td_local_run(const td_graph *graph, const td_layer *layers, uint32_t node,
     const td_node *n = &graph->nodes[node];
     assert(td_op_is_local(n->op));
     uint32_t first = n->input_count ? n->inputs[0] : 0;
-    if (n->op == TD_OP_CONSTANT && layers)
-        run_constant(n, &layers[node], tensors[node], begin, end);
-    else if (n->op == TD_OP_CONSTANT)
-        memset(tensors[node] + begin, 0, (end - begin) * sizeof **tensors);
-    else if (n->op == TD_OP_ADD)
-        run_add(n, layers ? (uint64_t)n->add.constant : 0, tensors, tensors[node], begin, end);
+    if (n->op == TD_OP_ADD || n->op == TD_OP_CONSTANT)
+        TD_DISPATCH(td_local_elementwise)
+        (n, layers ? &layers[node] : NULL, tensors, tensors[node], begin, end);
     else if (n->op == TD_OP_CONCAT)
         run_concat(graph, n, tensors, tensors[node], begin, end);
     else if (n->op == TD_OP_MOVE)

@@ -3,6 +3,7 @@
 #ifndef TD_MODELS_LOCAL_H
 #define TD_MODELS_LOCAL_H
 
+#include "base/cpu.h"
 #include "models/graph.h"
 
 static inline __attribute__((unused)) bool td_op_is_local(td_op op) {
@@ -15,5 +16,11 @@ static inline __attribute__((unused)) bool td_op_is_local(td_op op) {
  * whose share of a constant is zero. */
 void td_local_run(const td_graph *graph, const td_layer *layers, uint32_t node,
                   uint64_t *const *tensors, size_t begin, size_t end);
+
+/* Its sums and constants. */
+typedef void td_local_elementwise_fn(const td_node *node, const td_layer *layer,
+                                     uint64_t *const *tensors, uint64_t *out, size_t begin,
+                                     size_t end);
+TD_DECLARE_VARIANTS(td_local_elementwise_fn, td_local_elementwise);
 
 #endif

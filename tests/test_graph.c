@@ -150,11 +150,42 @@ TEST(local_operators_fill_exactly_their_range) {
     }
 }
 
+TEST(sums_and_constants_are_right_on_every_instruction_set) {
+    enum { COUNT = 35, TOTAL = 3 * COUNT, RUN = 7 };
+    td_node nodes[] = {{.op = TD_OP_INPUT, .count = COUNT},
+                       {.op = TD_OP_CONSTANT, .count = COUNT},
+                       {TD_OP_ADD, COUNT, 3, (uint32_t[]){0, 1, 0},
+                        .add = {(int64_t[]){-3, 5, INT64_C(1) << 40}, -9}}};
+    const td_graph graph = {.node_count = TD_COUNT(nodes), .nodes = nodes};
+    uint64_t seed = 2, bias[COUNT / RUN], storage[3][TOTAL],
+             *tensors[] = {storage[0], storage[1], storage[2]};
+    const td_layer layers[TD_COUNT(nodes)] = {[1] = {.bias = bias, .bias_run = RUN}};
+    for (td_isa isa = TD_ISA_PORTABLE; isa <= td_isa_supported(); isa++) {
+        td_isa_limit(isa);
+        for (size_t cut = 0; cut <= TOTAL; cut++) {
+            uint64_t owner = cut % 2;
+            seeded_fill(&seed, storage, sizeof storage);
+            seeded_fill(&seed, bias, sizeof bias);
+            for (uint32_t n = 1; n < TD_COUNT(nodes); n++) {
+                td_local_run(&graph, owner ? layers : NULL, n, tensors, cut, TOTAL);
+                td_local_run(&graph, owner ? layers : NULL, n, tensors, 0, cut);
+            }
+            for (size_t i = 0; i < TOTAL; i++)
+                assert_int_equal(storage[2][i], (storage[0][i] << 40) - 3 * storage[0][i] +
+                                                    owner * (5 * bias[i % COUNT / RUN] - 9));
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(formats),      cmocka_unit_test(bad_nodes),
-        cmocka_unit_test(bad_geometry), cmocka_unit_test(bad_ports),
-        cmocka_unit_test(endless_pool), cmocka_unit_test(local_operators_fill_exactly_their_range),
+        cmocka_unit_test(formats),
+        cmocka_unit_test(bad_nodes),
+        cmocka_unit_test(bad_geometry),
+        cmocka_unit_test(bad_ports),
+        cmocka_unit_test(endless_pool),
+        cmocka_unit_test(sums_and_constants_are_right_on_every_instruction_set),
+        cmocka_unit_test(local_operators_fill_exactly_their_range),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
