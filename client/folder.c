@@ -40,6 +40,7 @@ td_status td_folder_each_picture(const char *folder, td_status (*visit)(void *, 
     TD_AUTO(close_walk)
     FTS *walk = fts_open((char *[]){(char *)folder, NULL}, FTS_LOGICAL | FTS_NOCHDIR, by_name);
     TD_REQUIRE(walk, TD_EIO, "cannot read %s: %s", folder, strerror(errno));
+    TD_AUTO(td_progress_drop) td_progress *progress = NULL;
     size_t pictures = 0, others = 0;
     char first_other[NAME_MAX + 1];
     for (FTSENT *entry; errno = 0, (entry = fts_read(walk));) {
@@ -54,7 +55,9 @@ td_status td_folder_each_picture(const char *folder, td_status (*visit)(void *, 
             continue;
         if (names_a_picture(entry->fts_name)) {
             TD_TRY(visit(context, entry->fts_path));
-            pictures++;
+            /* The first may bring a note, which the display would run into. */
+            progress = pictures++ ? progress : td_progress_new();
+            td_progress_set(progress, "reading pictures: %zu so far", pictures);
         } else if (!others++) {
             snprintf(first_other, sizeof first_other, "%s", entry->fts_name);
         }
@@ -62,6 +65,7 @@ td_status td_folder_each_picture(const char *folder, td_status (*visit)(void *, 
     TD_REQUIRE(!errno, TD_EIO, "cannot read %s: %s", folder, strerror(errno));
     TD_REQUIRE(pictures, TD_EINVAL,
                "%s has no PNG or JPEG files; name other kinds of input one by one", folder);
+    td_progress_free(TD_TAKE(progress));
     if (others)
         td_note("%s: left out %zu file%s not named as PNG or JPEG, such as %s", folder, others,
                 others == 1 ? "" : "s", first_other);

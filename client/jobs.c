@@ -1,5 +1,7 @@
 #include "client/jobs.h"
 
+#include <string.h>
+
 #include "base/clock.h"
 
 td_status td_signature_of_remote(const td_remote_model *model, td_signature *signature) {
@@ -54,7 +56,8 @@ static td_status allocate_outputs(td_results *results, size_t samples) {
 }
 
 /* Jobs are as large as the daemon allows, since their samples share flights and ciphertexts. A
- * limit that it does not announce, such as the peer's, is met by halving. */
+ * limit that it does not announce, such as the peer's, is met by halving; but not a quota, whose
+ * rest that would spend on results that a failed command never shows. */
 td_status td_jobs_run(td_grpc_client *client, const td_inputs *inputs, const td_options *options,
                       td_progress *progress, td_results *results) {
     TD_AUTO(td_signature_clear) td_signature signature = {0};
@@ -73,7 +76,7 @@ td_status td_jobs_run(td_grpc_client *client, const td_inputs *inputs, const td_
                         inputs->samples);
         td_status status =
             run_job(client, inputs, done, samples, options->timeout_seconds, progress, results);
-        if (status.code == TD_ELIMIT && samples > 1) {
+        if (status.code == TD_ELIMIT && samples > 1 && !strstr(td_error_text(), "the quota of")) {
             limit = td_ceil_div(samples, 2);
             continue;
         }

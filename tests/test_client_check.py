@@ -74,10 +74,10 @@ def test_every_instruction_set_emulates_alike(emulate):
 
 
 @pytest.mark.native
-@pytest.mark.parametrize("options", [[], ["--batch=3", "--rounding=fast"]])
+@pytest.mark.parametrize("options", [[], ["--batch=3", "--rounding=fast"], ["--link=wan"]])
 def test_predicted_cost_is_that_of_a_real_run(tandem, options):
     predicted = tandem.json("check", FASHION, "--threads=1", *options)
-    real = tandem.json("bench", FASHION, "--threads=1", "--only=cold", "--repeat=2", *options)
+    real = tandem.json("bench", FASHION, "--threads=1", "--only=cold", "--repeat=1", *options)
     for key in ["bytes", "online_bytes", "rounds"]:
         assert predicted[key] == pytest.approx(real[key], rel=0.05), key
     assert predicted["memory_bytes"] + predicted["weight_bytes"] < real["peak_rss_bytes"]
@@ -254,6 +254,37 @@ def test_raw_pixels_work_in_run_and_name_the_remedy_on_a_daemon(
 # ---- The protocol he, and trees ----
 
 
+def save_squares(path):
+    g = Graph([4])
+    hidden = g.dense(g.x, 4, 3)
+    onnx.save(g.model(g.dense(g.node("Mul", hidden, hidden), 3, 2)), path)
+    return path
+
+
+def test_it_says_from_which_batch_he_is_the_cheaper(tandem, tmp_path):
+    model = save_squares(tmp_path / "m.onnx")
+    levelled = describe(model, protocol="he", input_range=[0, 1])
+    batch = tandem.json("check", levelled)["he"]["cheaper_from"]
+    assert tandem.json("check", model)["he"]["cheaper_from"] == batch
+    assert f"From a batch of {batch} on" in tandem("check", model).stdout
+    for samples, cheaper in [(batch, True), (batch // 2, False)]:
+        he, cheetah = (tandem.json("check", m, "--batch", samples) for m in [levelled, model])
+        assert (he["bytes"] < cheetah["bytes"]) == cheaper
+    assert "he" not in tandem.json("check", FASHION)
+
+
+@pytest.mark.native
+def test_he_takes_its_range_from_the_inputs_and_does_as_checked(tandem, tmp_path):
+    model = save_squares(tmp_path / "m.onnx")
+    x = np.random.default_rng(0).uniform(-2.1, 5.3, (20, 4)).astype(np.float32)
+    arguments = describe(model, protocol="he"), save(tmp_path / "x.npy", x), "--threads=1"
+    report, result = tandem.json("check", *arguments), tandem.json("run", *arguments)
+    assert report["he"]["input_range"] == [x.min(), x.max()]
+    error = relative_error(*result["outputs"].values(), run_onnxruntime(model, x))
+    assert error < 0.05 and report["error"] == pytest.approx(error, abs=1e-5)
+    assert report["bytes"] == pytest.approx(result["bytes"], rel=0.05)
+
+
 STUMP = """tree
 version=v4
 num_class=1
@@ -285,6 +316,7 @@ def test_trees_state_their_sizes_and_take_rows_by_name(tandem, tmp_path):
     assert "format" not in report and "no threshold" in tandem("check", model).stdout
     result = tandem.json("run", model, rows, "--threads=1")
     assert_allclose(np.ravel(*result["outputs"].values()), [10, 20, 20], rtol=1e-6)
+    assert report["bytes"] == pytest.approx(result["bytes"], rel=0.05)
 
     rows.write_text("age,body_mass\n1,0\n1,0.5\n,\n1,-inf\n")
     narrow = tandem.json("run", model, rows, "--threads=1", "--output", tmp_path / "y.npy")

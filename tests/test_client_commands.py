@@ -169,6 +169,14 @@ def test_no_value_steers_the_jobs_that_the_model_owner_sees(tandem, make_pair, t
     assert evaluations(5, 5000, code=1) == 0
 
 
+def test_an_input_beyond_the_quota_spends_none_of_it(tandem, make_pair, tmp_path):
+    pair = make_pair(save_doubler(tmp_path))
+    pair.model_owner.configure_peer(quota={"samples": 3})
+    infer = "infer", "--api", pair.start().api, "doubler"
+    assert "quota" in tandem.error(*infer, save(tmp_path / "x.npy", np.ones((4, 3))))
+    tandem(*infer, save(tmp_path / "x.npy", np.ones((3, 3))))
+
+
 def test_infer_names_what_is_missing(infer, tmp_path):
     x = save(tmp_path / "x.npy", [1, 2, 3])
     assert "tripler" in infer("tripler", x, code=1).stderr
