@@ -56,7 +56,6 @@ static td_status import(const td_description *description, td_model *model) {
 }
 
 td_status td_model_load(const td_description *description, td_model **model) {
-
     TD_AUTO(td_model_drop) td_model *made = NULL;
     TD_ALLOC(made, 1);
     TD_ALLOC(made->offer, 1);

@@ -26,9 +26,10 @@ td_status td_source_file_read(td_source_file *source, const char *path) {
         return read_text(path, kind == TD_KIND_LIGHTGBM ? td_lightgbm_read : td_xgboost_read,
                          &source->ensemble);
     TD_TRY(td_onnx_file_read(&source->onnx, path));
-    source->trees = td_onnx_find_trees(&source->onnx);
-    if (source->trees)
-        TD_TRY_IN(td_onnx_trees_read(&source->onnx, &source->ensemble), "%s", path);
+    const Onnx__Node *node = td_onnx_find_trees(&source->onnx);
+    source->trees = node != NULL;
+    if (node)
+        TD_TRY_IN(td_onnx_trees_read(&source->onnx, node, &source->ensemble), "%s", path);
     return TD_OK;
 }
 

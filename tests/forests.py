@@ -142,21 +142,22 @@ def stump(mode="LEQ", threshold=0, missing=0, leaves=([1], [2])):
 
 def random_tree(rng, leaves, features, *, modes=("LEQ", "LT", "GTE", "GT"), lean=0.5):
     """Leaves hold whole numbers. The smaller `lean` is, the deeper the tree. Returns the tree and a
-    row for each leaf, which reaches it unless a later split on the way has moved the value."""
-    tree, rows, waiting = [None], [], [(0, leaves, np.zeros(features))]
+    row for each leaf, which reaches it if there are as many features as levels."""
+    tree, rows, waiting = [None], [], [(0, 0, leaves, np.zeros(features))]
+    order = rng.permutation(features)
     while waiting:
-        at, count, row = waiting.pop()
+        at, depth, count, row = waiting.pop()
         if count == 1:
             tree[at] = [rng.integers(1 << 16)]
             rows.append(row)
             continue
-        mode, feature, threshold = rng.choice(modes), rng.integers(features), rng.integers(-9, 10)
+        mode, feature, threshold = rng.choice(modes), order[depth % features], rng.integers(-9, 10)
         tree[at] = (mode, feature, threshold, len(tree), len(tree) + 1, rng.integers(2))
         few = 1 + rng.binomial(count - 2, lean * rng.random())
         true = {"LEQ": 0, "LT": -1, "GTE": 0, "GT": 1, "EQ": 0, "NEQ": 1}[mode]
         false = {"LEQ": 1, "LT": 0, "GTE": -1, "GT": 0, "EQ": -1, "NEQ": 0}[mode]
         for size, step in zip(rng.permutation([few, count - few]), (true, false), strict=True):
-            waiting.append((len(tree), size, row.copy()))
-            waiting[-1][2][feature] = threshold + step
+            waiting.append((len(tree), depth + 1, size, row.copy()))
+            waiting[-1][3][feature] = threshold + step
             tree.append(None)
     return tree, np.array(rows, np.float32)

@@ -51,16 +51,17 @@ def test_each_mode_at_and_beside_its_threshold(trees, mode):
         (30, 0.5, MODES),
         (512, 1, MODES[:4]),
         (513, 1, MODES[:4]),
-        (600, 0.01, MODES),
+        (450, 0.01, MODES),
         (700, 1, MODES),
     ],
 )
 def test_random_trees_of_any_depth(trees, leaves, lean, modes):
     rng = np.random.default_rng(leaves)
-    tree, x = random_tree(rng, leaves, 100, modes=modes, lean=lean)
-    x[rng.random(x.shape) < 0.001] = np.nan
-    model = by_hand([stump(), tree], 100)
-    assert len(np.unique(run_session(model, x)[0])) > leaves / 10
+    features = 40 if lean >= 0.5 else 300
+    tree, x = random_tree(rng, leaves, features, modes=modes, lean=lean)
+    x[rng.random(x.shape) < 0.1 / features] = np.nan
+    model = by_hand([stump(), tree], features)
+    assert len(np.unique(run_session(model, x)[0])) > 0.8 * leaves
     assert_same_leaves(trees, model, x)
 
 

@@ -101,6 +101,30 @@ TEST(elements_need_no_alignment) {
     }
 }
 
+/* The whole key in one of a number's two columns. */
+static int64_t key_of(td_encoding encoding, double number, int column) {
+    int64_t words[3];
+    td_key_encode(encoding, number, words);
+    return encoding == TD_ENCODING_KEY64 ? words[column] * (INT64_C(1) << 32) + words[2]
+                                         : words[column];
+}
+
+TEST(keys_keep_the_order_with_nan_at_either_end) {
+    static const double rising[] = {-INFINITY, -0x1.fffffep127, -1,      -0x1p-149, 0, 0x1p-149,
+                                    0.5,       0x1.000002p-1,   INFINITY};
+    for (td_encoding e = TD_ENCODING_KEY32; e <= TD_ENCODING_KEY64; e++) {
+        int64_t before = key_of(e, NAN, 0);
+        for (size_t i = 0; i < TD_COUNT(rising); i++) {
+            int64_t key = key_of(e, rising[i], 0);
+            assert_true(key > before && key == key_of(e, rising[i], 1));
+            assert_true(td_key_number(e, key) == rising[i]);
+            before = key;
+        }
+        assert_true(before == td_key_limit(e) && key_of(e, NAN, 1) > before);
+        assert_true(key_of(e, -NAN, 0) == key_of(e, NAN, 0) && key_of(e, -0.0, 0) == 0);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(round_trip_to_the_edges),
@@ -108,6 +132,7 @@ int main(void) {
         cmocka_unit_test(softmax_runs_along_the_middle_axis),
         cmocka_unit_test(every_float16_and_every_tie),
         cmocka_unit_test(elements_need_no_alignment),
+        cmocka_unit_test(keys_keep_the_order_with_nan_at_either_end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -222,8 +222,6 @@ static td_status prepare_label(td_ensemble *e, const td_names *labels) {
 td_status td_ensemble_lower(td_ensemble *e, const td_description *description, uint64_t limit_bytes,
                             td_model *model) {
     uint32_t ring_bits = description->format.ring_bits, spare_bits = 1;
-    TD_REQUIRE(description->protocol == TD_PROTOCOL_CHEETAH, TD_EUNSUPPORTED,
-               "trees compare, which the protocol \"he\" cannot do; use \"cheetah\"");
     TD_REQUIRE(ring_bits >= MIN_RING_BITS, TD_EINVAL, "trees need a \"ring\" of %d or more, not %u",
                MIN_RING_BITS, ring_bits);
     TD_REQUIRE(e->tree_count, TD_EINVAL, "it has no trees");

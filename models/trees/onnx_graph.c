@@ -310,8 +310,8 @@ static td_status read_output(reader *r, const Onnx__Port *port) {
                                   label);
 }
 
-td_status td_onnx_trees_read(td_onnx_file *file, td_ensemble *e) {
-    reader r = {.file = file, .trees = td_onnx_find_trees(file), .e = e};
+td_status td_onnx_trees_read(td_onnx_file *file, const Onnx__Node *trees, td_ensemble *e) {
+    reader r = {.file = file, .trees = trees, .e = e};
     r.classifier = is(r.trees, "TreeEnsembleClassifier");
     TD_TRY_IN(read_classes(r.trees, e), "the class labels");
     TD_TRY(

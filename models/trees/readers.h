@@ -18,6 +18,6 @@ TD_RESULT td_xgboost_read(td_text text, td_ensemble *e);
 const Onnx__Node *td_onnx_find_trees(const td_onnx_file *file);
 
 /* The file must outlive the ensemble. */
-TD_RESULT td_onnx_trees_read(td_onnx_file *file, td_ensemble *e);
+TD_RESULT td_onnx_trees_read(td_onnx_file *file, const Onnx__Node *trees, td_ensemble *e);
 
 #endif
