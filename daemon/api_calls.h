@@ -43,7 +43,7 @@ TD_RESULT td_api_describe(td_api *api, td_service_state *state);
 uint64_t td_api_process_bytes(const char *key);
 
 /* Tells those who watch the daemon's health of a change, and lets them go if it drains. */
-void td_api_health_update(td_watch *health);
+void td_api_health_update(td_watch *timer);
 
 TD_RESULT td_api_serve_page(void *api, const char *path, td_http_page *page);
 

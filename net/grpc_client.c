@@ -179,7 +179,10 @@ static td_status greet(td_grpc_client *client, double deadline) {
     td_http2_options options = {
         .subscribe = subscribe, .tls = client->tls, .server_name = client->server_name};
     TD_TRY(td_http2_init(&client->http, fd, &options));
-    return run_until(&client->http, &client->greeted, deadline);
+    td_status status = run_until(&client->http, &client->greeted, deadline);
+    TD_REQUIRE(status.code != TD_EUNAVAILABLE || client->tls, TD_EUNAVAILABLE,
+               "%s; it may need TLS, or have too many connections", td_error_text());
+    return status;
 }
 
 static td_status reconnect(td_grpc_client *client, double deadline) {

@@ -14,14 +14,17 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import tritonclient.grpc as triton
 from numpy.testing import assert_array_equal
+from onnx import TensorProto, helper
 
 from inference import refusal
 from operating import Certificate, Link, X, assert_scales, save_scaler, wait_running
 from programs import PATIENCE_S, ROOT, ZOO, Pair, run_program, wait_for
 
+ML = "ai.onnx.ml"
 Y = np.maximum(2 * X, 0)
 REQUEST = {
     "model_name": "scaler",
@@ -58,11 +61,40 @@ def messages(text):
     return json.loads("[" + text.replace("}\n{", "},{") + "]")
 
 
+def save_stump(folder):
+    """x[0] <= 0.5 is a cat; anything else, a missing value included, is an émeu."""
+    stump = {
+        "nodes_treeids": [0, 0, 0],
+        "nodes_nodeids": [0, 1, 2],
+        "nodes_featureids": [0, 0, 0],
+        "nodes_modes": ["BRANCH_LEQ", "LEAF", "LEAF"],
+        "nodes_values": [0.5, 0.0, 0.0],
+        "nodes_truenodeids": [1, 0, 0],
+        "nodes_falsenodeids": [2, 0, 0],
+        "class_treeids": [0, 0, 0],
+        "class_nodeids": [1, 2, 2],
+        "class_ids": [0, 1, 2],
+        "class_weights": [1.0, 0.25, 0.75],
+        "classlabels_strings": ["cat", "dog", "émeu"],
+    }
+    node = helper.make_node(
+        "TreeEnsembleClassifier", ["x"], ["label", "p"], None, None, ML, **stump
+    )
+    x, p = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, 3]) for name in "xp")
+    label = helper.make_tensor_value_info("label", TensorProto.STRING, [None])
+    graph = helper.make_graph([node], "stump", [x], [label, p])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid(ML, 1)])
+    onnx.save(model, path := folder / "stump.onnx")
+    return path
+
+
 @pytest.fixture(scope="module")
 def pair(build, tmp_path_factory):
     folder = tmp_path_factory.mktemp("stock")
     model = {"file": save_scaler(folder), "labels": ["a", "b", "c: é"]}
-    with Pair(build, folder, model) as running:
+    stump = save_stump(folder)
+    label_only = {"file": stump, "name": "verdict", "reveal": "label"}
+    with Pair(build, folder, model, stump, label_only) as running:
         yield running
 
 
@@ -82,7 +114,8 @@ def test_triton_reads_the_configuration_and_the_index(client):
     assert config["output"][0]["dims"] == ["3"]
     assert config["max_batch_size"] > 1
     index = client.get_model_repository_index(as_json=True)
-    assert index == {"models": [{"name": "scaler", "version": "1", "state": "READY"}]}
+    names = ["scaler", "stump", "verdict"]
+    assert index["models"] == [{"name": name, "version": "1", "state": "READY"} for name in names]
     refusal("NOT_FOUND", client.get_model_config, "other")
     refusal("UNIMPLEMENTED", client.load_model, "scaler")
 
@@ -92,6 +125,18 @@ def test_triton_classifies(client):
     wanted = triton.InferRequestedOutput(name, class_count=2)
     top = client.infer("scaler", [tensor()], outputs=[wanted]).as_numpy(name)
     assert top.tolist() == [["6:2:c: é".encode(), b"2:0:a"]]
+
+
+def test_text_labels_and_missing_values_reach_every_client(build, pair, client):
+    result = client.infer("stump", [tensor(np.float32([[-np.inf, 0, 0], [np.nan, 0, 0]]))])
+    assert result.as_numpy("label").tolist() == [b"cat", "émeu".encode()]
+    assert result.as_numpy("p").tolist() == [[1, 0, 0], [0, 0.25, 0.75]]
+    done = run_program(build / "tests" / "library_example", pair.api, "stump", "nan")
+    assert done.stdout == "label: émeu\np: 0 0.25 0.75\n"
+    for name, reveal in [("stump", "scores"), ("verdict", "label")]:
+        reply = grpcurl(pair.api, "tandem.v1.Tandem/DescribeModel", data={"name": name})
+        described = json.loads(reply.stdout)
+        assert (described["reveal"], described["inputs"][0]["takesMissing"]) == (reveal, True)
 
 
 def test_a_triton_stream_keeps_its_order_and_outlives_a_bad_request(client):
@@ -221,7 +266,7 @@ def test_tls_admits_only_trusted_callers_and_reloads(tandem, make_pair, tmp_path
         daemon.wait_for_log(f"refused an API connection from 127.0.0.1:.*{logged}")
     assert "hostname mismatch" in status("app", name="elsewhere")
     assert "not trusted" in status("app", ca="other-ca.crt")
-    tandem.error("status", "--api", pair.api)
+    assert "may need TLS" in tandem.error("status", "--api", pair.api)
     daemon.wait_for_log("both sides must use it")
 
     port = int(pair.api.split(":")[1])
