@@ -5,62 +5,63 @@
 
 enum { CONVERT_THREADS = 128, MIX_THREADS = 256, MIX_TERMS = 128 };
 
-TD_DEVICE uint2 pair_at(td_bfv_span span, size_t item, size_t offset) {
-    return span.words ? *(const uint2 *)td_bfv_at(span, item, offset) : uint2{};
+/* Moves on to the next limb. An absent one is zero. */
+TD_DEVICE uint2 next_pair(const uint32_t *&at, bool present, uint32_t n) {
+    uint2 pair = present ? *(const uint2 *)at : uint2{};
+    at += n;
+    return pair;
 }
 
-/* For up to 4 * QUADS sources, which stay in registers. */
+/* The sources, padded to 4 * QUADS, stay in registers. */
 template <int QUADS>
-static __global__ void __launch_bounds__(CONVERT_THREADS)
+static __global__ void __launch_bounds__(CONVERT_THREADS, 4)
     convert(TD_CONSTANT bfv_view v, TD_CONSTANT td_bfv_convert pass) {
     const size_t index = 2 * ((size_t)blockIdx.x * CONVERT_THREADS + threadIdx.x);
-    const size_t item = index >> v.log_n;
-    const uint32_t at = (uint32_t)index & (v.n - 1), *in = td_bfv_at(pass.in, item, at);
-    uint2 y[4 * QUADS];
-    TD_EACH (k, 4 * QUADS)
-        y[k] = k < (int)pass.sources ? *(const uint2 *)(in + k * v.n) : uint2{};
+    const size_t item = index >> v.log_n, at = index & (v.n - 1);
+    const uint32_t *in = td_bfv_at(pass.in, item, at), *owns = td_bfv_at(pass.own, item, at);
+    const uint32_t *adds = td_bfv_at(pass.add, item, at);
+    uint32_t y[4 * QUADS + 1][2], *out = td_bfv_at(pass.out, item, at);
     uint64_t fractions[2] = {};
     TD_EACH (k, 4 * QUADS) {
+        uint2 x = next_pair(in, k < 4 * QUADS - 3 || k < (int)pass.sources, v.n);
         uint4 words = __ldg((const uint4 *)pass.table + k);
         td_bfv_source source = {{words.x, words.y}, words.z, words.w};
-        y[k].x = td_mod_mul(y[k].x, source.factor, source.p);
-        y[k].y = td_mod_mul(y[k].y, source.factor, source.p);
-        fractions[0] += (uint64_t)y[k].x * source.fraction;
-        fractions[1] += (uint64_t)y[k].y * source.fraction;
+        TD_EACH (c, 2) {
+            y[k][c] = td_mod_mul(c ? x.y : x.x, source.factor, source.p);
+            fractions[c] += (uint64_t)y[k][c] * source.fraction;
+        }
     }
-    const uint2 wraps = {td_bfv_wraps(fractions[0]), td_bfv_wraps(fractions[1])};
+    const uint32_t wraps[2] = {td_bfv_wraps(fractions[0]), td_bfv_wraps(fractions[1])};
     const uint4 *row = (const uint4 *)pass.rows;
-    for (uint32_t j = 0; j < v.batch.limbs; j++, row += td_bfv_row_words(pass.sources) / 4) {
-        const uint2 own = pair_at(pass.own, item, j * v.n + at);
-        const uint2 add = pair_at(pass.add, item, j * v.n + at);
+    for (uint32_t j = 0; j < v.batch.limbs; j++, row += 1 + QUADS, out += v.n) {
+        const uint2 own = next_pair(owns, pass.own.words, v.n);
+        const uint2 add = next_pair(adds, pass.add.words, v.n);
         const uint4 words = __ldg(row);
         const td_bfv_target target = {words.x, words.y, words.z, words.w};
         const td_prime prime = {target.p, target.inverse, {}, {}};
-        uint64_t sums[2] = {(uint64_t)wraps.x * target.wraps, (uint64_t)wraps.y * target.wraps};
+        uint64_t sums[2][2] = {}; /* of 16 sources each */
         TD_EACH (quad, QUADS) {
-            if (4 * quad >= (int)pass.sources)
-                break;
             uint32_t weights[4];
             split_quad(weights, __ldg(row + 1 + quad));
-            TD_EACH (i, quad && quad % 2 == 0 ? 2 : 0)
-                sums[i] = td_mod_shrink(sums[i], prime.p);
-            TD_EACH (i, 4) {
-                sums[0] += (uint64_t)y[4 * quad + i].x * weights[i];
-                sums[1] += (uint64_t)y[4 * quad + i].y * weights[i];
-            }
+            TD_EACH (i, 8)
+                sums[quad / 4][i % 2] += (uint64_t)y[4 * quad + i / 2][i % 2] * weights[i / 2];
         }
-        *(uint2 *)td_bfv_at(pass.out, item, j * v.n + at) =
-            uint2{td_bfv_sum_finish(sums[0] + (uint64_t)own.x * target.own, add.x, &prime),
-                  td_bfv_sum_finish(sums[1] + (uint64_t)own.y * target.own, add.y, &prime)};
+        uint32_t x[2];
+        TD_EACH (c, 2) { /* as large as 10 products at most */
+            uint64_t sum = QUADS > 2 ? td_mod_shrink(sums[0][c], prime.p) : sums[0][c];
+            sum += QUADS > 5 ? td_mod_shrink(sums[1][c], prime.p) : sums[1][c];
+            sum += (uint64_t)wraps[c] * target.wraps + (uint64_t)(c ? own.y : own.x) * target.own;
+            x[c] = td_mod_finish(td_mod_montgomery_lazy(sum, &prime), prime.p);
+        }
+        *(uint2 *)out = uint2{td_mod_fold(x[0] + add.x, prime.p), td_mod_fold(x[1] + add.y, prime.p)};
     }
 }
 
 td_status td_gpu_convert(td_bfv_queue *q, td_bfv_batch batch, const td_bfv_convert *pass) {
-    auto kernel = pass->sources <= 4    ? convert<1>
-                  : pass->sources <= 8  ? convert<2>
-                  : pass->sources <= 16 ? convert<4>
-                                        : convert<TD_BFV_MAX_SOURCES / 4>;
-    return launch(q, batch, kernel,
+    void (*const kernels[1 + TD_BFV_MAX_SOURCES / 4])(bfv_view, td_bfv_convert) = {
+        convert<0>, convert<1>, convert<2>, convert<3>, convert<4>,
+        convert<5>, convert<6>, convert<7>, convert<8>};
+    return launch(q, batch, kernels[td_ceil_div(pass->sources, 4)],
                   dim3((unsigned)(batch.count * (q->params->n / 2 / CONVERT_THREADS))),
                   CONVERT_THREADS, *pass);
 }

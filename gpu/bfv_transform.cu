@@ -3,10 +3,6 @@
  * result are joined by a second kernel. */
 #include "gpu/bfv.cuh"
 
-#ifndef DOT_BLOCKS
-#define DOT_BLOCKS 1
-#endif
-
 /* Blocks that run together are this many items by some limbs, so both their inputs and their keys
  * are shared in the cache. */
 enum { GROUP = 8 };
@@ -26,50 +22,65 @@ template <int PIECES> TD_DEVICE piece find_piece(const bfv_view &v, uint32_t *sh
                            v.primes[prime].prime.p, shared}};
 }
 
-/* Quads `at` and `at + N / 2` of the piece of a sum of `count` limbs with these weights, or of one
- * limb as it is if there are none. Lazy. */
-template <int PIECES>
-TD_DEVICE void fetch(uint32_t x[8], const bfv_view &v, const piece &c, const uint32_t *limbs,
-                     const uint32_t *weights, uint32_t count, uint32_t at) {
-    const bool whole = PIECES > 1 || v.n == N;
-    if (PIECES == 1 && !weights) {
-        load_quad(x, limbs + at);
-        split_quad(x + 4, whole ? *(const uint4 *)(limbs + at + N / 2) : uint4{});
-        return;
-    }
-    uint64_t sums[8] = {};
-#pragma unroll 1
-    for (uint32_t i = 0; i < count; i++, limbs += v.n) {
-        TD_EACH (h, PIECES) {
-            uint32_t y[8], factor = c.constants.powers[c.index][h];
-            load_quad(y, limbs + h * N + at);
-            split_quad(y + 4, whole ? *(const uint4 *)(limbs + h * N + at + N / 2) : uint4{});
-            if (weights)
-                factor = td_bfv_reduce((uint64_t)factor * weights[i], &c.constants.prime);
-            TD_EACH (j, 8)
-                sums[j] += (uint64_t)y[j] * factor;
-        }
-    }
-    TD_EACH (j, 8)
-        x[j] = td_mod_montgomery_lazy(sums[j], &c.constants.prime);
+/* A thread reads four quads of N coefficients, which pair up in the NTT's first layer. */
+TD_DEVICE uint32_t quad_start(int quad) {
+    return quad / 2 * 4 * THREADS + quad % 2 * (N / 2);
 }
 
-/* The thread's run of that piece's NTT. Lazy. */
 template <int PIECES>
-TD_DEVICE void read_forward(uint32_t x[RUN], const bfv_view &v, const piece &c,
-                            const uint32_t *limbs, const uint32_t *weights = NULL,
-                            uint32_t count = 1) {
-    td_factor root = root_of(c.limb.roots, 1, 1);
-    TD_EACH (half, 2) {
-        fetch<PIECES>(x + 8 * half, v, c, limbs, weights, count, 4 * spread(half));
-        TD_EACH (j, 4)
-            td_mod_forward(&x[8 * half + j], &x[8 * half + 4 + j], root, c.limb.p);
+TD_DEVICE void fetch_quad(uint32_t x[4], const bfv_view &v, const uint32_t *from, int quad) {
+    bool exists = PIECES > 1 || quad % 2 == 0 || v.n == N;
+    split_quad(x, exists ? *(const uint4 *)(from + quad_start(quad) + 4 * threadIdx.x) : uint4{});
+}
+
+/* The piece of one limb. Lazy. */
+template <int PIECES>
+TD_DEVICE void fetch(uint32_t x[RUN], const bfv_view &v, const piece &c, const uint32_t *limb) {
+    TD_EACH (quad, 4) {
+        uint32_t y[PIECES][4];
+        TD_EACH (h, PIECES)
+            fetch_quad<PIECES>(y[h], v, limb + h * N, quad);
+        TD_EACH (j, 4) {
+            uint64_t sum = 0;
+            TD_EACH (h, PIECES - 1)
+                sum += (uint64_t)y[h + 1][j] * c.constants.powers[c.index][h + 1];
+            x[4 * quad + j] =
+                y[0][j] + (PIECES > 1 ? td_mod_montgomery_lazy(sum, &c.constants.prime) : 0);
+        }
     }
+}
+
+/* The piece of a digit: `count` limbs from `first` on, weighted. Lazy. */
+template <int PIECES>
+TD_DEVICE void fetch_digit(uint32_t x[RUN], const bfv_view &v, const piece &c,
+                           const uint32_t *limbs, uint32_t first, uint32_t count) {
+    TD_EACH (half, 2) {
+        uint64_t sums[8] = {};
+#pragma unroll 1
+        for (uint32_t i = first; i < first + count; i++) {
+            TD_EACH (h, PIECES) {
+                uint64_t product =
+                    (uint64_t)c.constants.powers[c.index][h] * c.constants.weights[i];
+                uint32_t y[8], factor = td_bfv_reduce(product, &c.constants.prime);
+                TD_EACH (quad, 2)
+                    fetch_quad<PIECES>(y + 4 * quad, v, limbs + i * v.n + h * N, 2 * half + quad);
+                TD_EACH (j, 8)
+                    sums[j] += (uint64_t)y[j] * factor;
+            }
+        }
+        TD_EACH (j, 8)
+            x[8 * half + j] = td_mod_montgomery_lazy(sums[j], &c.constants.prime);
+    }
+}
+
+/* From what was fetched to the thread's run of its NTT. Lazy. */
+TD_DEVICE void forward_fetched(uint32_t x[RUN], const piece &c) {
+    td_factor root = root_of(c.limb.roots, 1, 1);
+    TD_EACH (j, 8)
+        td_mod_forward(&x[j + j / 4 * 4], &x[j + j / 4 * 4 + 4], root, c.limb.p);
     __syncthreads();
     TD_EACH (quad, 4)
-        store_quad(c.limb.shared +
-                       slot(4 * threadIdx.x, quad / 2 * 4 * THREADS + quad % 2 * (N / 2)),
-                   x + 4 * quad);
+        store_quad(c.limb.shared + slot(4 * threadIdx.x, quad_start(quad)), x + 4 * quad);
     __syncthreads();
     TD_EACH (j, RUN)
         x[j] = c.limb.shared[coarse_slot(j)];
@@ -119,13 +130,14 @@ static __global__ void __launch_bounds__(THREADS)
     if (c.item >= v.batch.count)
         return;
     uint32_t x[RUN];
-    read_forward<PIECES>(x, v, c, td_bfv_at(in, c.item, c.k * v.n));
+    fetch<PIECES>(x, v, c, td_bfv_at(in, c.item, c.k * v.n));
+    forward_fetched(x, c);
     scale(x, c.constants.prime.word, c.limb.p);
     run_store(td_bfv_at(out, c.item, blockIdx.y * N), x);
 }
 
 template <int PIECES>
-static __global__ void __launch_bounds__(THREADS, DOT_BLOCKS)
+static __global__ void __launch_bounds__(THREADS, 1)
     dot(TD_CONSTANT bfv_view v, TD_CONSTANT td_bfv_dot pass) {
     TD_SHARED_LIMB(shared);
     piece c = find_piece<PIECES>(v, shared);
@@ -133,16 +145,22 @@ static __global__ void __launch_bounds__(THREADS, DOT_BLOCKS)
         return;
     const td_prime prime = c.constants.prime;
     const uint32_t *operand = td_bfv_at(pass.operands, c.item, blockIdx.y * N);
+    /* With one output, the second sum repeats the first. */
     const size_t gap = (pass.outputs - 1) * pass.operand_pitch;
     const uint32_t begin = pass.digits_of ? 0 : c.k,
                    end = pass.digits_of ? pass.digits_of : c.k + 1;
     const bool weighted = pass.digits_of && v.digit_limbs > 1;
-    uint32_t x[RUN], sums[2][RUN] = {};
+    uint32_t x[RUN], sums[2][RUN] = {}; /* below 2p; 64-bit sums leave too few registers */
+
 #pragma unroll 1
     for (uint32_t first = begin; first < end; first += v.digit_limbs) {
-        read_forward<PIECES>(x, v, c, td_bfv_at(pass.in, c.item, first * v.n),
-                             weighted ? c.constants.weights + first : NULL,
-                             min(v.digit_limbs, end - first));
+        if (weighted)
+            fetch_digit<PIECES>(x, v, c, td_bfv_at(pass.in, c.item, 0), first,
+                                min(v.digit_limbs, end - first));
+        else
+            fetch<PIECES>(x, v, c, td_bfv_at(pass.in, c.item, first * v.n));
+        forward_fetched(x, c);
+
         TD_EACH (output, 2) {
             TD_EACH (quad, 4) {
                 uint32_t y[4];
@@ -154,8 +172,10 @@ static __global__ void __launch_bounds__(THREADS, DOT_BLOCKS)
                 }
             }
         }
+
         operand += 2 * pass.operand_pitch;
     }
+
 #pragma unroll 1
     for (uint32_t output = 0; output < pass.outputs; output++) {
         write_backward<PIECES>(td_bfv_at(pass.out, c.item, (output * v.batch.limbs + c.k) * v.n),
@@ -179,8 +199,9 @@ static __global__ void __launch_bounds__(THREADS, 1)
     for (uint32_t i = square ? 2 : 0; i < 4; i++) {
         TD_EACH (j, 3 * RUN)
             x[j / RUN][j % RUN] = x[j / RUN + 1][j % RUN];
-        read_forward<PIECES>(x[3], v, c,
-                             td_bfv_at(i < 2 ? pass.a : pass.b, 2 * c.item + i % 2, c.k * v.n));
+        fetch<PIECES>(x[3], v, c,
+                      td_bfv_at(i < 2 ? pass.a : pass.b, 2 * c.item + i % 2, c.k * v.n));
+        forward_fetched(x[3], c);
     }
     const td_prime prime = c.constants.prime;
     TD_EACH (j, RUN) {

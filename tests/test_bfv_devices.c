@@ -124,7 +124,7 @@ TEST(a_card_gives_the_cpus_bytes) {
     } cases[] = {{{12, 2, 1, 1, 20, 1}, 3, 0},        {{12, 3, 0, 2, 30, 1}, 19, 0},
                  {{13, 6, 1, 1, 20, 1}, 11, 1 << 28}, {{13, 5, 2, 3, 45, 1}, 3, 0},
                  {{14, 13, 1, 1, 60, 1}, 2, 0},       {{14, 7, 0, 2, 55, 1}, 9, 1 << 28},
-                 {{15, 4, 1, 1, 20, 1}, 2, 1 << 28},  {{15, 29, 0, 3, 60, 1}, 2, 0}};
+                 {{15, 4, 1, 1, 20, 1}, 2, 1 << 28}, {{15, 20, 1, 1, 20, 1}, 1, 0}, {{15, 25, 2, 2, 20, 1}, 1, 0},  {{15, 29, 0, 3, 60, 1}, 2, 0}};
     if (!cuda)
         skip();
     for (size_t i = 0; i < TD_COUNT(cases); i++) {
@@ -148,15 +148,6 @@ static const split SPLITS[] = {{2, {1, 1}, false, {0, 3, 5}},
                                {2, {1, 3}, true, {0, 1, 5}},
                                {4, {1, 2, 1, 1}, false, {0, 1, 3, 4, 5}},
                                {4, {2, 0.01, 1, 2}, true, {0, 2, 3, 5}}};
-
-static td_bfv_traffic received_by(const td_bfv_team *team) {
-    td_bfv_traffic sum = {0};
-    for (uint32_t m = 0; m < team->members; m++) {
-        sum.direct_bytes += td_bfv_received(team->engines[m]).direct_bytes;
-        sum.staged_bytes += td_bfv_received(team->engines[m]).staged_bytes;
-    }
-    return sum;
-}
 
 static void assert_gathered(test_rig *rig, const td_bfv_team *team, const td_bfv_spread *spread,
                             td_bfv_cts expected, td_bfv_cts room) {
@@ -184,7 +175,7 @@ static void check_team(test_rig *rig, const td_bfv_team *team, uint32_t limbs, b
     assert_ok(td_bfv_spread_new(team, COUNT, 3, limbs, &of_c, &sc));
     assert_ok(td_bfv_scatter(team, &sa, a));
     assert_ok(td_bfv_scatter(team, &sb, b));
-    td_bfv_traffic before = received_by(team);
+    td_bfv_traffic before = test_team_received(team);
 
     assert_ok(td_bfv_team_multiply(team, &sc, &sa, &sb, 0, NULL));
     assert_ok(td_bfv_multiply(c, a, b, 0, NULL));
@@ -202,8 +193,8 @@ static void check_team(test_rig *rig, const td_bfv_team *team, uint32_t limbs, b
     while (others + 1 < team->members && team->bounds[others + 1] < limbs)
         others++;
     uint64_t bytes = td_bfv_held_bytes(&SPLIT_SPEC, COUNT * others, (7 + 5 + 3) * limbs + 6 * more);
-    uint64_t staged = received_by(team).staged_bytes - before.staged_bytes;
-    assert_int_equal(received_by(team).direct_bytes - before.direct_bytes + staged, bytes);
+    uint64_t staged = test_team_received(team).staged_bytes - before.staged_bytes;
+    assert_int_equal(test_team_received(team).direct_bytes - before.direct_bytes + staged, bytes);
     if (mixed)
         assert_true(staged > 0);
     else

@@ -5,6 +5,9 @@
 
 enum { STRIP = TD_BFV_STRIP, WIDE_LANES = TD_LANES / 2, WAYS = 8, PANEL_TERMS = 24 };
 
+/* A sum holds 16 products of a 30-bit value and a residue, or this many more once it is shrunk. */
+enum { SUM_ROOM = 12 };
+
 static const uint32_t zeros[STRIP];
 
 /* sums += the sum of weights[k] * panel[k], mod 2^64. The panel's values have 32 bits. */
@@ -71,14 +74,14 @@ static void convert(const td_bfv_convert *pass, size_t n, uint32_t targets, size
         for (size_t i = 0; i < STRIP; i++)
             extra[0][i] = own[i], sums[i] = 0;
         accumulate(sums, extra, (const uint32_t[]){target.own, target.wraps}, 2);
-        for (uint32_t k = 0; k < pass->sources; k += TD_BFV_SUM_ROOM) {
+        for (uint32_t k = 0; k < pass->sources; k += SUM_ROOM) {
             for (size_t i = 0; k && i < STRIP; i++)
                 sums[i] = td_mod_shrink(sums[i], prime.p);
-            accumulate(sums, &y[k], row + 4 + k, TD_MIN(pass->sources - k, TD_BFV_SUM_ROOM));
+            accumulate(sums, &y[k], row + 4 + k, TD_MIN(pass->sources - k, SUM_ROOM));
         }
         uint32_t x[STRIP];
         for (size_t i = 0; i < STRIP; i++)
-            x[i] = td_bfv_sum_finish(sums[i], add[i], &prime);
+            x[i] = td_mod_fold(td_bfv_reduce(td_mod_shrink(sums[i], prime.p), &prime) + add[i], prime.p);
         memcpy(td_bfv_at(pass->out, item, j * n + offset), x, sizeof x);
     }
 }

@@ -85,12 +85,8 @@ TD_SHARED uint32_t td_bfv_wraps(uint64_t fractions) {
                       TD_BFV_FRACTION_BITS);
 }
 
-/* A sum holds 16 products of a 30-bit value and a residue, or this many more once it is shrunk. */
-#define TD_BFV_SUM_ROOM 12
 
-/* In: a sum of up to 16 products. Only p and `inverse` of the prime are read. */
-TD_SHARED uint32_t td_bfv_sum_finish(uint64_t sum, uint32_t add, const td_prime *prime) {
-    return td_mod_fold(td_bfv_reduce(td_mod_shrink(sum, prime->p), prime) + add, prime->p);
-}
+
+
 
 #endif

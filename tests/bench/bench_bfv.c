@@ -144,6 +144,11 @@ static td_status measure_layer(td_backend *backend, uint32_t positions, uint32_t
     return TD_OK;
 }
 
+static double bytes_received(const td_bfv_team *team) {
+td_bfv_traffic in = test_team_received(team);
+return (double)(in.direct_bytes + in.staged_bytes);
+}
+
 /* One multiplication with relinearisation. The members share one device, so this gives the cost of
  * splitting, and no gain. */
 static td_status measure_team(bench *s, td_bfv *const *engines, uint32_t members, bool staged) {
@@ -158,16 +163,9 @@ static td_status measure_team(bench *s, td_bfv *const *engines, uint32_t members
     TD_TRY(td_bfv_spread_new(&team, 1, 2, s->a.limbs, &of_out, &out));
     TD_TRY(td_bfv_scatter(&team, &a, s->a));
     TD_TRY(td_bfv_scatter(&team, &b, s->b));
-    double seconds, bytes = 0;
-    for (int sign = -1; sign <= 1; sign += 2) {
-        if (sign > 0)
-            TIME(seconds, td_bfv_team_multiply(&team, &out, &a, &b, 0, &keys),
-                 td_bfv_team_wait(&team));
-        for (uint32_t m = 0; m < members; m++) {
-            td_bfv_traffic in = td_bfv_received(engines[m]);
-            bytes += sign * (double)(in.direct_bytes + in.staged_bytes);
-        }
-    }
+    double seconds, before = bytes_received(&team);
+TIME(seconds, td_bfv_team_multiply(&team, &out, &a, &b, 0, &keys), td_bfv_team_wait(&team));
+double bytes = bytes_received(&team) - before;
     TD_TRY(td_bfv_gather(&team, s->out, &out));
     TD_TRY(check(s, PRODUCT, 0));
     printf("  %u members, %s: %8.0f us, %6.1f MB exchanged\n", members,

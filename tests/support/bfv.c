@@ -101,3 +101,13 @@ double test_bfv_noise(td_bfv_cts cts, const td_bfv_secret *secret, uint32_t plai
     BN_CTX_free(context);
     return log2(sum / SAMPLES) / 2 - 450;
 }
+
+td_bfv_traffic test_team_received(const td_bfv_team *team) {
+    td_bfv_traffic sum = {0};
+    for (uint32_t m = 0; m < team->members; m++) {
+        sum.direct_bytes += td_bfv_received(team->engines[m]).direct_bytes;
+        sum.staged_bytes += td_bfv_received(team->engines[m]).staged_bytes;
+    }
+    return sum;
+}
+

@@ -34,6 +34,9 @@ TD_RESULT test_rig_store(const test_rig *rig, td_bfv_cts cts, uint64_t **wire, s
  * over some of the first ciphertext's coefficients. */
 double test_bfv_noise(td_bfv_cts cts, const td_bfv_secret *secret, uint32_t plain);
 
+/* Summed over the members. */
+td_bfv_traffic test_team_received(const td_bfv_team *team);
+
 TD_SHARED uint64_t test_residue(__int128 x, uint64_t t) {
     return (uint64_t)((x % t + t) % t);
 }
