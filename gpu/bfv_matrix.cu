@@ -53,7 +53,8 @@ static __global__ void __launch_bounds__(CONVERT_THREADS, 4)
             sum += (uint64_t)wraps[c] * target.wraps + (uint64_t)(c ? own.y : own.x) * target.own;
             x[c] = td_mod_finish(td_mod_montgomery_lazy(sum, &prime), prime.p);
         }
-        *(uint2 *)out = uint2{td_mod_fold(x[0] + add.x, prime.p), td_mod_fold(x[1] + add.y, prime.p)};
+        *(uint2 *)out =
+            uint2{td_mod_fold(x[0] + add.x, prime.p), td_mod_fold(x[1] + add.y, prime.p)};
     }
 }
 

@@ -81,7 +81,8 @@ static void convert(const td_bfv_convert *pass, size_t n, uint32_t targets, size
         }
         uint32_t x[STRIP];
         for (size_t i = 0; i < STRIP; i++)
-            x[i] = td_mod_fold(td_bfv_reduce(td_mod_shrink(sums[i], prime.p), &prime) + add[i], prime.p);
+            x[i] = td_mod_fold(td_bfv_reduce(td_mod_shrink(sums[i], prime.p), &prime) + add[i],
+                               prime.p);
         memcpy(td_bfv_at(pass->out, item, j * n + offset), x, sizeof x);
     }
 }

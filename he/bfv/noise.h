@@ -11,7 +11,8 @@ double td_bfv_noise_fresh(const td_bfv_spec *spec, uint32_t limbs);  /* under th
 double td_bfv_noise_public(const td_bfv_spec *spec, uint32_t limbs); /* under the public key */
 
 double td_bfv_noise_sum(double a, double b);
-/* td_bfv_combine, td_bfv_scale or td_bfv_add_plain. The sum of the weights' magnitudes is at most 2^norm_bits. */
+/* td_bfv_combine, td_bfv_scale or td_bfv_add_plain. The sum of the weights' magnitudes is at most
+ * 2^norm_bits. */
 double td_bfv_noise_combine(const td_bfv_spec *spec, uint32_t limbs, double noise,
                             double norm_bits);
 double td_bfv_noise_multiply_plain(const td_bfv_spec *spec, double noise);

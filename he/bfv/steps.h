@@ -85,8 +85,4 @@ TD_SHARED uint32_t td_bfv_wraps(uint64_t fractions) {
                       TD_BFV_FRACTION_BITS);
 }
 
-
-
-
-
 #endif

@@ -145,8 +145,8 @@ static td_status measure_layer(td_backend *backend, uint32_t positions, uint32_t
 }
 
 static double bytes_received(const td_bfv_team *team) {
-td_bfv_traffic in = test_team_received(team);
-return (double)(in.direct_bytes + in.staged_bytes);
+    td_bfv_traffic in = test_team_received(team);
+    return (double)(in.direct_bytes + in.staged_bytes);
 }
 
 /* One multiplication with relinearisation. The members share one device, so this gives the cost of
@@ -164,8 +164,8 @@ static td_status measure_team(bench *s, td_bfv *const *engines, uint32_t members
     TD_TRY(td_bfv_scatter(&team, &a, s->a));
     TD_TRY(td_bfv_scatter(&team, &b, s->b));
     double seconds, before = bytes_received(&team);
-TIME(seconds, td_bfv_team_multiply(&team, &out, &a, &b, 0, &keys), td_bfv_team_wait(&team));
-double bytes = bytes_received(&team) - before;
+    TIME(seconds, td_bfv_team_multiply(&team, &out, &a, &b, 0, &keys), td_bfv_team_wait(&team));
+    double bytes = bytes_received(&team) - before;
     TD_TRY(td_bfv_gather(&team, s->out, &out));
     TD_TRY(check(s, PRODUCT, 0));
     printf("  %u members, %s: %8.0f us, %6.1f MB exchanged\n", members,

@@ -110,4 +110,3 @@ td_bfv_traffic test_team_received(const td_bfv_team *team) {
     }
     return sum;
 }
-
