@@ -72,7 +72,6 @@ static td_status size_runs(td_job *job, uint64_t share_bytes) {
         td_status status = get_plan(p, job->model, batch, limit_bytes, &needed_bytes, &plan);
         if (!status.code && plan) {
             td_served_put_plan(p->session.models[job->model], plan);
-            p->remote[job->model].ahead_batch = batch;
             job->sized = true;
         }
         if (status.code != TD_ELIMIT || batch == 1)
@@ -155,6 +154,7 @@ td_status td_booking_advance(td_job *job, uint64_t share_bytes, td_wait *wait) {
         job->prepared &= run && td_pipeline_progress(p->session.pipeline, run).prepared;
         if (!run)
             break;
+        p->remote[job->model].ahead_batch = job->run_batch;
         td_job_fill(job, run);
         TD_TRY(pay(p, run));
         td_pipeline_activate(p->session.pipeline, run);

@@ -6,8 +6,9 @@
 #include "base/clock.h"
 #include "base/random.h"
 
-/* A session that lasts STEADY_SECONDS starts the back-off afresh. */
-enum { FIRST_RETRY_MS = 20, LAST_RETRY_MS = 4000, STEADY_SECONDS = 2 };
+/* A session that lasts STEADY_SECONDS starts the back-off afresh. One that was ready for less takes
+ * it back to about a tenth of a second. */
+enum { FIRST_RETRY_MS = 20, LAST_RETRY_MS = 2000, STEADY_SECONDS = 2, UNSTEADY_FAILURES = 16 };
 
 static void dial(uv_timer_t *timer);
 
@@ -47,8 +48,10 @@ td_partner *td_dialler_ready(const td_dialler *d) {
 /* ---- Sessions ---- */
 
 static void let_go_of_current(td_dialler *d) {
-    if (td_clock_seconds() - TD_TAKE(d->current)->session.began >= STEADY_SECONDS)
-        d->failures = 0;
+    const td_partner *p = TD_TAKE(d->current);
+    bool steady = td_clock_seconds() - p->session.began >= STEADY_SECONDS;
+    if (p->was_ready)
+        d->failures = steady ? 0 : TD_MIN(d->failures, (unsigned)UNSTEADY_FAILURES);
 }
 
 static td_status retire(td_partner *p, const char *reason, bool no_new_jobs) {
@@ -83,6 +86,7 @@ static td_status on_progress(td_session *s) {
     td_partner *p = (td_partner *)s;
     if (!s->ready)
         return TD_OK;
+    p->was_ready = true;
     if (p == p->dialler->current)
         p->dialler->problem.text[0] = '\0';
     for (td_partner *older = p->next; older; older = older->next)

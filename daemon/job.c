@@ -119,8 +119,8 @@ void td_job_report(const td_job *job, td_status status) {
                             .prepared = job->prepared,
                             .layers = job->layers,
                             .layer_count = job->layer_count};
-    for (const td_layer_cost *layer = job->layers; layer < job->layers + job->layer_count;
-         layer++) {
+    for (size_t i = 0; i < job->layer_count; i++) {
+        const td_layer_cost *layer = &job->layers[i];
         result.bytes += layer->prepare_bytes + layer->online_bytes;
         result.online_bytes += layer->online_bytes;
         result.rounds += layer->rounds;

@@ -19,6 +19,7 @@ typedef struct td_partner {
     td_dialler *dialler;
     struct td_partner *next;
     char token[2 * TD_SESSION_ID_BYTES + 1];
+    bool was_ready;
     bool no_new_jobs; /* it ends with its last job */
 
     td_remote_model *remote; /* beside session.models */

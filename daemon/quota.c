@@ -36,7 +36,7 @@ td_status td_meter_admit(td_meter *meter, const td_quota *quota, uint64_t sample
 
 void td_meter_charge(td_meter *meter, const td_quota *quota, uint64_t samples, double now) {
     meter->held -= samples;
-    if (!samples)
+    if (!samples || !quota->set)
         return;
     size_t gone = expired(meter, quota, now);
     meter->count -= gone;

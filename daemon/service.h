@@ -159,6 +159,7 @@ typedef struct {
     uint64_t refusals[TD_REFUSALS];
     uint64_t reloads, failed_reloads;
     int64_t certificate_expiry; /* this daemon's, in seconds since 1970 */
+    uint32_t working_gpus;
 } td_service_state;
 
 /* The state is valid until the caller returns to the loop or asks again. */

@@ -27,7 +27,8 @@ static td_status wait_for(td_lane *lane, short events) {
     bool ready = td_socket_wait(lane->stream->fd, events, deadline);
     if (lane->waiting)
         lane->waiting(lane->context, false);
-    TD_REQUIRE(ready, TD_EUNAVAILABLE, "the peer stalled: it %s nothing for %g s",
+    TD_REQUIRE(ready, TD_EUNAVAILABLE,
+               "the peer stalled: it %s nothing for %g s (limits.stall_seconds)",
                events & POLLIN ? "sent" : "read", lane->stall_seconds);
     return TD_OK;
 }

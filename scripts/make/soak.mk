@@ -7,7 +7,8 @@ soak:
 	@$(MAKE) --no-print-directory programs $(BUILD)/tests/faulty_tandemd
 	@TANDEM_SOAK=1 TANDEM_BUILD=$(BUILD) $(BUILD)/venv/bin/python -m pytest -s tests/test_service_soak.py
 
-FAULT_POINTS := td_gpu_count td_backend_cuda_new td_backend_cpu_new getaddrinfo td_plan_new
+FAULT_POINTS := td_gpu_count td_backend_cuda_new td_backend_cpu_new td_control_send \
+	td_plan_new getaddrinfo
 test-programs threaded-programs: $(BUILD)/tests/faulty_tandemd
 $(BUILD)/tests/faulty_tandemd: $(BUILD)/obj/tests/faults/faulty_tandemd.o \
 		$(BUILD)/obj/daemon/main.o $(LIBRARY)
@@ -15,3 +16,4 @@ $(BUILD)/tests/faulty_tandemd: $(BUILD)/obj/tests/faults/faulty_tandemd.o \
 
 $(BUILD)/tests/fuzz_config: private TD_LDFLAGS += -Wl,--wrap=td_file_read
 $(BUILD)/tests/fuzz_control: private TD_LDFLAGS += -Wl,--wrap=td_pipeline_check
+$(BUILD)/tests/test_peer_sharing: private TD_LDFLAGS += -Wl,--wrap=clock_gettime

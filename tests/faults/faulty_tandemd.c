@@ -2,19 +2,23 @@
  *
  *   gpu-fails    the one "GPU", which is the CPU's code, fails its calls
  *   gpu-lies     it gives wrong numbers
- *   dns-hangs    looking up a name does not return
- *   seeds        gets the start of each seed that a key, a mask or a reply is made from
+ *   dns-hangs    looking up localhost does not return
+ *   never-pays   as a data owner it keeps its Spend messages to itself
+ *   seeds         gets the start of each seed that a key, a mask or a reply is made from
  *   plans-hang   making a plan, and so loading a model too, waits until the file is gone
  *
- * A hang first creates NAME.reached. */
+ * A hang first creates NAME.reached. It also aborts if it could dump core, which only a process
+ * itself can tell. */
 #include <fcntl.h>
 #include <limits.h>
 #include <netdb.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "base/file.h"
-#include "daemon/plan.h"
+#include "daemon/session.h"
 #include "gpu/gpu.h"
 
 static bool is_on(const char *fault) {
@@ -84,6 +88,7 @@ static td_status decrypt(td_backend *b, const td_he_secret *secret, const td_pie
 __typeof__(td_gpu_count) __wrap_td_gpu_count;
 __typeof__(td_backend_cuda_new) __wrap_td_backend_cuda_new;
 __typeof__(td_backend_cpu_new) __wrap_td_backend_cpu_new, __real_td_backend_cpu_new;
+__typeof__(td_control_send) __wrap_td_control_send, __real_td_control_send;
 __typeof__(getaddrinfo) __wrap_getaddrinfo, __real_getaddrinfo;
 __typeof__(td_plan_new) __wrap_td_plan_new, __real_td_plan_new;
 
@@ -93,6 +98,8 @@ td_status __wrap_td_gpu_count(unsigned *count) {
 }
 
 td_status __wrap_td_backend_cpu_new(unsigned threads, td_gate *gate, td_backend **backend) {
+    if (prctl(PR_GET_DUMPABLE))
+        abort();
     TD_TRY(__real_td_backend_cpu_new(threads, gate, backend));
     honest = **backend;
     (*backend)->secret_new = secret_new;
@@ -110,9 +117,14 @@ td_status __wrap_td_backend_cuda_new(unsigned device, uint64_t budget_bytes, td_
     return TD_OK;
 }
 
+td_status __wrap_td_control_send(td_link *link, const td_control *message) {
+    bool kept = message->body_case == TANDEM__PEER__CONTROL__BODY_SPEND && is_on("never-pays");
+    return kept ? TD_OK : __real_td_control_send(link, message);
+}
+
 int __wrap_getaddrinfo(const char *name, const char *service, const struct addrinfo *hints,
                        struct addrinfo **list) {
-    if (!(hints->ai_flags & AI_NUMERICHOST))
+    if (!(hints->ai_flags & AI_NUMERICHOST) && !strcmp(name, "localhost"))
         hang_while("dns-hangs");
     return __real_getaddrinfo(name, service, hints, list);
 }

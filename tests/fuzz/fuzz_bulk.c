@@ -1,0 +1,141 @@
+/* What arrives on a lane: task headers and the bulk data after them, through the real pipeline and
+ * tasks of either role. The other lanes' work counts as done.
+ *
+ * The first byte chooses the role, the shape and the kind of lane. Each read of the lane then takes
+ * a byte n and the n bytes after it, repeated until the read is full. */
+#include <string.h>
+
+#include "daemon/pipeline.h"
+#include "net/handover.h"
+#include "tests/fuzz/tiny_host.h"
+
+struct td_lane {
+    td_channel channel;
+    const uint8_t *at, *end;
+    uv_sem_t interrupted;
+};
+
+static td_status stay_silent(td_channel *channel, const void *out, size_t out_bytes, void *in,
+                             size_t in_bytes) {
+    (void)out, (void)out_bytes, (void)in, (void)in_bytes;
+    uv_sem_wait(&((td_lane *)channel)->interrupted);
+    return td_fail(TD_ECANCELLED, "interrupted");
+}
+
+static td_status transfer(td_channel *channel, const void *out, size_t out_bytes, void *in,
+                          size_t in_bytes) {
+    (void)out, (void)out_bytes;
+    td_lane *lane = (td_lane *)channel;
+    if (!in_bytes)
+        return TD_OK;
+    TD_REQUIRE(lane->at < lane->end && *lane->at < lane->end - lane->at, TD_EUNAVAILABLE,
+               "the input has ended");
+    size_t filled = TD_MIN((size_t)*lane->at, in_bytes);
+    memset(in, 0, in_bytes);
+    memcpy(in, lane->at + 1, filled);
+    for (; filled && filled < in_bytes; filled *= 2)
+        memcpy((uint8_t *)in + filled, in, TD_MIN(filled, in_bytes - filled));
+    lane->at += 1 + *lane->at;
+    return TD_OK;
+}
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+/* clang-format off */
+/* NOLINTBEGIN */
+td_channel *td_lane_channel(td_lane *lane) { return &lane->channel; }
+void td_lane_set_stall(td_lane *lane, double seconds) {}
+void td_lane_set_waiting(td_lane *lane, td_lane_waiting *waiting, void *context) {}
+void td_lane_interrupt(td_lane *lane) { uv_sem_post(&lane->interrupted); }
+td_status td_lane_new(td_stream **stream, td_buffer *unread, td_buffer *unsent, td_lane **lane) { abort(); }
+void td_lane_free(td_lane *lane) {}
+static void on_wake(uv_async_t *handle) {}
+static void on_freed(td_budget *budget) {}
+/* NOLINTEND */
+/* clang-format on */
+#pragma GCC diagnostic pop
+
+/* The back end keeps an empty block, whose address lies past its end and so looks lost. */
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void) {
+    return "leak:td_cpu_call_begin";
+}
+
+static void skip_preparation(td_run *run, td_task_kind kind) {
+    run->taken[kind] = run->done[kind] = run->plan->task_count[kind];
+    memset(run->states[kind], TD_TASK_DONE, run->plan->task_count[kind]);
+    for (uint32_t s = 0; kind == TD_TASK_HE && s < run->plan->step_count; s++)
+        run->pieces_done[s] = run->plan->steps[s].tasks[kind];
+}
+
+/* A data owner's lane waits once the run has nothing more for it. */
+static bool is_over(td_pipeline *pipeline, const td_run *run, td_role role, td_task_kind kind) {
+    bool ready;
+    td_run_progress progress = td_pipeline_progress(pipeline, run);
+    return td_pipeline_check(pipeline, &ready).code ||
+           (role == TD_DATA_OWNER &&
+            (kind == TD_TASK_EVALUATE ? progress.finished : progress.prepared));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len_bytes) {
+    if (!host.edition) {
+        tiny_host_start();
+        host.budgets[0].freed = on_freed;
+    }
+    if (!len_bytes)
+        return 0;
+    td_role role = *bytes & 1 ? TD_DATA_OWNER : TD_MODEL_OWNER;
+    td_plan_key key = {3, 1, *bytes & 2 ? TD_SHAPE_TREE : TD_SHAPE_RIPPLE};
+    /* The lanes that first make keys or OTs are slow, and so are rare. */
+    td_task_kind kind = *bytes >> 2 == 1   ? TD_TASK_HE
+                        : *bytes >> 2 == 2 ? TD_TASK_OT
+                                           : TD_TASK_EVALUATE;
+
+    td_served *served = host.edition->models[0]->served;
+    const td_plan *plan;
+    uint64_t needed_bytes;
+    td_run *run;
+    must(td_served_get_plan(served, key, UINT64_MAX, &needed_bytes, &plan));
+    must(td_run_new(1, served, plan, &run));
+    must(td_run_reserve(run, &host.budgets[0]));
+    for (td_task_kind other = 0; other < TD_TASK_EVALUATE; other++)
+        if (other != kind)
+            skip_preparation(run, other);
+    run->active = true;
+
+    uv_async_t wake;
+    uv_async_init(&loop, &wake, on_wake);
+    td_pipeline *pipeline;
+    td_pipeline_options options = {.role = role,
+                                   .threads = 1,
+                                   .devices = &host.devices,
+                                   .models = &served,
+                                   .model_count = kind == TD_TASK_HE,
+                                   .stall_seconds = -1,
+                                   .wake = &wake};
+    must(td_pipeline_new(&options, &pipeline));
+    td_pipeline_add(pipeline, run);
+    uint32_t first_evaluating = td_pipeline_lanes(pipeline) - td_evaluation_lanes(1);
+    uint32_t index = kind == TD_TASK_HE ? 0 : first_evaluating - (kind == TD_TASK_OT);
+    td_lane lane = {.channel.transfer = transfer, .at = bytes + 1, .end = bytes + len_bytes};
+    td_lane keyless = {.channel.transfer = stay_silent};
+    if (uv_sem_init(&lane.interrupted, 0) || uv_sem_init(&keyless.interrupted, 0))
+        abort();
+    if (kind == TD_TASK_EVALUATE) { /* which waits for the lane that makes the keys */
+        must(td_pipeline_attach(pipeline, 0, 0, &keyless));
+        uv_run(&loop, UV_RUN_ONCE);
+    }
+    must(td_pipeline_attach(pipeline, index, 0, &lane));
+    while (!is_over(pipeline, run, role, kind))
+        uv_run(&loop, UV_RUN_ONCE);
+
+    td_pipeline_interrupt(pipeline);
+    td_pipeline_free(pipeline);
+    for (td_task_kind each = 0; each < TD_TASK_KINDS; each++)
+        if (run->done[each] > plan->task_count[each])
+            abort();
+    td_run_free(run);
+    uv_close((uv_handle_t *)&wake, NULL);
+    uv_run(&loop, UV_RUN_DEFAULT);
+    return 0;
+}
