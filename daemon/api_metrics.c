@@ -189,6 +189,8 @@ static void put_daemon(sheet s, const td_api *api, const td_service_state *state
     SINGLE(s, "tandem_compute_threads", "gauge", "The key threads.", state->threads);
     family(&s, "tandem_device_info", "gauge", "The device that computes, in labels.");
     PUT(with(with(s, "device", state->device), "name", state->device_name), 1);
+    SINGLE(s, "tandem_working_gpus", "gauge", "Cards in use that have not failed.",
+           state->working_gpus);
     SINGLE(s, "tandem_gpu_peak_bytes", "gauge", "The most GPU memory held.", state->peak_gpu_bytes);
 
     family(&s, "tandem_refusals_total", "counter", "Peers' connections and jobs turned away.");

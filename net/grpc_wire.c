@@ -9,8 +9,9 @@
 
 enum { GRPC_INTERNAL = 13, MAX_TIMEOUT_DIGITS = 8, MAX_TIMEOUT_NUMBER = 99999999 };
 
-/* Until this much of a message has come, its prefix alone makes nobody allocate and wipe more. */
+/* A message's buffer grows in steps, so that few bytes cannot make us allocate and wipe many. */
 #define FIRST_BYTES ((size_t)64 << 10)
+#define GROWTH 16
 
 /* Read backwards, the first match wins. */
 static const struct {
@@ -130,7 +131,8 @@ td_status td_grpc_reader_take(td_grpc_reader *reader, const uint8_t **bytes, siz
         return TD_OK;
     size_t missing = declared_bytes(reader) - reader->body.end, count = TD_MIN(missing, *len_bytes);
     if (count > td_buffer_room(&reader->body))
-        TD_TRY(td_buffer_reserve(&reader->body, missing));
+        TD_TRY(
+            td_buffer_reserve(&reader->body, TD_MIN(missing, count + GROWTH * reader->body.end)));
     *bytes += td_buffer_put(&reader->body, *bytes, count);
     *len_bytes -= count;
     return TD_OK;
