@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
-"""Times SEAL's BFV multiplication on one core, to set beside `bench_bfv`: two full vectors of slots,
-SEAL's default modulus and a 20-bit plaintext modulus. Needs tenseal (scripts/requirements/peers.txt).
+"""Times SEAL's BFV multiplication on one core, to set beside `bench_bfv`: two full vectors of
+slots, SEAL's default modulus and a 20-bit plaintext modulus. Needs tenseal, which is listed in
+scripts/requirements/peers.txt.
 """
 
 import importlib

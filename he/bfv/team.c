@@ -53,8 +53,8 @@ td_status td_bfv_spread_new(const td_bfv_team *team, size_t count, uint32_t part
     *spread = (td_bfv_spread){.count = count, .parts = parts, .limbs = limbs};
     for (uint32_t m = 0; m < team->members; m++) {
         td_bfv_cts own = td_bfv_member_cts(team, spread, m);
-        TD_TRY(td_bfv_memory_new(own.engine, 4 * count * td_bfv_part(own, 0).pitch, &memory->of[m],
-                                 &spread->words[m]));
+        size_t len_bytes = count * td_bfv_held_bytes(&own.engine->params->spec, parts, own.limbs);
+        TD_TRY(td_bfv_memory_new(own.engine, len_bytes, &memory->of[m], &spread->words[m]));
     }
     return TD_OK;
 }
