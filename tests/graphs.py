@@ -185,3 +185,69 @@ def random_graph(seed):
             g.relu()
     g.head()
     return g.graph.model(g.y)
+
+
+class _VariedGrower(_Grower):
+    """Adds the blocks of mobile networks and U-Nets."""
+
+    def activation(self):
+        g, y = self.graph, self.y
+        self.y = [
+            lambda: g.node("Clip", y, -0.5, 2.0),
+            lambda: g.node("LeakyRelu", y, alpha=0.2),
+            lambda: g.node("PRelu", y, g.random(self.channels, 1, 1)),
+            lambda: g.node("Mul", y, g.node("Sigmoid", y)),
+            lambda: g.node("Min", g.node("Abs", y), g.random(self.size[1])),
+            *(
+                lambda op=op: g.node(op, y)
+                for op in ("Tanh", "Gelu", "Elu", "Softplus", "HardSwish", "HardSigmoid", "Neg")
+            ),
+        ][self.pick(0, 11)]()
+
+    def gate(self):
+        pooled = self.graph.node(["ReduceMean", "ReduceMax"][self.pick(0, 1)], self.y, [2, 3])
+        pooled = self.graph.conv(pooled, self.channels, self.channels, (1, 1))
+        self.y = self.graph.node("Mul", self.y, self.graph.node("Sigmoid", pooled))
+
+    def combine(self):
+        op = ["Sub", "Mul", "Max", "Min"][self.pick(0, 3)]
+        self.y = self.graph.node(op, self.graph.node("Tanh", self.y), self.same_size_conv(1))
+
+    def scale(self):
+        shape = [size if self.pick(0, 1) else 1 for size in (self.channels, *self.size)]
+        self.y = self.graph.node("Mul", self.graph.random(*shape), self.y)
+
+    def conv_transpose(self):
+        filters, kernel, strides = self.pick(1, 3), self.pick(2, 3), [self.pick(1, 2), 1]
+        weights = self.graph.random(self.channels, filters, kernel, 1, fan_in=self.channels)
+        bias = self.graph.random(filters)
+        self.y = self.graph.node("ConvTranspose", self.y, weights, bias, strides=strides)
+        self.channels, self.size[0] = filters, (self.size[0] - 1) * strides[0] + kernel
+
+    def resize(self):
+        self.size = [self.pick(2, 9), self.pick(2, 9)]
+        mode = ["nearest", "linear", "cubic"][self.pick(0, 2)]
+        self.y = self.graph.node("Resize", self.y, "", "", self.size, axes=[2, 3], mode=mode)
+
+    def pad(self):
+        pads, mode = [self.pick(0, 2) for _ in range(4)], ["constant", "edge"][self.pick(0, 1)]
+        self.y = self.graph.node("Pad", self.y, pads, 0.75, [2, 3], mode=mode)
+        self.size = [size + sum(pads[axis::2]) for axis, size in enumerate(self.size)]
+
+    def transpose(self):
+        self.y = self.graph.node("Transpose", self.y, perm=[0, 1, 3, 2])
+        self.size.reverse()
+
+
+def varied_graph(seed):
+    """As random_graph, from all kinds of operator."""
+    g = _VariedGrower(seed)
+    g.graph.opset = 20
+    blocks = [g.conv, g.residual, g.concat, g.max_pool, g.average_pool, g.batch_norm, g.bias]
+    blocks += [g.gate, g.combine, g.scale, g.conv_transpose, g.resize, g.pad, g.transpose]
+    for _ in range(g.pick(2, 5)):
+        blocks[g.pick(0, len(blocks) - 1)]()
+        if g.pick(0, 2):
+            g.activation()
+    g.head()
+    return g.graph.model(g.y)

@@ -1,6 +1,5 @@
 """The ONNX project's own cases, from Debian's libonnx-testdata: each is right or refused by name."""
 
-import json
 import subprocess
 from pathlib import Path
 
@@ -99,7 +98,7 @@ def test_reference(build, tmp_path, suite, frozen, least):
 def test_pytorch_converted_through_two_daemons(build, tmp_path, make_pair):
     oracle, suite = Oracle(build, tmp_path), cases("pytorch-converted")
     right = [case for case in suite if runs(oracle, case)]
-    assert len(suite) == 82 and len(right) >= 77, json.dumps([case.name for case in right])
+    assert len(suite) == 82 and len(right) >= 77, [case.name for case in right]
     pair = make_pair(*({"name": case.name, "file": case.path} for case in right))
     pair.start()
     for case in right:

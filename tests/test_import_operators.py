@@ -1,16 +1,26 @@
 """Each operator with its attributes, in the fixed-point reference against onnxruntime."""
 
+import subprocess
+
 import numpy as np
 import pytest
 from onnx import helper
 
 from graphs import Graph, random_inputs, run_onnxruntime
 from oracle import Oracle
+from programs import ROOT
 
 
 @pytest.fixture
 def oracle(build, tmp_path):
     return Oracle(build, tmp_path)
+
+
+def test_the_page_of_operators_is_current_and_sorted_for_the_search(build):
+    page = subprocess.check_output([build / "tests" / "operators"], text=True)
+    assert (ROOT / "docs" / "operators.md").read_text() == page, "the page says how to renew it"
+    names = [line.split()[1] for line in page.split("---|\n")[1].splitlines()]
+    assert names == sorted(set(names))
 
 
 def normal(*shape):
@@ -166,6 +176,7 @@ CURVES = {
     "Sigmoid": lambda g, x: g.node("Neg", g.node("Sigmoid", x)),
     "SiLU": lambda g, x: g.node("Mul", x, g.node("Sigmoid", x)),
     "Gelu-tanh": lambda g, x: g.node("Gelu", x, approximate="tanh"),
+    "Elu-2": lambda g, x: g.node("Elu", x, alpha=2.0),
     "Gelu-by-Erf": erf_gelu,
     "Gelu-by-Tanh": tanh_gelu,
     **{

@@ -112,7 +112,7 @@ td_status td_builder_finish(td_builder *builder, const td_description *descripti
         if (!places[t].live)
             continue;
         model->units[at] = td_draft_unit(builder, t);
-        model->node_names[at] = strdup(draft->name);
+        model->node_names[at] = strndup(draft->name, TD_MAX_NAME_BYTES);
         TD_REQUIRE(model->node_names[at], TD_ENOMEM, "out of memory");
         if (draft->node.op == TD_OP_LINEAR || draft->node.op == TD_OP_CONSTANT)
             TD_TRY_IN(finish_layer(builder, description, draft, model, at), "node '%s'",

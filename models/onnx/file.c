@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "models/onnx/framing.h"
 #include "models/values.h"
 
 /* A stored byte may become 8 as a double, after a copy by the parser and before one by folding.
@@ -35,35 +36,17 @@ bool td_onnx_real_type(int64_t data_type, td_type *type) {
     return *type != TD_TYPE_FP32 || data_type == TD_ONNX_FLOAT;
 }
 
-/* What people pass by mistake. `bytes` ends in a zero. */
-static const char *diagnose(const uint8_t *bytes) {
-    static const struct {
-        const char *start, *diagnosis;
-    } known[] = {
-        {"version https://git-lfs", "is a Git LFS pointer; fetch the model with `git lfs pull`"},
-        {"PK\x03\x04", "is a ZIP archive, such as a PyTorch checkpoint; export it to ONNX"},
-        {"\x80\x02", "is a Python pickle, such as a PyTorch checkpoint; export it to ONNX"},
-        {"\x89HDF", "is an HDF5 file, such as a Keras model; export it to ONNX"},
-        {"<", "is a web page or XML, not a model; download the model again"},
-    };
-    for (size_t i = 0; i < TD_COUNT(known); i++)
-        if (!strncmp((const char *)bytes, known[i].start, strlen(known[i].start)))
-            return known[i].diagnosis;
-    return "is damaged, cut short or not an ONNX model; copy or export it again";
-}
-
 td_status td_onnx_file_read(td_onnx_file *file, const char *path) {
     TD_AUTO(td_secret_drop) uint8_t *bytes = NULL;
     size_t len_bytes;
+    TD_TRY(td_onnx_check_framing(path));
     TD_TRY(td_file_read(path, MAX_FILE_BYTES, &bytes, &len_bytes));
-    TD_REQUIRE(len_bytes, TD_EINVAL, "%s is empty, not an ONNX model; copy or export it again",
-               path);
     file->path = path;
     file->arena.left_bytes = BUDGET_BASE_BYTES + PARSER_BUDGET_PER_BYTE * len_bytes;
     const Onnx__Model *model =
         td_arena_unpack(&file->arena, &onnx__model__descriptor, bytes, len_bytes);
-    TD_REQUIRE(model && model->graph && model->n_operator_sets, TD_EINVAL, "%s %s", path,
-               diagnose(bytes));
+    if (!model || !model->graph || !model->n_operator_sets)
+        return td_onnx_damaged(path);
     file->arena.left_bytes =
         TD_MIN(file->arena.left_bytes, BUDGET_BASE_BYTES + BUDGET_PER_BYTE * len_bytes);
     file->graph = model->graph;

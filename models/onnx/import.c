@@ -90,7 +90,7 @@ static td_status check_type(const td_operator *op, size_t index, const td_value 
         TD_REQUIRE(!x->texts || (!index && op->traits & TD_TRAIT_TEXT), TD_EUNSUPPORTED,
                    "not of text");
     } else if (!(op->traits & TD_TRAIT_MOVES)) {
-        TD_REQUIRE(!x->choices, TD_EUNSUPPORTED, "not of an ArgMax's result");
+        TD_REQUIRE(!x->choices, TD_EUNSUPPORTED, "not of a label");
         TD_REQUIRE(td_onnx_real_type(x->data_type, &real) || op->traits & TD_TRAIT_ML,
                    TD_EUNSUPPORTED, "not of integers; cast them to floating point first");
     }
@@ -194,7 +194,7 @@ static td_status import_graph(td_onnx_file *file, const td_description *descript
     TD_TRY(td_refusals_report(&self.refusals));
     if (self.fault.code)
         return td_error_raise(&self.fault);
-    TD_TRY(td_ports_outputs(&self.graph, &self.survey, description));
+    TD_TRY(td_ports_outputs(&self.graph, &self.survey, description->reveal, &model->offer->labels));
     return td_builder_finish(self.graph.builder, description, model);
 }
 

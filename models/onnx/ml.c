@@ -40,6 +40,15 @@ td_status td_lower_scaler(const td_step *step) {
     return scale.period ? td_builder_scale(step->builder, y->tensor, scale, &y->tensor) : TD_OK;
 }
 
+td_status td_lower_binarizer(const td_step *step) {
+    td_value *y = step->output;
+    y->shape = step->inputs[0]->shape;
+    y->choices = 2;
+    TD_TRY(td_builder_shift(step->builder, step->inputs[0]->tensor,
+                            TD_SCALAR(-td_step_real(step, "threshold", 0)), &y->tensor));
+    return td_builder_is_positive(step->builder, y->tensor, &y->tensor);
+}
+
 static td_status read_classes(const td_step *step, uint32_t count, td_value *label) {
     const Onnx__Attribute *texts = td_step_attribute(step, "classlabels_strings");
     td_value *classes;
@@ -103,9 +112,13 @@ td_status td_lower_linear_model(const td_step *step) {
 td_status td_lower_normalizer(const td_step *step) {
     const td_value *x = step->inputs[0];
     uint32_t features;
-    TD_REQUIRE(td_step_says(step, "norm", "L1"), TD_EUNSUPPORTED, "its 'norm' must be 'L1'");
+    bool spelled_out = td_step_is(step, "Div");
+    TD_REQUIRE(spelled_out || td_step_says(step, "norm", "L1"), TD_EUNSUPPORTED,
+               "its 'norm' must be 'L1'");
     TD_TRY(td_import_identity(step));
     TD_TRY(read_features(step, &features));
+    if (spelled_out)
+        step->output->data_type = x->data_type;
     if (x->finish == TD_FINISH_SOFTMAX && x->finish_size == features)
         return TD_OK;
     TD_REQUIRE(x->finish == TD_FINISH_NONE || x->finish == TD_FINISH_SIGMOID, TD_EUNSUPPORTED,

@@ -130,39 +130,55 @@ static td_status choose_label(const td_step *step, const td_value *scores, size_
     return td_builder_argmax(step->builder, scores->tensor, along, false, &label->tensor);
 }
 
+static const td_value *output_at(const td_step *step, const td_survey *survey, size_t index) {
+    return &td_survey_find(survey, step->file->graph->outputs[index]->name)->value;
+}
+
+/* The first output that is an index, or a value without choices. */
+static td_value own_label(const td_step *step, const td_survey *survey) {
+    for (size_t i = 0; i < step->file->graph->n_outputs; i++)
+        if (output_at(step, survey, i)->choices)
+            return *output_at(step, survey, i);
+    return (td_value){0};
+}
+
 /* A file's own label comes first, and else the first output has the scores. */
-static td_status add_label(const td_step *step, const td_survey *survey, size_t label_count) {
-    const Onnx__Graph *graph = step->file->graph;
-    td_value label = {0};
-    for (size_t i = 0; i < graph->n_outputs && !label.choices; i++)
-        label = td_survey_find(survey, graph->outputs[i]->name)->value;
+static td_status add_label(const td_step *step, const td_survey *survey, td_names *labels) {
+    size_t label_count = labels->count;
+    td_value label = own_label(step, survey);
     if (!label.choices) {
-        const td_value *scores = &td_survey_find(survey, graph->outputs[0]->name)->value;
+        const td_value *scores = output_at(step, survey, 0);
         TD_TRY_IN(choose_label(step, scores, label_count, &label), "output '%s'", scores->use.name);
     }
     TD_REQUIRE(!label_count || label_count == label.choices, TD_EINVAL,
                "\"labels\" has %zu names, but the model has %u classes", label_count,
                label.choices);
-    if (label.classes && label.classes->texts)
+    if (label.classes && label.classes->texts) {
+        if (!label_count)
+            TD_TRY(name_classes(step, &label, labels));
         label.classes = NULL;
+    }
     label.use.name = "label";
     label.data_type = TD_ONNX_INT64;
     return add_output(step, &label);
 }
 
-td_status td_ports_outputs(const td_step *step, const td_survey *survey,
-                           const td_description *description) {
+td_status td_ports_outputs(const td_step *step, const td_survey *survey, td_reveal reveal,
+                           td_names *labels) {
     const Onnx__Graph *graph = step->file->graph;
     for (size_t i = 0; i < graph->n_outputs; i++)
         TD_REQUIRE(td_survey_find(survey, graph->outputs[i]->name)->computed, TD_EUNSUPPORTED,
                    "output '%s' does not depend on the model's input", graph->outputs[i]->name);
-    if (description->reveal == TD_REVEAL_LABEL) {
+    if (reveal == TD_REVEAL_LABEL) {
         td_builder_name(step->builder, "label");
-        return add_label(step, survey, description->labels.count);
+        return add_label(step, survey, labels);
     }
+    td_value label = own_label(step, survey);
     for (size_t i = 0; i < graph->n_outputs; i++) {
-        const td_value *value = &td_survey_find(survey, graph->outputs[i]->name)->value;
+        const td_value *value = output_at(step, survey, i);
         TD_TRY_IN(add_output(step, value), "output '%s'", value->use.name);
+        if (!labels->count && value->shape.rank == 2 && value->shape.dims[1] == label.choices)
+            TD_TRY(name_classes(step, &label, labels));
     }
     return TD_OK;
 }

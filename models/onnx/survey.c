@@ -120,6 +120,47 @@ static td_status mark_needed(const Onnx__Graph *graph, td_survey *survey) {
     return TD_OK;
 }
 
+static const Onnx__Node *made_by(const td_survey *survey, const char *name, const char *op_type) {
+    const td_symbol *symbol = td_survey_find(survey, name);
+    const td_surveyed_node *maker = symbol ? symbol->maker : NULL;
+    return maker && maker->op && maker->node->n_inputs && !strcmp(maker->op->name, op_type)
+               ? maker->node
+               : NULL;
+}
+
+static bool sums_columns(const td_survey *survey, const Onnx__Node *sum) {
+    const Onnx__Attribute *keep = td_onnx_attribute(sum, "keepdims");
+    const Onnx__Attribute *axes = td_onnx_attribute(sum, "axes");
+    const td_symbol *given = sum->n_inputs > 1 ? td_survey_find(survey, sum->inputs[1]) : NULL;
+    const Onnx__Tensor *list = given ? given->initializer : NULL;
+    return (!keep || keep->integer) &&
+           (axes ? axes->n_integers == 1 && axes->integers[0] == 1
+                 : list && list->n_int64_data == 1 && list->int64_data[0] == 1);
+}
+
+/* For float64, skl2onnx writes its Normalizer as x / ReduceSum(Abs(x)), after a Sigmoid or a
+ * Softmax. The Div then stands for all three. */
+static td_status fuse_normalizer(td_onnx_file *file, const td_survey *survey,
+                                 td_surveyed_node *at) {
+    static const td_operator fused = {
+        "Div", td_lower_normalizer, NULL, 1, 1, "", .traits = TD_TRAIT_ENDS | TD_TRAIT_PASSES};
+    if (!at->op || strcmp(at->op->name, "Div") != 0 || at->node->n_inputs != 2)
+        return TD_OK;
+    const char *x = at->node->inputs[0];
+    const Onnx__Node *sum = made_by(survey, at->node->inputs[1], "ReduceSum");
+    const Onnx__Node *abs = sum ? made_by(survey, sum->inputs[0], "Abs") : NULL;
+    if (!abs || strcmp(abs->inputs[0], x) != 0 || !sums_columns(survey, sum) ||
+        !(made_by(survey, x, "Sigmoid") || made_by(survey, x, "Softmax")))
+        return TD_OK;
+    Onnx__Node *node;
+    TD_ARENA_ALLOC(&file->arena, node, 1);
+    *node = *at->node;
+    node->n_inputs = 1;
+    at->node = node;
+    at->op = &fused;
+    return TD_OK;
+}
+
 static void mark_computed(const td_survey *survey, td_surveyed_node *at) {
     const Onnx__Node *node = at->node;
     at->computed = !at->op && !node->n_inputs;
@@ -137,6 +178,8 @@ static void mark_computed(const td_survey *survey, td_surveyed_node *at) {
 td_status td_survey_make(td_onnx_file *file, td_survey *survey) {
     *survey = (td_survey){0};
     TD_TRY(collect_symbols(file, survey));
+    for (size_t i = 0; i < survey->node_count; i++)
+        TD_TRY(fuse_normalizer(file, survey, &survey->nodes[i]));
     TD_TRY(mark_needed(file->graph, survey));
     for (size_t i = 0; i < survey->node_count; i++)
         mark_computed(survey, &survey->nodes[i]);

@@ -26,6 +26,8 @@ const td_operator td_operators[] = {
     {"BatchNormalization", td_lower_batch_norm, NULL, 5, 5,
      "epsilon:f is_test:i momentum:f spatial:i training_mode:i ", .constants = REST,
      .note = "part of the layer before it, or else a depthwise layer"},
+    {"Binarizer", td_lower_binarizer, NULL, 1, 1, "threshold:f ", .traits = TD_TRAIT_ML,
+     .note = "on shares; as an output"},
     {"Cast", td_lower_cast, td_fold_cast, 1, 1, "round_mode:s saturate:i to:i ",
      .traits = TD_TRAIT_VIEW, .note = "to floating point, or to a wider integer"},
     {"CastLike", td_lower_cast, td_fold_cast, 2, 2, "round_mode:s saturate:i ",
