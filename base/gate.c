@@ -84,7 +84,7 @@ static void call_next(td_gate *gate, bool urgent) {
 
 static visitor **link_to(td_gate *gate, const visitor *v) {
     visitor **link = &gate->waiting[self.urgent];
-    while (*link != v)
+    while (*link && *link != v)
         link = &(*link)->next;
     return link;
 }

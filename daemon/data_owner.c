@@ -201,7 +201,10 @@ static td_status on_message(void *context, td_partner *p, const td_control *mess
     switch (message->body_case) {
     case TANDEM__PEER__CONTROL__BODY_ANSWER: return on_answer(p, message->answer);
     case TANDEM__PEER__CONTROL__BODY_ADMITTED: return on_admitted(context, p, message->admitted);
-    case TANDEM__PEER__CONTROL__BODY_SHARE: p->share_bytes = message->share->bytes; return TD_OK;
+    case TANDEM__PEER__CONTROL__BODY_SHARE:
+        p->share_bytes = message->share->bytes;
+        p->answered = td_clock_seconds();
+        return TD_OK;
     case TANDEM__PEER__CONTROL__BODY_EVICT:
         if (td_booking_evict(p))
             p->ahead_after = td_clock_seconds() + ahead_pause_seconds;
@@ -277,10 +280,13 @@ void td_data_owner_review(td_data_owner *owner, bool new_identity) {
         td_peer *peer = owner->host->peers[i];
         if (!peer->config->address || td_data_owner_dialler(owner, peer))
             continue;
-        if (td_dialler_new(owner->host, peer, &events, owner, link).code)
+        td_dialler *d;
+        if (td_dialler_new(owner->host, peer, &events, owner, &d).code) {
             td_log(TD_LOG_ERROR, "peer %s: cannot dial: %s", peer->name, td_error_text());
-        else
-            link = &(*link)->next;
+            continue;
+        }
+        *link = d;
+        link = &d->next;
     }
 }
 

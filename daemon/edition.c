@@ -31,6 +31,12 @@ static td_status load_model(const td_description *description, const td_edition 
     TD_ALLOC(stock, 1);
     stock->references = 1;
     TD_TRY(td_description_to_json(description, &stock->entry));
+    const td_names *labels = &description->labels; /* which may come from a file of their own */
+    if (labels->count)
+        TD_REQUIRE(cJSON_AddItemToObject(stock->entry, "labels as read",
+                                         cJSON_CreateStringArray((const char *const *)labels->items,
+                                                                 (int)labels->count)),
+                   TD_ENOMEM, "out of memory");
     bool present = !stat(description->file, &stock->file);
     for (size_t i = 0; present && previous && i < previous->config->model_count; i++) {
         if (same_source(stock, previous->models[i])) {

@@ -9,9 +9,10 @@ typedef struct td_guest td_guest;
 typedef struct {
     td_host *host;
     td_guest *first;
-    uint64_t shares; /* of the peers that have a session */
-    double turn;     /* that of the last peer to be granted room */
-    bool starved;    /* a run waits for the budget, and not merely for its peer's share */
+    uint64_t shares;   /* of the peers that have a session */
+    double turn;       /* that of the last peer to be granted room */
+    double last_moved; /* in any session */
+    bool starved;      /* a run waits for the budget, and not merely for its peer's share */
     td_log_limit endings;
 } td_guests;
 
@@ -33,7 +34,8 @@ struct td_guest {
     size_t request_count;
     uint64_t last_run;
     uint64_t credit;      /* samples admitted and not spent */
-    uint64_t share_bytes; /* as the peer was last told */
+    uint64_t share_bytes; /* as the peer was last told, */
+    double told;          /* and when */
     uint64_t evicted_to;  /* the last run that it was asked to give up */
     double unhurried;     /* when it last held no room that another wanted */
     double leave_by;      /* 0 unless it is retiring */

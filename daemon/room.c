@@ -135,8 +135,10 @@ td_status td_room_tick(td_guest *g) {
     TD_REQUIRE(now - TD_MAX(g->unhurried, s->last_moved) <= limit, TD_EPEER,
                "the peer left its room unused for %g s while a run waited (limits.stall_seconds)",
                limit);
-    if (g->share_bytes == share_bytes(g))
+    g->all->last_moved = TD_MAX(g->all->last_moved, s->last_moved);
+    if (g->share_bytes == share_bytes(g) && !(first_waiting(g) && g->all->last_moved > g->told))
         return TD_OK;
+    g->told = now;
     Tandem__Peer__Share share = TANDEM__PEER__SHARE__INIT;
     share.bytes = g->share_bytes = share_bytes(g);
     return td_control_send(s->control, TD_CONTROL(SHARE, share, &share));

@@ -35,7 +35,7 @@ static td_status check_distinct(const rule *a, const rule *b) {
     TD_REQUIRE(!a->pinned || !b->pinned || X509_cmp(a->pinned, b->pinned), TD_EINVAL,
                "two peers have the same certificate (%s and %s); each needs its own", a->path,
                b->path);
-    TD_REQUIRE(a->pinned || b->pinned || strcasecmp(a->name, b->name) || strcmp(a->path, b->path),
+    TD_REQUIRE(!a->name || !b->name || strcasecmp(a->name, b->name) || strcmp(a->path, b->path),
                TD_EINVAL, "two peers have the name \"%s\" from %s; each needs its own", a->name,
                a->path);
     return TD_OK;

@@ -201,7 +201,9 @@ TEST(a_peer_gets_its_share_of_the_budget_and_no_more) {
     for (uint64_t run = 1; run <= fitting; run++)
         open_run(run, 1, false);
     say(OPEN(.run = fitting + 1, .batch = 1, .plan_hash = hash_for(1)));
+    unsigned shares = control.shares;
     assert_serving();
+    await(control.shares > shares); /* which tells it that the wait is not in vain */
     assert_int_equal(control.answers, fitting);
     say(RELEASE(.run = 1));
     await(control.answers > fitting);

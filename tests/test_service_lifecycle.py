@@ -8,6 +8,7 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from tritonclient.utils import InferenceServerException
 
@@ -187,6 +188,16 @@ def test_models_change_under_a_caller_who_sees_no_error(make_pair, tmp_path):
     refusal("NOT_FOUND", infer, pair, "spare", X)
     assert_scales(lab, factor=5, model="spare")
     assert sessions(lab.data_owner) == 1
+
+
+def test_a_reload_reads_a_file_of_labels_again(make_pair, tandem, tmp_path):
+    (labels := tmp_path / "labels.txt").write_text("ant\nbee\ncat\n")
+    np.save(x := tmp_path / "x.npy", X)
+    pair = make_pair({"file": save_scaler(tmp_path), "labels": str(labels)}).start_in_order()
+    labels.write_text("ash\nbox\ncedar\n")
+    pair.model_owner.reload()
+    wait_for(lambda: sessions(pair.data_owner) == 2, "the next session")
+    assert "cedar" in tandem("infer", "--api", pair.api, "scaler", x).stdout
 
 
 @pytest.fixture

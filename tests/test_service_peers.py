@@ -6,6 +6,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import tritonclient.grpc as triton
 from cryptography.x509 import ExtendedKeyUsageOID
 
 from inference import infer, refusal
@@ -137,7 +138,12 @@ def test_a_quota_counts_every_admitted_sample_and_outlasts_sessions(make_pair, t
         refusal("OUT_OF_RANGE", infer, pair, "scaler", 700 * X / 3)
         assert_left(7)
         link.hold()
-        refusal("DEADLINE_EXCEEDED", infer, pair, "scaler", rows(3), timeout=2)
+        with triton.InferenceServerClient(pair.api) as client:
+            tensor = triton.InferInput("x", [3, 3], "FP32").set_data_from_numpy(rows(3))
+            call = client.async_infer("scaler", [tensor], lambda result, error: None)
+            wait_running(pair)
+            call.cancel()
+            pair.wait_until(lambda status: not status["running_jobs"], "the cancellation")
         link.release()
         assert_left(4)
 

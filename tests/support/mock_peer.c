@@ -46,7 +46,10 @@ static void on_frame(void *context, td_link *link, const uint8_t *bytes, size_t 
         c->answers++;
         td_peer_text(c->refusal, message->answer->refusal);
         break;
-    case TANDEM__PEER__CONTROL__BODY_SHARE: c->share_bytes = message->share->bytes; break;
+    case TANDEM__PEER__CONTROL__BODY_SHARE:
+        c->shares++;
+        c->share_bytes = message->share->bytes;
+        break;
     case TANDEM__PEER__CONTROL__BODY_ADMITTED:
         c->admissions++;
         td_peer_text(c->refusal, message->admitted->refusal);
