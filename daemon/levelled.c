@@ -101,8 +101,8 @@ static uint64_t *reply_of(const td_run *run) {
     return (uint64_t *)(run->arena->bytes + run->plan->reply_at);
 }
 
-/* On the CPU a run has its own room in the budget. Cards are shared, and so is the CPU when it has
- * to stand in for them. */
+/* On the CPU a run has its own room in the budget, which holds one seat. Cards are shared, and so
+ * is the CPU when it has to stand in for them. */
 static td_status evaluate(td_worker *w, td_run *run, const uint64_t *keys, uint32_t plain) {
     td_network_run own = network_run(w, run);
     td_device list[TD_MAX_DEVICES];
@@ -111,6 +111,8 @@ static td_status evaluate(td_worker *w, td_run *run, const uint64_t *keys, uint3
     TD_AUTO(td_seat_leave) td_seat seat = {0};
     TD_AUTO(td_seed_wipe) td_seed seed = {{0}};
     TD_TRY(td_seat_take(&seat, run->seats ? run->seats : w->devices->seats, &own, list, count));
+    if (run->seats)
+        seat.placement.parts->rings = (uint32_t *)(run->arena->bytes + run->plan->tensor_bytes);
     TD_TRY(td_random_bytes(&seed, sizeof seed));
     td_evaluation report;
     td_status status =

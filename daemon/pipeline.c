@@ -409,7 +409,7 @@ td_run_progress td_pipeline_progress(td_pipeline *p, const td_run *run) {
     td_run_progress progress = {total(run->taken),
                                 total(run->done),
                                 total(run->plan->task_count),
-                                is_prepared(run),
+                                run->granted && is_prepared(run),
                                 run->taken[TD_TASK_EVALUATE] > 0,
                                 is_finished(run)};
     pthread_mutex_unlock(&p->lock);

@@ -58,7 +58,7 @@ typedef struct {
     size_t *tensor_at; /* by tensor */
     size_t output_count, results_at;
     size_t reply_at; /* under "he": the model owner's reply, or the data owner's integers */
-    size_t tensor_bytes, bytes; /* the material follows the tensors */
+    size_t tensor_bytes, bytes; /* the material, or the room to evaluate in, follows the tensors */
     uint8_t hash[32];
 } td_plan;
 

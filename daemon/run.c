@@ -44,10 +44,12 @@ void td_run_free(td_run *run) {
     if (!run)
         return;
     const td_plan *plan = run->plan;
-    bool spent = run->done[TD_TASK_EVALUATE] == plan->task_count[TD_TASK_EVALUATE];
-    if (run->arena) /* material is wiped as it is spent */
-        td_budget_give(run->arena,
-                       spent || td_plan_is_levelled(plan) ? plan->tensor_bytes : plan->bytes);
+    /* Material is wiped as it is spent, and the room to evaluate in is clean until it is used. */
+    bool clean = td_plan_is_levelled(plan)
+                     ? !run->taken[TD_TASK_EVALUATE]
+                     : run->done[TD_TASK_EVALUATE] == plan->task_count[TD_TASK_EVALUATE];
+    if (run->arena)
+        td_budget_give(run->arena, clean ? plan->tensor_bytes : plan->bytes);
     td_served_put_plan(run->served, plan);
     for (td_task_kind kind = 0; kind < TD_TASK_KINDS; kind++)
         free(run->states[kind]);

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+
 from bench_common import BenchError, Floats, Record, duration, output_of, processor, table
 
 
@@ -38,7 +39,8 @@ def end_to_end(args: argparse.Namespace, model: Path, x: Floats, y: Floats, fold
     options = ["--device", args.device, "--memory-mb", args.memory_mb, "--json"]
     command = [args.build / "bin" / "tandem", "run", model, folder / "x.npy", *options]
     job: Record = json.loads(output_of(*command))
-    if not np.array_equal(np.array(*job.pop("outputs").values(), np.float32), y):
+    first = next(iter(job.pop("outputs").values()))
+    if not np.array_equal(np.array(first, np.float32).reshape(y.shape), y):
         raise BenchError(f"{model}: the daemons' results differ from those in one process")
     return job
 

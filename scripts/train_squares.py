@@ -23,6 +23,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import nn
+
 from train_fashion import FASHION, ZOO, read_split
 
 BATCH = 64

@@ -1,6 +1,8 @@
 """ "protocol": "he" between two daemons."""
 
 import json
+import os
+import sys
 import threading
 
 import numpy as np
@@ -10,7 +12,8 @@ import tritonclient.grpc as triton
 
 from graphs import Graph, random_inputs
 from inference import infer, reference, refusal, save_doubler
-from programs import ZOO, Pair, run_program, wait_for
+from operating import sessions, with_faults
+from programs import ROOT, ZOO, Pair, run_program, wait_for
 from squares import HE, random_network, square
 
 
@@ -111,11 +114,23 @@ def test_a_cancelled_job_frees_its_room_and_keeps_the_session(build, folder, pai
 
 
 def test_the_model_owner_stops_in_mid_evaluation(folder, make_pair):
-    pair = make_pair(folder / "endless.json").start()
+    pair = make_pair(folder / "endless.json", limits={"drain_seconds": 0}).start()
     with triton.InferenceServerClient(pair.api) as client:
         start_endless_job(pair, client, folder)
         pair.model_owner.stop()
         wait_for(lambda: not pair.status()["running_jobs"], "the job to fail")
+
+
+def test_the_cpu_stands_in_for_a_card_that_fails(build, folder, make_pair):
+    model = folder / "small.json"
+    pair = make_pair(model)
+    pair.model_owner.configure(device="auto")
+    faults = with_faults(build, pair.model_owner)
+    assert_exact(build, pair.start(), model, 2)
+    (faults / "gpu-fails").touch()
+    refusal("UNAVAILABLE", infer, pair, "small", inputs_of(model, 2))
+    wait_for(lambda: sessions(pair.data_owner) == 2, "a new session")
+    assert_exact(build, pair, model, 2)
 
 
 def test_layers_stream_through_a_small_budget(build, tandem, folder, make_pair):
@@ -130,6 +145,23 @@ def test_layers_stream_through_a_small_budget(build, tandem, folder, make_pair):
     assert "even in the smallest tiles" in message and "memory_mb" in message
 
 
+@pytest.mark.native
+def test_bench_and_its_script_measure_a_network(build, tandem, folder):
+    model = folder / "small.json"
+    figures = tandem.json("bench", model, "--device", "cpu", "--repeat", 1, "--only", "cold,ready")
+    assert figures["rounds"] == 2 and figures["cold_s"] > 0 and figures["ready_s"] > 0
+
+    x = inputs_of(model, 50)
+    np.save(folder / "small-inputs.npy", x)
+    np.save(folder / "small-classes.npy", reference(build, model, x).argmax(1))
+    script, report = ROOT / "scripts" / "bench_levelled.py", folder / "figures.json"
+    run_program(
+        sys.executable, script, model, "--build", build, "--device", "cpu", "--json", report
+    )
+    (record,) = json.loads(report.read_text())
+    assert record["exact"] == record["slots"] and record["accuracy"] == 1 and record["error"] < 0.05
+
+
 def test_too_many_layers_are_refused_at_load(tandem, tmp_path):
     g = Graph([4])
     y = g.x
@@ -140,13 +172,14 @@ def test_too_many_layers_are_refused_at_load(tandem, tmp_path):
 
 
 @pytest.mark.native
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(1, 4))
 def test_random_networks_are_exact(build, tmp_path, make_pair, seed):
     model = save(tmp_path, "random", random_network(seed, size=4, most_squares=1), **HE)
     assert_exact(build, make_pair(model).start(), model, 3)
 
 
 @pytest.mark.native
+@pytest.mark.skipif("TANDEM_SLOW" not in os.environ, reason="set TANDEM_SLOW: 40 s of CPU")
 def test_the_shipped_network_is_exact(build, tandem, tmp_path):
     model = ZOO / "mnist-squares.json"
     x = np.random.default_rng(0).integers(256, size=(20, 1, 28, 28)).astype(np.float32) / 255

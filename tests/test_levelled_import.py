@@ -43,6 +43,22 @@ def test_more_bits_give_more_precision(oracle):
     assert error(oracle, model, x, format={"weight_bits": 3, "activation_bits": 4}) > 1e-2
 
 
+def channels_last():
+    g = Graph([6, 5, 2])
+    y = g.node("Div", g.node("Sub", g.x, [0.5, -0.25]), [2.0, 3.0])
+    y = g.node("Pad", g.node("Transpose", y, perm=[0, 3, 1, 2]), [0, 0, 1, 0, 0, 0, 0, 2])
+    y = g.node("Slice", square(g, g.conv(y, 2, 3)), [1], [4], [2])
+    return g, g.node("Neg", g.node("ReduceMean", y, [2, 3], keepdims=0))
+
+
+def test_moves_constants_and_finishes_run(oracle):
+    g, y = channels_last()
+    x = random_inputs(g.model(y), 8)
+    assert error(oracle, g.model(y), x) < 0.01
+    g, y = channels_last()
+    assert error(oracle, g.model(g.node("Sigmoid", y)), x) < 0.01
+
+
 def two_layers(first=1.0, second=1.0, seed=0):
     g = Graph([6], seed=seed)
     y = g.node("Gemm", g.x, first * g.rng.normal(size=(6, 5)), first * g.rng.normal(size=5))

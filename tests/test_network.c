@@ -4,6 +4,7 @@
 
 #include "gpu/gpu.h"
 #include "models/levelled/reference.h"
+#include "tests/support/bfv.h"
 #include "tests/support/check.h"
 #include "tests/support/exchange.h"
 #include "tests/support/seeded.h"
@@ -154,8 +155,8 @@ static double assert_exact(fixture *b) {
 
 /* ---- Results ---- */
 
-static void the_worst_case_does_not_wrap(void **state) {
-    fixture *b = *state;
+static void build_deep(fixture *b) {
+
     add(b, (td_node){.op = TD_OP_INPUT, .count = 1});
     for (int i = 0; i < 3; i++) {
         add_dense(b, 1);
@@ -163,7 +164,12 @@ static void the_worst_case_does_not_wrap(void **state) {
     }
     add_dense(b, 2);
     finish(b, -1);
-    assert_true(b->network->program.spec.plains > 1 && b->network->program.distance <= -40);
+}
+
+static void the_worst_case_does_not_wrap(void **state) {
+    fixture *b = *state;
+    build_deep(b);
+    assert_true(b->network->program.spec.plains > 1);
     double bound = td_levelled_bound(&b->graph, b->graph.node_count - 1);
     assert_true(fabs(assert_exact(b) / bound + 1) < 1e-12);
 }
@@ -255,16 +261,54 @@ static void slots_past_the_batch_are_masked_afresh(void **state) {
     free(integers[1]);
 }
 
-/* With weights of zero, a reply that was not re-randomised would have a second part of zero. */
-static void a_reply_is_random_whatever_the_weights(void **state) {
+/* With weights of zero there is no noise but the flood's, and no second part but a fresh one. */
+static void a_reply_is_flooded_and_rerandomised(void **state) {
     fixture *b = *state;
     build_dense(b);
     memset(b->layers[1].weights, 0, 3 * sizeof(int32_t));
     assert_exact(b);
-    size_t words = td_program_result_bytes(&b->network->program) / 8, zeros = 0;
-    for (size_t i = 0; i < words; i++)
+    const td_program *program = &b->network->program;
+    size_t zeros = 0;
+    for (size_t i = 0; i < td_program_result_bytes(program) / 8; i++)
         zeros += !b->exchange.reply[i];
     assert_int_equal(zeros, 0);
+
+    TD_AUTO(test_rig_clear) test_rig rig = {0};
+    TD_AUTO(td_resident_drop) td_bfv_secret *secret = NULL;
+    td_bfv_cts reply;
+    assert_ok(test_rig_init(&rig, *b->backends, program->spec, b->network->key_set, 0));
+    assert_ok(td_bfv_secret_new(rig.engine, &b->exchange.secret, &secret));
+    assert_ok(test_rig_array(&rig, 1, 2, program->stages[program->stage_count - 1].limbs, &reply));
+    assert_ok(td_bfv_load(reply, b->exchange.reply));
+    double noise = test_bfv_noise(reply, secret, 0);
+    assert_true(noise > -5 && noise < -2.5);
+}
+
+/* Takes one value through the stages, with all of each gain on one weight. */
+static void the_noise_before_the_flood_is_within_its_bound(void **state) {
+    fixture *b = *state;
+    build_deep(b);
+    const td_program *program = &b->network->program;
+    TD_AUTO(test_rig_clear) test_rig rig = {0};
+    TD_AUTO(td_drop) int64_t *slots = calloc(td_program_slots(program), sizeof *slots);
+    td_bfv_cts in, out;
+    assert_ok(test_rig_init(&rig, *b->backends, program->spec, b->network->key_set, 0));
+    assert_ok(test_rig_array(&rig, 1, 2, program->spec.limbs, &in));
+    assert_ok(test_rig_encrypt(&rig, in, 0, slots));
+    for (const td_stage *s = program->stages + 1; s->kind != TD_STAGE_REPLY; s++, in = out) {
+        assert_ok(test_rig_array(&rig, 1, s->parts, s->limbs, &out));
+        if (s->kind == TD_STAGE_SUM)
+            assert_ok(td_bfv_scale(out, in, (int64_t)td_levelled_gain(&b->graph, s->node)));
+        else if (s->kind == TD_STAGE_SQUARE)
+            assert_ok(td_bfv_multiply(out, in, in, 0, s->parts == 2 ? rig.keys : NULL));
+        else if (s->kind == TD_STAGE_RELINEARISE)
+            assert_ok(td_bfv_relinearise(out, in, rig.keys));
+        else
+            assert_ok(td_bfv_drop_limbs(out, in));
+    }
+    double noise = test_bfv_noise(in, rig.secret, 0);
+    assert_true(in.limbs < program->spec.limbs && program->distance <= -40);
+    assert_true(noise <= program->noise && noise > program->noise - 16);
 }
 
 static void a_request_can_be_broken_off_but_not_garbled(void **state) {
@@ -344,7 +388,8 @@ int main(void) {
         WITH_MODEL(every_split_gives_the_same_reply),
         WITH_MODEL(a_card_gives_the_cpus_reply_in_every_split),
         WITH_MODEL(slots_past_the_batch_are_masked_afresh),
-        WITH_MODEL(a_reply_is_random_whatever_the_weights),
+        WITH_MODEL(a_reply_is_flooded_and_rerandomised),
+        WITH_MODEL(the_noise_before_the_flood_is_within_its_bound),
         WITH_MODEL(a_request_can_be_broken_off_but_not_garbled),
         WITH_MODEL(seats_follow_speed_and_wait_for_memory),
         WITH_MODEL(a_graph_must_be_a_chain_within_bounds),

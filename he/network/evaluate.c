@@ -60,7 +60,9 @@ static td_status open_device(evaluator *e, uint32_t s, const uint64_t *keys) {
     e->at = s;
     TD_TRY(td_bfv_new(part->backend, network->params, part->workspace_bytes, 1, &d->engine));
     TD_TRY(td_bfv_keys_import(d->engine, &network->key_set, keys, &d->keys));
-    return td_bfv_memory_new(d->engine, part->ring_bytes, &d->memory, &d->unused);
+    d->unused = part->rings;
+    return part->rings ? TD_OK
+                       : td_bfv_memory_new(d->engine, part->ring_bytes, &d->memory, &d->unused);
 }
 
 static td_status open_stream(evaluator *e, uint32_t s) {

@@ -69,7 +69,8 @@ TD_RESULT td_network_beat(const td_network_run *run);
 typedef struct {
     td_backend *backend;
     uint64_t workspace_bytes, ring_bytes;
-    uint64_t bytes; /* those two, the engine and the keys */
+    uint64_t bytes;  /* those two, the engine and the keys */
+    uint32_t *rings; /* on a CPU, the caller's memory for them, which it wipes; or NULL */
 } td_placement_part;
 
 /* Where the stages run for one plaintext modulus: on one device, or in turn on several. */

@@ -125,7 +125,7 @@ static td_status evaluate_split(bench *b, size_t count, uint64_t each_bytes) {
     TD_REQUIRE(count <= TD_MAX_DEVICES, TD_EINVAL, "at most %d parts", TD_MAX_DEVICES);
     for (size_t i = 0; i < count; i++) {
         b->parts[i] = (td_device){NULL, 1, each_bytes};
-        TD_TRY(td_backend_cuda_new(0, each_bytes + (64 << 20), &b->parts[i].backend));
+        TD_TRY(td_backend_cuda_new(0, each_bytes + (256 << 20), &b->parts[i].backend));
     }
     TD_TRY(evaluate(b, "split", b->parts, count));
     TD_REQUIRE(!memcmp(first, b->exchange.reply, reply_bytes), TD_EINTERNAL,

@@ -20,6 +20,7 @@
 #include "base/file.h"
 #include "daemon/session.h"
 #include "gpu/gpu.h"
+#include "he/bfv/ops.h"
 
 static bool is_on(const char *fault) {
     char path[PATH_MAX];
@@ -84,6 +85,11 @@ static td_status decrypt(td_backend *b, const td_he_secret *secret, const td_pie
     return honest.decrypt(b, secret, piece, reply, share);
 }
 
+static td_status open_queue(td_backend *b, const td_bfv_params *params, td_bfv_queue **queue) {
+    TD_TRY(check_card(b));
+    return honest.bfv->open(b, params, queue);
+}
+
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap sets these names. */
 __typeof__(td_gpu_count) __wrap_td_gpu_count;
 __typeof__(td_backend_cuda_new) __wrap_td_backend_cuda_new;
@@ -112,6 +118,8 @@ td_status __wrap_td_backend_cpu_new(unsigned threads, td_gate *gate, td_backend 
 td_status __wrap_td_backend_cuda_new(unsigned device, uint64_t budget_bytes, td_backend **backend) {
     (void)device, (void)budget_bytes;
     TD_TRY(__wrap_td_backend_cpu_new(1, NULL, backend));
+    static const td_bfv_ops opens = {.open = open_queue}; /* a queue has the honest table */
+    (*backend)->bfv = &opens;
     (*backend)->kind = "cuda";
     (*backend)->memory_bytes = UINT64_C(8) << 30;
     return TD_OK;
