@@ -295,6 +295,14 @@ def test_average_pool_written_as_pad_and_pool(oracle):
     assert oracle.run(model, np.ones((2, 1, 4, 4))) == pytest.approx(expected, abs=2**-12)
 
 
+@pytest.mark.parametrize("op", ["Greater", "GreaterOrEqual", "Less", "LessOrEqual"])
+def test_where(oracle, op):
+    """PyTorch's newer exporter writes Softplus like this."""
+    g = Graph([5])
+    model = g.model(g.node("Where", g.node(op, g.x, 2.0), g.x, g.node("Softplus", g.x)))
+    oracle.agrees(model, np.array([[-9, 2 - 2**-12, 2, 2 + 2**-12, 5]], "f4"), tolerance=4e-4)
+
+
 @pytest.mark.parametrize("last", [0, 1])
 def test_argmax_ties(oracle, last):
     g = Graph([5])

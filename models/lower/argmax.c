@@ -46,9 +46,10 @@ td_status td_builder_argmax(td_builder *builder, td_tensor x, td_along along, bo
     return argmax(builder, x, along, td_format_magnitude_bits(&builder->format), last, y);
 }
 
-td_status td_builder_is_positive(td_builder *builder, td_tensor x, td_tensor *y) {
+td_status td_builder_is_positive(td_builder *builder, td_tensor x, bool or_zero, td_tensor *y) {
     TD_TRY(td_draft_settle(builder, x, TD_TERMS_SAFE, &x));
-    TD_TRY(td_draft_sum(builder, TD_TERMS({x, 1}), -1, builder->drafts[x].facts, &x));
+    if (!or_zero)
+        TD_TRY(td_draft_sum(builder, TD_TERMS({x, 1}), -1, builder->drafts[x].facts, &x));
     TD_TRY(td_draft_add(builder, TD_OP_STEP, builder->drafts[x].node.count, &x, 1,
                         td_draft_whole(builder), y));
     builder->drafts[*y].node.step.magnitude = td_format_magnitude_bits(&builder->format) + 1;

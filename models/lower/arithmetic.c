@@ -68,14 +68,18 @@ td_status td_builder_multiply(td_builder *builder, td_tensor a, td_tensor b, td_
     return td_draft_add(builder, TD_OP_MULTIPLY, builder->drafts[a].node.count, parts, 2, facts, y);
 }
 
+/* Brings two tensors into the safe range with one factor, and gives the facts of either. */
+static td_status settle_pair(td_builder *builder, td_tensor parts[2], td_facts *facts) {
+    *facts = (td_facts){.terms = TD_TERMS_SAFE};
+    TD_TRY(td_draft_agree(builder, parts, 2, &facts->factor));
+    TD_TRY(td_draft_settle(builder, parts[0], TD_TERMS_SAFE, &parts[0]));
+    return td_draft_settle(builder, parts[1], TD_TERMS_SAFE, &parts[1]);
+}
+
 td_status td_builder_max(td_builder *builder, td_tensor a, td_tensor b, td_tensor *y) {
     td_tensor parts[2] = {a, b};
-    td_facts facts = {.terms = TD_TERMS_SAFE};
-    TD_TRY(td_draft_agree(builder, parts, 2, &facts.factor));
-    for (int i = 0; i < 2; i++) {
-        TD_TRY(td_draft_settle(builder, parts[i], TD_TERMS_SAFE, &parts[i]));
-        facts.non_negative |= builder->drafts[parts[i]].facts.non_negative;
-    }
+    td_facts facts;
+    TD_TRY(settle_pair(builder, parts, &facts));
     TD_TRY(td_draft_add(builder, TD_OP_MAX, builder->drafts[a].node.count, parts, 2, facts, y));
     builder->drafts[*y].node.max.magnitude = td_format_magnitude_bits(&builder->format);
     return TD_OK;
@@ -83,10 +87,20 @@ td_status td_builder_max(td_builder *builder, td_tensor a, td_tensor b, td_tenso
 
 td_status td_builder_min(td_builder *builder, td_tensor a, td_tensor b, td_tensor *y) {
     TD_TRY(td_builder_max(builder, a, b, y));
-    const td_tensor *parts = builder->drafts[*y].node.inputs;
-    td_facts facts = builder->drafts[*y].facts;
-    facts.non_negative = false;
-    return td_draft_sum(builder, TD_TERMS({parts[0], 1}, {parts[1], 1}, {*y, -1}), 0, facts, y);
+    const td_draft *larger = &builder->drafts[*y];
+    const td_tensor *parts = larger->node.inputs;
+    return td_draft_sum(builder, TD_TERMS({parts[0], 1}, {parts[1], 1}, {*y, -1}), 0, larger->facts,
+                        y);
+}
+
+td_status td_builder_select(td_builder *builder, td_tensor bit, td_tensor a, td_tensor b,
+                            td_tensor *y) {
+    td_tensor parts[2] = {a, b}, pair[2] = {bit};
+    td_facts facts;
+    TD_TRY(settle_pair(builder, parts, &facts));
+    TD_TRY(td_draft_sum(builder, TD_TERMS({parts[0], 1}, {parts[1], -1}), 0, facts, &pair[1]));
+    TD_TRY(td_draft_add(builder, TD_OP_MULTIPLY, builder->drafts[a].node.count, pair, 2, facts, y));
+    return td_draft_sum(builder, TD_TERMS({parts[1], 1}, {*y, 1}), 0, facts, y);
 }
 
 td_status td_builder_relu(td_builder *builder, td_tensor x, td_tensor *y) {

@@ -92,6 +92,9 @@ TD_RESULT td_builder_min(td_builder *builder, td_tensor a, td_tensor b, td_tenso
 TD_RESULT td_builder_negate(td_builder *builder, td_tensor x, td_tensor *y);
 TD_RESULT td_builder_relu(td_builder *builder, td_tensor x, td_tensor *y);
 TD_RESULT td_builder_abs(td_builder *builder, td_tensor x, td_tensor *y);
+/* a where the index `bit` is 1, and b where it is 0. */
+TD_RESULT td_builder_select(td_builder *builder, td_tensor bit, td_tensor a, td_tensor b,
+                            td_tensor *y);
 /* min(max(x, low), high), and x * slope where x is negative. The constants stay secret. */
 TD_RESULT td_builder_clip(td_builder *builder, td_tensor x, double low, double high, td_tensor *y);
 TD_RESULT td_builder_leaky_relu(td_builder *builder, td_tensor x, td_runs slope, td_tensor *y);
@@ -148,10 +151,10 @@ TD_RESULT td_builder_blend(td_builder *builder, td_tensor x, td_along along, con
                            td_tensor *y);
 
 /* argmax.c. The index of the first or the last largest value, which may only be moved or be an
- * output; and likewise 1 where x is above zero, else 0. */
+ * output; and likewise 1 where x is above zero, or with `or_zero` not below, else 0. */
 TD_RESULT td_builder_argmax(td_builder *builder, td_tensor x, td_along along, bool last,
                             td_tensor *y);
-TD_RESULT td_builder_is_positive(td_builder *builder, td_tensor x, td_tensor *y);
+TD_RESULT td_builder_is_positive(td_builder *builder, td_tensor x, bool or_zero, td_tensor *y);
 
 /* raw.c: integers whose scale and bounds are the caller's business. Do not mix them with real
  * tensors. The builder copies the node, whose inputs are tensors, and takes the arrays of `layer`,

@@ -3,6 +3,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
 typedef td_status binary(td_builder *builder, td_tensor a, td_tensor b, td_tensor *y);
 
@@ -80,6 +81,39 @@ td_status td_lower_pow(const td_step *step) {
         TD_TRY(
             td_builder_multiply(step->builder, y->tensor, power == 3 ? x : y->tensor, &y->tensor));
     return TD_OK;
+}
+
+/* Greater and Less, also with OrEqual. */
+td_status td_lower_comparison(const td_step *step) {
+    td_value *y = step->output, second;
+    td_tensor sides[2];
+    bool less = strstr(step->node->op_type, "Less");
+    TD_TRY(td_step_broadcast(step, &second));
+    TD_TRY(td_step_operand(step, step->inputs[0], &y->shape, &sides[less]));
+    TD_TRY(td_step_operand(step, &second, &y->shape, &sides[!less]));
+    TD_TRY(td_builder_subtract(step->builder, sides[0], sides[1], &y->tensor));
+    y->data_type = TD_ONNX_BOOL;
+    y->choices = 2;
+    return td_builder_is_positive(step->builder, y->tensor, strstr(step->node->op_type, "Equal"),
+                                  &y->tensor);
+}
+
+td_status td_lower_where(const td_step *step) {
+    td_value *y = step->output, second;
+    td_tensor parts[3];
+    td_type real;
+    TD_REQUIRE(step->inputs[0]->choices && step->inputs[0]->data_type == TD_ONNX_BOOL,
+               TD_EUNSUPPORTED,
+               "its condition must be a comparison that depends on the model's input");
+    TD_TRY(td_step_broadcast(step, &second));
+    for (size_t i = 0; i < 3; i++) {
+        const td_value *x = step->inputs[i];
+        TD_REQUIRE(!i || (!x->choices && td_onnx_real_type(x->data_type, &real)), TD_EUNSUPPORTED,
+                   "it must choose between real numbers");
+        TD_TRY(td_step_operand(step, x, &y->shape, &parts[i]));
+    }
+    y->data_type = second.data_type;
+    return td_builder_select(step->builder, parts[0], parts[1], parts[2], &y->tensor);
 }
 
 /* Gives the output the first input's shape, and returns the place for its tensor. */

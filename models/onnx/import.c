@@ -90,7 +90,7 @@ static td_status check_type(const td_operator *op, size_t index, const td_value 
         TD_REQUIRE(!x->texts || (!index && op->traits & TD_TRAIT_TEXT), TD_EUNSUPPORTED,
                    "not of text");
     } else if (!(op->traits & TD_TRAIT_MOVES)) {
-        TD_REQUIRE(!x->choices, TD_EUNSUPPORTED, "not of a label");
+        TD_REQUIRE(!x->choices, TD_EUNSUPPORTED, "not of a label or a comparison");
         TD_REQUIRE(td_onnx_real_type(x->data_type, &real) || op->traits & TD_TRAIT_ML,
                    TD_EUNSUPPORTED, "not of integers; cast them to floating point first");
     }

@@ -46,7 +46,7 @@ td_status td_lower_binarizer(const td_step *step) {
     y->choices = 2;
     TD_TRY(td_builder_shift(step->builder, step->inputs[0]->tensor,
                             TD_SCALAR(-td_step_real(step, "threshold", 0)), &y->tensor));
-    return td_builder_is_positive(step->builder, y->tensor, &y->tensor);
+    return td_builder_is_positive(step->builder, y->tensor, false, &y->tensor);
 }
 
 static td_status read_classes(const td_step *step, uint32_t count, td_value *label) {

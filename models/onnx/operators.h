@@ -56,8 +56,9 @@ td_import td_lower_conv, td_lower_conv_transpose;
 /* products.c */
 td_import td_lower_gemm, td_import_matmul;
 /* elementwise.c */
-td_import td_lower_arithmetic, td_lower_variadic, td_lower_pow, td_lower_batch_norm, td_lower_unary,
-    td_lower_clip, td_lower_leaky_relu, td_lower_hard_sigmoid, td_lower_curve, td_lower_elu;
+td_import td_lower_arithmetic, td_lower_variadic, td_lower_pow, td_lower_comparison, td_lower_where,
+    td_lower_batch_norm, td_lower_unary, td_lower_clip, td_lower_leaky_relu, td_lower_hard_sigmoid,
+    td_lower_curve, td_lower_elu;
 /* pools.c */
 td_import td_lower_max_pool, td_lower_average_pool, td_lower_global_pool, td_import_reduce;
 /* resize.c */

@@ -126,7 +126,7 @@ static td_status choose_label(const td_step *step, const td_value *scores, size_
         if (i != axis && (!i || !single))
             TD_TRY(td_shape_append(&label->shape, (int64_t)shape->dims[i]));
     if (along.size == 1)
-        return td_builder_is_positive(step->builder, scores->tensor, &label->tensor);
+        return td_builder_is_positive(step->builder, scores->tensor, false, &label->tensor);
     return td_builder_argmax(step->builder, scores->tensor, along, false, &label->tensor);
 }
 
