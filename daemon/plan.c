@@ -1,5 +1,6 @@
 #include "daemon/plan.h"
 
+#include <assert.h>
 #include <openssl/evp.h>
 
 #include "he/noise.h"
@@ -139,6 +140,7 @@ static void find_steps(td_plan *plan) {
 }
 
 static void cut_slices(const td_plan *plan, td_step *step) {
+    assert(step->values);
     uint64_t threads = plan->key.threads, slices = td_ceil_div(step->values, MIN_SLICE);
     if (slices > threads)
         slices = td_round_up(td_ceil_div(step->values, MAX_SLICE), threads);

@@ -1,4 +1,6 @@
 /* The model owner's side of he/network/network.h, streamed as he/network/tiles.h describes. */
+#include <assert.h>
+
 #include "base/random.h"
 #include "he/network/network.h"
 #include "he/network/residues.h"
@@ -254,6 +256,7 @@ static td_status make_tile(evaluator *e, uint32_t s) {
     TD_TRY(td_network_beat(e->run));
     td_gate_yield();
     stream *own = &e->streams[s];
+    assert(own->ring.count);
     uint32_t first = own->made, count = tile_end(e, s) - first;
     td_bfv_cts tile = td_bfv_slice(own->ring, first % own->ring.count, count);
     own->made += count;

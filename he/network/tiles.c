@@ -98,6 +98,7 @@ void td_columns_free(const td_graph *graph, td_columns *columns) {
 
 /* The most tiles of its input that a sum ever has to span. */
 static uint32_t span_tiles(const td_columns *c, uint32_t tile_columns, uint32_t input_tile) {
+
     uint32_t most = 1;
     for (uint32_t first = 0; first < c->columns; first += tile_columns) {
         uint32_t needs = c->needs[TD_MIN(first + tile_columns, c->columns) - 1];
@@ -113,7 +114,7 @@ void td_tiles_cut(const td_program *program, const td_columns *columns, uint32_t
         const td_columns *c = &columns[program->stages[s].node];
         uint32_t tile_columns = TD_MIN(TD_MAX(target / c->channels, 1u), c->columns);
         tiles->ring[s] = tiles->tile[s] = tile_columns * c->channels;
-        if (program->stages[s].kind == TD_STAGE_SUM)
+        if (s && program->stages[s].kind == TD_STAGE_SUM)
             tiles->ring[s - 1] *= span_tiles(c, tile_columns, tiles->tile[s - 1]);
     }
 }

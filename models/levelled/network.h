@@ -21,7 +21,7 @@ uint32_t td_levelled_depth(const td_graph *graph);
 
 /* For any node but the input or a square: no output exceeds this times the bound on its inputs. For
  * a linear layer that includes the bias, and td_levelled_quantise makes it so. */
-double td_levelled_gain(const td_graph *graph, uint32_t node);
+double td_levelled_gain(const td_graph *graph, uint32_t index);
 
 /* The worst case of a tensor's magnitudes over the input range, and the bits that it takes. */
 double td_levelled_bound(const td_graph *graph, uint32_t tensor);

@@ -12,7 +12,6 @@ enum { MAX_WEIGHT_BITS = 24, MAX_INPUT_BITS = 32, PIXEL_BITS = 8 };
 typedef struct {
     long double factor;
     const td_unrounded *layer; /* of a linear link; with no weights, they are ones */
-
 } link_source;
 
 typedef struct {
@@ -45,7 +44,6 @@ static void append(chain *c, td_node *node, uint32_t imported, long double facto
     td_node *link = &c->graph->nodes[at];
     *link = *node;
     *node = (td_node){0};
-
     for (uint32_t i = 0; i < link->input_count; i++)
         link->inputs[i] = at - 1;
     c->to->node_names[at] = TD_TAKE(c->from->node_names[imported]);

@@ -12,7 +12,9 @@
 #include "base/random.h"
 #include "he/bfv/bfv.h"
 #include "he/bfv/noise.h"
+#include "he/network/residues.h"
 #include "he/sampling.h"
+#include "models/levelled/network.h"
 #include "mpc/guard.h"
 #include "mpc/multiply.h"
 #include "mpc/reshare.h"
@@ -214,6 +216,17 @@ static td_status levelled_evaluate(levelled *l, td_bfv_cts y) {
     return td_bfv_flood(y, l->keys, 0, &l->seeds[3]);
 }
 
+/* As a bias becomes a residue, and a result's residues its word. */
+static td_status levelled_integers(const levelled *l) {
+    uint64_t integer[2];
+    int64_t residue;
+    td_crt crt;
+    td_crt_init(&crt, l->params, TD_COUNT(integer));
+    td_residues_of(l->slots, 1, TD_COUNT(integer), l->params, 0, &residue);
+    td_crt_join(&crt, (const uint64_t *)&residue, 1, integer);
+    return require_marked(&(uint64_t){td_levelled_word(integer, TD_COUNT(integer))}, 1, "a result");
+}
+
 static td_status check_levelled(void) {
     const td_bfv_spec spec = {.log_n = 13,
                               .limbs = 4,
@@ -240,7 +253,8 @@ static td_status check_levelled(void) {
     MARK_PUBLIC(l.wire, reply_bytes);
     TD_TRY(td_bfv_load(reply, l.wire));
     TD_TRY(td_bfv_decrypt(reply, l.secret, 0, l.slots));
-    return require_marked(l.slots, l.params->n, "the decrypted slots");
+    TD_TRY(require_marked(l.slots, l.params->n, "the decrypted slots"));
+    return levelled_integers(&l);
 }
 
 /* ---- Two-party protocols ---- */
