@@ -1,5 +1,7 @@
 #include "daemon/session.h"
 
+#include <malloc.h>
+
 #include "base/clock.h"
 #include "net/message.h"
 
@@ -86,9 +88,11 @@ static void on_handle_closed(uv_handle_t *handle) {
     let_go(handle->data);
 }
 
-/* A lane may be deep in a computation, so the wait for it is off the main thread. */
+/* A lane may be deep in a computation, so the wait for it is off the main thread. The next
+ * session's threads may get other heaps, so what these freed goes back to the system. */
 static void join_lanes(uv_work_t *request) {
     td_pipeline_free(((td_session *)request->data)->pipeline);
+    malloc_trim(0);
 }
 
 static void on_lanes_joined(uv_work_t *request, int status) {
