@@ -239,12 +239,12 @@ static td_status read_limits(td_json object, td_limits *limits) {
                           .handshake_seconds = 10,
                           .peer_timeout_seconds = 8,
                           .stall_seconds = 300};
-    uint32_t message_mb = 256, graph_mb = TD_MAX_OFFER_BYTES >> 20;
-    TD_TRY(
-        td_json_object(object, TD_JSON_NAMES("queue", "batch", "message_mb", "handshake_seconds",
-                                             "peer_timeout_seconds", "stall_seconds", "connections",
-                                             "api_connections", "api_streams", "idle_seconds",
-                                             "graph_nodes", "graph_mb", "drain_seconds")));
+    uint32_t queue_mb = 2048, message_mb = 256, graph_mb = TD_MAX_OFFER_BYTES >> 20;
+    TD_TRY(td_json_object(object, TD_JSON_NAMES("queue", "queue_mb", "batch", "message_mb",
+                                                "handshake_seconds", "peer_timeout_seconds",
+                                                "stall_seconds", "connections", "api_connections",
+                                                "api_streams", "idle_seconds", "graph_nodes",
+                                                "graph_mb", "drain_seconds")));
     TD_TRY(td_json_u32(td_json_member(object, "connections"), 1, 1 << 20, &limits->connections));
     TD_TRY(td_json_u32(td_json_member(object, "api_connections"), 1, 1 << 20,
                        &limits->api_connections));
@@ -257,6 +257,8 @@ static td_status read_limits(td_json object, td_limits *limits) {
     TD_TRY(
         td_json_number(td_json_member(object, "drain_seconds"), 0, 86400, &limits->drain_seconds));
     TD_TRY(td_json_u32(td_json_member(object, "queue"), 1, 1 << 20, &limits->queue));
+    TD_TRY(td_json_u32(td_json_member(object, "queue_mb"), 1, 1 << 24, &queue_mb));
+    limits->queue_bytes = (uint64_t)queue_mb << 20;
     TD_TRY(td_json_u32(td_json_member(object, "batch"), 1, 1 << 20, &limits->batch));
     /* A protobuf message ends at 2 GiB. */
     TD_TRY(td_json_u32(td_json_member(object, "message_mb"), 1, 2047, &message_mb));
@@ -377,6 +379,12 @@ void td_config_free(td_config *config) {
     free(config->metrics);
     free(config->trace);
     free(config);
+}
+
+/* A data owner holds its own room while it waits for the model owner's. If both roles drew on one
+ * pool, two daemons that use each other's models could each fill theirs and wait for ever. */
+uint64_t td_config_role_bytes(const td_config *config) {
+    return config->memory_bytes / (config->listen && td_config_dialled(config) ? 2 : 1);
 }
 
 const char *td_config_needs_restart(const td_config *running, const td_config *wanted) {

@@ -32,8 +32,9 @@ typedef struct {
 } td_peer_config;
 
 typedef struct {
-    uint32_t queue; /* jobs */
-    uint32_t batch; /* samples in a job */
+    uint32_t queue;       /* jobs */
+    uint64_t queue_bytes; /* of their inputs and outputs */
+    uint32_t batch;       /* samples in a job */
     size_t message_bytes;
     uint32_t connections, api_connections, api_streams;
     uint32_t graph_nodes;
@@ -81,6 +82,9 @@ TD_DEFINE_DROP(td_config)
 
 /* The first peer with an address, or NULL. */
 const td_peer_config *td_config_dialled(const td_config *config);
+
+/* What each role that the daemon holds gets of memory_mb. */
+uint64_t td_config_role_bytes(const td_config *config);
 
 /* The first key that differs and that only a restart applies, or NULL. */
 const char *td_config_needs_restart(const td_config *running, const td_config *wanted);

@@ -19,6 +19,7 @@ static void withdraw(td_job *job, td_outcome outcome) {
     td_partner *p = job->partner;
     *link_to(job->owner, job) = job->next;
     p->job_count--;
+    p->job_bytes -= td_job_bytes(p, job->model, job->samples);
     td_job_count(job, outcome);
     for (td_run *run = p->session.runs; run; run = run->next)
         if (run->job == job)
@@ -42,12 +43,17 @@ static void finish(td_job *job, td_status status) {
     td_job_free(job);
 }
 
-static td_status check_entry(const td_data_owner *owner, const td_partner *p, td_refusal *reason) {
+static td_status check_entry(const td_data_owner *owner, const td_partner *p, uint64_t len_bytes,
+                             td_refusal *reason) {
     uint32_t limit = owner->host->config->limits.queue;
     *reason = owner->host->draining ? TD_REFUSED_DRAINING : TD_REFUSED_QUEUE;
     TD_REQUIRE(!owner->host->draining, TD_EUNAVAILABLE, "this daemon is stopping");
     TD_REQUIRE(p->job_count < limit, TD_ELIMIT,
                "the queue holds %u jobs already (limits.queue); try again later", limit);
+    uint64_t limit_bytes = owner->host->config->limits.queue_bytes;
+    TD_REQUIRE(!p->job_count || p->job_bytes + len_bytes <= limit_bytes, TD_ELIMIT,
+               "with this job the queue would take over %u MiB (limits.queue_mb); try again later",
+               (unsigned)(limit_bytes >> 20));
     return TD_OK;
 }
 
@@ -63,7 +69,8 @@ td_status td_data_owner_submit(td_data_owner *owner, td_partner *p, uint32_t mod
                                uint32_t samples, const uint64_t *const *inputs, td_job_done *done,
                                void *context, td_job **made) {
     td_refusal reason;
-    td_status status = check_entry(owner, p, &reason);
+    uint64_t len_bytes = td_job_bytes(p, model, samples);
+    td_status status = check_entry(owner, p, len_bytes, &reason);
     if (status.code) {
         owner->host->refusals[reason]++;
         td_counts_add(td_session_counts(&p->session, p->session.models[model]), TD_JOB_REFUSED,
@@ -79,6 +86,7 @@ td_status td_data_owner_submit(td_data_owner *owner, td_partner *p, uint32_t mod
     job->done = done;
     job->context = context;
     p->job_count++;
+    p->job_bytes += len_bytes;
     *link_to(owner, NULL) = *made = TD_TAKE(job);
     td_data_owner_schedule(owner);
     return TD_OK;

@@ -5,8 +5,6 @@
 #include "base/clock.h"
 #include "base/random.h"
 
-enum { SESSIONS_A_PEER = 16 };
-
 td_guest **td_guests_link_to(td_guests *all, const td_guest *g) {
     td_guest **link = &all->first;
     while (*link != g)
@@ -220,8 +218,8 @@ static td_status send_offers(td_session *s) {
 
 static td_status check_connections(const td_guest *g) {
     const td_session *s = &g->session;
-    TD_REQUIRE(s->peer->counts[TD_MODEL_OWNER].sessions <= SESSIONS_A_PEER, TD_ELIMIT,
-               "one peer may have %d sessions at most", SESSIONS_A_PEER);
+    TD_REQUIRE(s->peer->counts[TD_MODEL_OWNER].sessions <= TD_SESSIONS_A_PEER, TD_ELIMIT,
+               "one peer may have %d sessions at most", TD_SESSIONS_A_PEER);
     uint32_t own = 1 + td_pipeline_lanes(s->pipeline), all = 0,
              limit = s->host->config->limits.connections;
     for (const td_guest *each = g->all->first; each; each = each->next)
@@ -299,14 +297,14 @@ td_status td_guest_review(td_guest *g, bool new_identity) {
     TD_TRY(td_session_judge(s));
     if (s->peer->quota.set && !s->metered)
         return td_guest_retire(g, "the model owner has set a quota", true, true);
-    bool changed = s->model_count != s->peer->config->model_count;
+    bool replaced = false;
     for (size_t i = 0; i < s->model_count; i++) {
         if (!may_use(s->peer, s->models[i]->offer->name))
             return td_guest_retire(g, "the model owner has withdrawn a model", true, true);
-        changed |= !is_in_force(s->host->edition, g->stocks[i]);
+        replaced |= !is_in_force(s->host->edition, g->stocks[i]);
     }
-    if (changed)
-        return td_guest_retire(g, "the model owner's models have changed", true, false);
+    if (replaced || s->model_count != s->peer->config->model_count)
+        return td_guest_retire(g, "the model owner's models have changed", replaced, false);
     return new_identity ? td_guest_retire(g, "the model owner has a new certificate", false, false)
                         : TD_OK;
 }

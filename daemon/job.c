@@ -34,6 +34,16 @@ td_status td_job_new(td_partner *partner, uint32_t model, uint32_t samples,
     return TD_OK;
 }
 
+uint64_t td_job_bytes(const td_partner *partner, uint32_t model, uint32_t samples) {
+    const td_graph *graph = partner->session.models[model]->offer->graph;
+    uint64_t words = 0;
+    for (uint32_t i = 0; i < graph->input_count; i++)
+        words += td_port_words(&graph->inputs[i]);
+    for (uint32_t i = 0; i < graph->output_count; i++)
+        words += td_port_words(&graph->outputs[i]);
+    return sizeof(uint64_t) * words * samples;
+}
+
 void td_job_free(td_job *job) {
     if (!job)
         return;

@@ -28,6 +28,8 @@ struct td_job {
 
 TD_RESULT td_job_new(td_partner *partner, uint32_t model, uint32_t samples,
                      const uint64_t *const *inputs, td_job **job);
+/* What a job's inputs and outputs take. */
+uint64_t td_job_bytes(const td_partner *partner, uint32_t model, uint32_t samples);
 void td_job_free(td_job *job);
 TD_DEFINE_DROP(td_job)
 

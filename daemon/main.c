@@ -8,7 +8,7 @@
 
 #include "daemon/api.h"
 #include "daemon/lifecycle.h"
-#include "models/model.h"
+#include "daemon/served.h"
 
 enum { EXIT_USAGE = 2, KEEP_GOING = -1 };
 
@@ -32,17 +32,29 @@ typedef struct {
 
 /* ---- Checking ---- */
 
+/* It leaves the GPUs to the daemon that may be running. What "he" needs depends on them. */
+static td_status check_model(const td_config *config, const td_description *description,
+                             td_devices *cpu) {
+    TD_AUTO(td_model_drop) td_model *model = NULL;
+    TD_AUTO(td_served_drop) td_served *served = NULL;
+    if (description->protocol == TD_PROTOCOL_HE && config->device != TD_DEVICE_CPU)
+        return td_model_load(description, &model);
+    return td_served_load(description, cpu, td_config_role_bytes(config), &served);
+}
+
 static td_status check(const td_config *config) {
     TD_AUTO(td_tls_drop) td_tls *tls = NULL;
     TD_TRY(td_config_tls(config, &tls));
     TD_TRY(td_tls_check_own_dates(tls));
     TD_TRY(td_tls_check_pinned_dates(tls));
     TD_TRY(td_api_check(config));
-    for (size_t i = 0; i < config->model_count; i++) {
-        TD_AUTO(td_model_drop) td_model *model = NULL;
-        TD_TRY_IN(td_model_load(config->models[i], &model), "model \"%s\"",
+    td_log_set_level(TD_LOG_WARNING);
+    TD_AUTO(td_devices_clear) td_devices cpu = {0};
+    TD_TRY(td_devices_init(
+        &cpu, &(td_device_request){.choice = TD_DEVICE_CPU, .threads = config->threads}));
+    for (size_t i = 0; i < config->model_count; i++)
+        TD_TRY_IN(check_model(config, config->models[i], &cpu), "model \"%s\"",
                   config->models[i]->name);
-    }
     printf("%s is valid: %zu model%s, %zu peer%s\n", config->path, config->model_count,
            config->model_count == 1 ? "" : "s", config->peer_count,
            config->peer_count == 1 ? "" : "s");

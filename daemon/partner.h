@@ -35,6 +35,7 @@ typedef struct td_partner {
     /* daemon/data_owner.c's. */
     uint64_t last_run, last_job;
     uint32_t job_count;
+    uint64_t job_bytes;
     uint64_t forfeit;   /* admitted samples that no job will spend */
     bool blocked;       /* its oldest waiting job has no room */
     double ahead_after; /* no preparing ahead until then */

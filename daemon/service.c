@@ -112,13 +112,9 @@ static void on_freed_for_jobs(td_budget *budget) {
     td_data_owner_schedule(&service->data_owner);
 }
 
-/* A data owner holds its own room while it waits for the model owner's. If both roles drew on one
- * pool, two daemons that use each other's models could each fill theirs and wait for ever. */
 static void share_memory(td_host *host) {
-    const td_config *config = host->config;
-    bool both = config->listen && td_config_dialled(config);
-    uint64_t each = config->memory_bytes / (both ? 2 : 1);
-    if (both)
+    uint64_t each = td_config_role_bytes(host->config);
+    if (each < host->config->memory_bytes)
         td_log(TD_LOG_INFO, "each of the two roles has half of memory_mb");
     host->budgets[TD_MODEL_OWNER] =
         (td_budget){.loop = host->loop, .limit_bytes = each, .freed = on_freed_for_peers};

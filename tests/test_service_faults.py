@@ -112,6 +112,10 @@ def test_a_small_budget_refuses_what_is_too_large_and_serves_the_rest(make_pair,
     vendor.configure(memory_mb=1)
     refused = run_program(vendor.program, "--config", vendor.config, code=1).stderr
     assert '"wide"' in refused and "MiB" in refused and "memory_mb" in refused
+    assert (
+        "memory_mb"
+        in run_program(vendor.program, "--config", vendor.config, "--check", code=1).stderr
+    )
 
     vendor.configure(memory_mb=64)
     pair.data_owner.configure(memory_mb=1, limits={"batch": 8})
