@@ -120,11 +120,14 @@ $(BUILD)/obj/proto/%.pb-c.o: $(BUILD)/gen/proto/%.pb-c.c $(BUILD)/c.flags | $(GE
 $(BUILD)/obj/%.o: %.c $(BUILD)/c.flags | $(GENERATED)
 	$(COMPILE)
 
-# The kernels do not branch on data, so a fuzzer's counters there would only slow them.
+# The kernels neither branch on data nor synchronise, so a fuzzer's counters and ThreadSanitizer
+# would only slow them.
+KERNEL_FLAGS := $(if $(findstring fuzzer,$(CFLAGS)),-fno-sanitize=fuzzer-no-link) \
+	$(if $(filter thread,$(SANITIZE)),-fno-sanitize=thread -O2)
 define isa_rule
 $(BUILD)/obj/%.$(1).o: %.simd.c $(BUILD)/c.flags | $(GENERATED)
 	$$(COMPILE) $(if $(SANITIZE),-DTD_SANITIZED,-O3) -DTD_ISA=$(1) $(ISA_FLAGS_$(1)) \
-		$(if $(findstring fuzzer,$(CFLAGS)),-fno-sanitize=fuzzer-no-link)
+		$(KERNEL_FLAGS)
 endef
 $(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa))))
 
