@@ -22,7 +22,7 @@ has_sanitizers() {
 find_missing() {
     missing=()
     need make command -v make
-    need build-essential command -v "${CC:-cc}"
+    need build-essential sh -c "${CC:-cc} --version"
     need pkg-config command -v pkg-config
     need protobuf-c-compiler command -v protoc-c
     need libprotobuf-c-dev pkg-config --exists libprotobuf-c
