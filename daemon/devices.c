@@ -54,12 +54,14 @@ static td_status open_gpus(td_devices *d, const td_device_request *request) {
     bool timed = request->choice == TD_DEVICE_AUTO || count > 1;
     td_pool_member cards[TD_MAX_DEVICES];
     size_t opened = 0;
-    for (unsigned i = 0; i < count && opened < TD_MAX_DEVICES; i++) {
-        status = open_card(d, request->card_count ? request->cards[i] : i, timed, &cards[opened]);
+    for (unsigned i = 0; i < count && i < TD_MAX_DEVICES; i++) {
+        td_card *card = &d->cards[d->card_count++];
+        card->number = request->card_count ? request->cards[i] : i;
+        status = open_card(d, card->number, timed, &cards[opened]);
         if (status.code)
             td_log(TD_LOG_WARNING, "%s", td_error_text());
         else
-            opened++;
+            card->backend = cards[opened++].backend;
     }
     return opened ? td_backend_pool_new(cards, opened, &d->backends[TD_ON_GPU]) : status;
 }
@@ -122,6 +124,14 @@ void td_devices_drop(const td_devices *d, const td_backend *backend) {
     for (size_t i = 0; i < TD_MAX_DEVICES; i++)
         if (uses[i].member.backend == backend)
             td_pool_drop(d->backends[TD_ON_GPU], i);
+}
+
+bool td_devices_card_works(const td_devices *d, const td_card *card) {
+    td_device list[TD_MAX_DEVICES];
+    size_t count = td_devices_list(d, list);
+    while (count && list[count - 1].backend != card->backend)
+        count--;
+    return count;
 }
 
 static double seconds(const td_timing *timing, const double sizes[2]) {

@@ -22,10 +22,17 @@ typedef struct {
 } td_calibration;
 
 typedef struct {
+    uint32_t number;
+    const td_backend *backend; /* NULL if it failed at the start */
+} td_card;
+
+typedef struct {
     td_gate *gate;
     unsigned threads;
     td_backend *backends[TD_PLACES]; /* NULL for one not in use; the cards are a pool (he/pool.h) */
     td_calibration calibration[TD_PLACES];
+    td_card cards[TD_MAX_DEVICES]; /* those that were tried */
+    size_t card_count;
     td_he_params *params[65]; /* by ring */
     td_seats *seats;          /* for "he" */
 } td_devices;
@@ -49,6 +56,9 @@ TD_RESULT td_devices_params(td_devices *devices, uint32_t ring_bits, const td_he
  * may be none. Any thread may call these two; drop a card once it has failed with TD_EDEVICE. */
 size_t td_devices_list(const td_devices *devices, td_device list[TD_MAX_DEVICES]);
 void td_devices_drop(const td_devices *devices, const td_backend *backend);
+
+/* Whether one of `cards` is in use and has not failed. */
+bool td_devices_card_works(const td_devices *devices, const td_card *card);
 
 /* The GPUs, unless there is none or the CPU can stand in for the failed ones. */
 td_place td_devices_best(const td_devices *devices);

@@ -17,6 +17,7 @@ enum {
     /* A connection that falls a second behind this rate has no claim to its place. */
     FAIR_BYTES_PER_SECOND = 1 << 20,
     GRACE_SECONDS = 1,
+    FEW_GREETINGS = 4,
 };
 
 /* ---- Sharing memory ---- */
@@ -86,18 +87,40 @@ void td_grpc_forget(td_grpc_connection *connection) {
         td_watch_set_timer(&server->drain, 0);
 }
 
-/* The longest unused connection makes way, so that idle and stalled ones cannot lock callers out.
- */
+/* What ending a connection would cost its caller. */
+typedef enum { NOTHING, A_STALLED_STREAM, WORK } loss;
+
+static loss loss_of(const td_grpc_connection *connection, double now) {
+    if (LIST_EMPTY(&connection->streams))
+        return NOTHING;
+    for (td_grpc_stream *s = LIST_FIRST(&connection->streams); s; s = LIST_NEXT(s, entry))
+        if (td_grpc_calls_open(s))
+            return WORK;
+    return now - connection->active_at > GRACE_SECONDS ? A_STALLED_STREAM : WORK;
+}
+
+/* The longest unused, so that idle and stalled connections cannot lock callers out. Anyone can open
+ * one that never greets, so beyond a few those make way for each other. */
+static td_grpc_connection *least_needed(const td_grpc_server *server) {
+    td_grpc_connection *idlest[WORK + 1] = {0}, *first_greeting = NULL;
+    uint32_t greeting = 0;
+    double now = td_clock_seconds();
+    for (td_grpc_connection *c = TAILQ_FIRST(&server->connections); c; c = TAILQ_NEXT(c, entry)) {
+        td_grpc_connection **of_its_kind = &idlest[loss_of(c, now)];
+        if (!*of_its_kind || c->active_at < (*of_its_kind)->active_at)
+            *of_its_kind = c;
+        if (c->phase == TD_GRPC_GREETING && !greeting++)
+            first_greeting = c;
+    }
+    if (greeting > TD_MAX(server->options.limits.connections / 8, (uint32_t)FEW_GREETINGS))
+        return first_greeting;
+    return idlest[NOTHING] ? idlest[NOTHING] : idlest[A_STALLED_STREAM];
+}
+
 static td_status make_room(td_grpc_server *server) {
     if (server->counts.connections < server->options.limits.connections)
         return TD_OK;
-    td_grpc_connection *idlest = NULL;
-    double stalled_before = td_clock_seconds() - GRACE_SECONDS;
-    for (td_grpc_connection *c = TAILQ_FIRST(&server->connections); c; c = TAILQ_NEXT(c, entry))
-        if ((!idlest || c->active_at < idlest->active_at) &&
-            (LIST_EMPTY(&c->streams) ||
-             (c->active_at < stalled_before && !td_grpc_streams_busy(c))))
-            idlest = c;
+    td_grpc_connection *idlest = least_needed(server);
     TD_REQUIRE(idlest, TD_ELIMIT, "all %u connections are busy (limits.api_connections)",
                server->options.limits.connections);
     td_grpc_connection_end(idlest, td_fail(TD_EUNAVAILABLE, "the connection was idle, and another "

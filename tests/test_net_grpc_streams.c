@@ -13,6 +13,20 @@ static void expect_hang_up(int fd) {
     while (read(fd, bytes, sizeof bytes) > 0);
 }
 
+/* By what has arrived so far. */
+static bool is_connected(raw *me) {
+    return (!td_socket_wait(me->http.fd, POLLIN, td_clock_seconds()) ||
+            !td_http2_receive(&me->http).code) &&
+           nghttp2_session_check_request_allowed(me->http.session);
+}
+
+static void raw_await(raw *me, const char *expected) {
+    while (!strstr(me->seen, expected)) {
+        assert_true(td_socket_wait(me->http.fd, POLLIN, td_clock_seconds() + 60));
+        assert_ok(td_http2_receive(&me->http));
+    }
+}
+
 /* ---- Streams ---- */
 
 TEST(answers_leave_in_the_order_of_their_requests) {
@@ -99,6 +113,42 @@ TEST(a_caller_is_refused_when_every_connection_has_work) {
         raw_clear(&busy[i]);
 }
 
+/* The caller is older than they are, and has been as silent. */
+TEST(connections_that_never_greet_take_no_caller_s_place) {
+    raw slow;
+    raw_send(&slow, &(raw_request){"/t/Many", BODY(SAYING("A")), .unfinished = true});
+    raw_await(&slow, ";A");
+    raw idle;
+    raw_send(&idle, &(raw_request){BODY(SAYING("A"))});
+    raw_await(&idle, "grpc-status=0;");
+    int strangers[2 * MAX_CONNECTIONS];
+    for (size_t i = 0; i < TD_COUNT(strangers); i++)
+        strangers[i] = loopback_connect(port);
+    expect_hang_up(strangers[MAX_CONNECTIONS]);
+    assert_true(is_connected(&slow));
+    assert_true(is_connected(&idle));
+    for (size_t i = 0; i < TD_COUNT(strangers); i++)
+        close(strangers[i]);
+    raw_clear(&slow);
+    raw_clear(&idle);
+}
+
+TEST(streams_with_no_request_lock_nobody_out) {
+    raw open[MAX_CONNECTIONS];
+    for (size_t i = 0; i < TD_COUNT(open); i++) {
+        raw_send(&open[i], &(raw_request){"/t/Many", BODY(SAYING("A")), .unfinished = true});
+        raw_await(&open[i], ";A");
+    }
+    usleep(1100000); /* at least the second that a stream may pause for */
+    CLIENT(client);
+    assert_ok(call(client, "/t/Echo", "late"));
+    raw_expect(&open[0], "grpc-status=14;grpc-message=the connection was idle");
+    for (size_t i = 1; i < TD_COUNT(open); i++) {
+        assert_true(is_connected(&open[i]));
+        raw_clear(&open[i]);
+    }
+}
+
 /* Another stream on the same connection, whose message is announced and never sent. */
 static void hoard(raw *me) {
     nghttp2_nv headers[] = {td_http2_header(":method", "POST"), td_http2_header(":scheme", "http"),
@@ -119,11 +169,7 @@ TEST(messages_share_one_budget_and_a_hoarder_makes_way) {
     raw_send(&hoarder, &(raw_request){BODY(LARGEST_PREFIX), .unfinished = true});
     for (int i = 0; i < 4; i++)
         hoard(&hoarder);
-    while (!hoarder.closed) {
-        assert_true(td_socket_wait(hoarder.http.fd, POLLIN, td_clock_seconds() + 60));
-        assert_ok(td_http2_receive(&hoarder.http));
-    }
-    assert_non_null(strstr(hoarder.seen, "grpc-status=8;grpc-message=messages in transit"));
+    raw_await(&hoarder, "grpc-status=8;grpc-message=messages in transit");
 
     static char large[100000];
     memset(large, 'x', sizeof large - 1);
@@ -195,6 +241,8 @@ int main(void) {
         STRICT(silent_and_stalled_connections_end_but_a_waiting_call_stays),
         STRICT(one_stream_cannot_pile_up_requests),
         SERVED(a_caller_is_refused_when_every_connection_has_work),
+        SERVED(connections_that_never_greet_take_no_caller_s_place),
+        SERVED(streams_with_no_request_lock_nobody_out),
         SERVED(messages_share_one_budget_and_a_hoarder_makes_way),
         SERVED(draining_lets_open_calls_finish),
         cmocka_unit_test(large_messages_cross_tls_and_only_a_local_address_goes_without),
