@@ -51,8 +51,12 @@ static td_status check_entry(const td_data_owner *owner, const td_partner *p, ui
     TD_REQUIRE(p->job_count < limit, TD_ELIMIT,
                "the queue holds %u jobs already (limits.queue); try again later", limit);
     uint64_t limit_bytes = owner->host->config->limits.queue_bytes;
-    TD_REQUIRE(!p->job_count || p->job_bytes + len_bytes <= limit_bytes, TD_ELIMIT,
-               "with this job the queue would take over %u MiB (limits.queue_mb); try again later",
+    /* A request and its outputs, were each value a byte, at 8 bytes a value. */
+    bool fits_alone =
+        !p->job_count && len_bytes <= 16 * (uint64_t)owner->host->config->limits.message_bytes;
+    TD_REQUIRE(fits_alone || p->job_bytes + len_bytes <= limit_bytes, TD_ELIMIT,
+               "with this job the queue would take over %u MiB (limits.queue_mb); send fewer "
+               "samples, or try again later",
                (unsigned)(limit_bytes >> 20));
     return TD_OK;
 }

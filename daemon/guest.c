@@ -276,7 +276,6 @@ td_status td_guest_begin(td_guests *all, td_peer *peer, td_link *link,
 
 td_status td_guest_retire(td_guest *g, const char *reason, bool urgent, bool no_new_jobs) {
     td_session *s = &g->session;
-    TD_REQUIRE(s->ready, TD_ECANCELLED, "%s", reason);
     if (urgent && !g->leave_by)
         g->leave_by = td_clock_seconds() + s->host->config->limits.drain_seconds;
     Tandem__Peer__Retire body = TANDEM__PEER__RETIRE__INIT;
