@@ -148,6 +148,7 @@ static td_status read_csv(reader *r, const uint8_t *bytes, size_t len_bytes, con
     td_csv_request request = {
         .count = port == ALL_PORTS ? r->features : count_of(signature, port),
         .names = r->columns ? r->columns + skipped : NULL,
+        .categories = signature->categories ? signature->categories + skipped : NULL,
         .takes_missing = signature->ports[begin].takes_missing,
     };
     if (decimal)

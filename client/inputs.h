@@ -21,6 +21,7 @@ typedef struct {
     td_preprocess preprocess;
     char *const *columns; /* of all ports in turn */
     size_t column_count;
+    const td_names *categories; /* NULL, or by column: the texts that stand for 0, 1 and so on */
 } td_signature;
 
 void td_signature_clear(td_signature *signature);

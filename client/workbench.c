@@ -37,7 +37,8 @@ static td_status read_inputs(td_workbench *bench, const td_options *options) {
     td_signature signature = {.port_count = offer->graph->input_count,
                               .preprocess = offer->preprocess,
                               .columns = offer->columns.items,
-                              .column_count = offer->columns.count};
+                              .column_count = offer->columns.count,
+                              .categories = bench->fit.model->categories};
     TD_ALLOC(signature.ports, signature.port_count);
     for (size_t i = 0; i < signature.port_count; i++)
         signature.ports[i] = port_of(&offer->graph->format, &offer->graph->inputs[i]);

@@ -38,6 +38,12 @@ void td_names_clear(td_names *names) {
     *names = (td_names){0};
 }
 
+void td_names_free_each(td_names *lists, size_t count) {
+    for (size_t i = 0; lists && i < count; i++)
+        td_names_clear(&lists[i]);
+    free(lists);
+}
+
 td_status td_model_name_check(const char *name) {
     size_t len_bytes = strlen(name);
     bool ok = len_bytes && len_bytes <= TD_MAX_MODEL_NAME_BYTES && td_utf8_valid(name, len_bytes);

@@ -50,6 +50,7 @@ static td_status import(const td_description *description, td_model *model) {
         return td_onnx_import(&source.onnx, description, model);
     td_description unrounded = *description;
     unrounded.format = TD_LEVELLED_IMPORT_FORMAT;
+    unrounded.format.protocol = TD_PROTOCOL_HE;
     TD_TRY(td_onnx_import(&source.onnx, &unrounded, model));
     TD_TRY_IN(td_levelled_quantise(description, model), "%s", description->file);
     return TD_OK;
@@ -84,6 +85,7 @@ void td_model_free(td_model *model) {
             td_secret_free(model->unrounded[i].bias);
         }
     }
+    td_names_free_each(model->categories, model->ensemble.features);
     free(model->units);
     free(model->unrounded);
     free(model->layers);

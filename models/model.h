@@ -27,6 +27,7 @@ typedef struct {
     double *units;           /* by node: a real value is the integer times this; NULL for "he" */
     td_unrounded *unrounded; /* by node; NULL without keep_unrounded, and for "he" */
     td_tree_sizes ensemble;
+    td_names *categories; /* NULL, or by feature of the ensemble: its codes' texts; never offered */
 } td_model;
 
 /* Imports the description's file in its format. Errors name the file and the node. */

@@ -71,14 +71,30 @@ void td_csv_names_free(td_csv_names *index) {
     free(index);
 }
 
+/* The first name that the cell fits, or NULL. */
+static const entry *first_fit(const td_csv_names *index, const entry *key) {
+    const entry *e = bsearch(key, index->entries, index->count, sizeof *key, by_name);
+    while (e && e > index->entries && !by_name(e - 1, key))
+        e--;
+    return e;
+}
+
+size_t td_csv_names_find(const td_csv_names *index, td_cell cell) {
+    const entry key = {.name = cell}, *end = index->entries + index->count;
+    size_t found = SIZE_MAX;
+    locale_t before = uselocale(index->utf8);
+    for (const entry *e = first_fit(index, &key); e && e < end && !by_name(e, &key); e++)
+        found = compare(e->name, cell, false) ? found : e->position;
+    uselocale(before);
+    return found;
+}
+
 /* Returns whether the cell fits any name. */
 static bool offer(const td_csv_names *index, td_cell cell, size_t column, td_csv_match *matches) {
     const entry key = {.name = cell}, *end = index->entries + index->count;
-    const entry *e = bsearch(&key, index->entries, index->count, sizeof key, by_name);
+    const entry *e = first_fit(index, &key);
     if (!e)
         return false;
-    while (e > index->entries && !by_name(e - 1, &key))
-        e--;
     /* Of names that differ only in case, a column serves the one that it spells. */
     const entry *last = e;
     while (last < end && !by_name(last, &key))

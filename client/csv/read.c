@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "client/csv/layout.h"
+#include "client/csv/names.h"
 
 /* ---- From bytes to text ---- */
 
@@ -39,12 +40,17 @@ typedef struct {
     td_csv_layout layout;
     td_csv_cursor cursor;
     td_csv_row row;
+    td_csv_names **categories; /* by value; NULL for one that has none */
+    bool told_of_unseen;
     size_t last_row;    /* with a filled cell */
     unsigned marks;     /* the decimal marks that some number is sure of */
     unsigned groupings; /* those under which such a number groups its thousands */
 } reader;
 
 static void reader_clear(reader *r) {
+    for (size_t i = 0; r->categories && i < r->request->count; i++)
+        td_csv_names_free(r->categories[i]);
+    free(r->categories);
     td_csv_layout_clear(&r->layout);
     td_csv_row_clear(&r->row);
 }
@@ -80,12 +86,44 @@ static td_status next_sample(reader *r, bool *found) {
     return TD_OK;
 }
 
+static td_status index_categories(reader *r) {
+    const td_names *lists = r->request->categories;
+    TD_ALLOC(r->categories, r->request->count);
+    for (size_t i = 0; lists && i < r->request->count; i++)
+        if (lists[i].count)
+            TD_TRY(td_csv_names_new(lists[i].items, lists[i].count, &r->categories[i]));
+    return TD_OK;
+}
+
+/* Whether the cell holds a category's text for value i. Of one that is not listed, the code is NaN.
+ */
+static bool read_category(const reader *r, size_t i, const td_cell *cell, double *code) {
+    if (!r->categories[i] || !cell->len_bytes)
+        return false;
+    size_t found = td_csv_names_find(r->categories[i], *cell);
+    *code = found == SIZE_MAX ? NAN : (double)found;
+    return found != SIZE_MAX || !(td_cell_readings(cell).marks || td_cell_says_missing(cell));
+}
+
+static void remark_on_unseen(reader *r, const td_cell *cell, size_t column, td_csv *table) {
+    char text[TD_CELL_TEXT_BYTES];
+    if (!r->told_of_unseen)
+        td_csv_remark(table,
+                      "row %zu, column %zu: the model has no category '%s'; this and any other "
+                      "such text is a missing value",
+                      r->cursor.row, column, td_cell_text(cell, text));
+    r->told_of_unseen = true;
+}
+
 static td_status survey_cell(reader *r, const td_cell *cell) {
     char text[TD_CELL_TEXT_BYTES];
     td_readings readings = td_cell_readings(cell);
     if (!readings.marks) {
         TD_REQUIRE(!cell->len_bytes || td_cell_says_missing(cell), TD_EINVAL,
-                   "'%s' is not a number", td_cell_text(cell, text));
+                   "'%s' is not a number%s", td_cell_text(cell, text),
+                   r->request->takes_missing
+                       ? "; give a category as the code that it had in training"
+                       : "");
         TD_REQUIRE(r->request->takes_missing, TD_EINVAL,
                    "the value is missing, and this model takes no missing values; fill it in");
     } else if (readings.marks != TD_DECIMAL_EITHER) {
@@ -124,7 +162,13 @@ static td_status survey(reader *r, td_csv *table, size_t *samples) {
             break;
         }
         for (size_t i = 0; i < r->request->count; i++) {
-            td_status status = survey_cell(r, &r->row.cells[table->columns[i] - 1]);
+            const td_cell *cell = &r->row.cells[table->columns[i] - 1];
+            double code = 0;
+            td_status status = TD_OK;
+            if (!read_category(r, i, cell, &code))
+                status = survey_cell(r, cell);
+            else if (isnan(code))
+                remark_on_unseen(r, cell, table->columns[i], table);
             if (status.code)
                 return at_cell(r, table->columns[i], status);
         }
@@ -168,7 +212,9 @@ static td_status settle_mark(const reader *r, const td_cell *cell, unsigned grou
     return TD_OK;
 }
 
-static td_status read_cell(const reader *r, const td_cell *cell, double *value) {
+static td_status read_cell(const reader *r, size_t i, const td_cell *cell, double *value) {
+    if (read_category(r, i, cell, value))
+        return TD_OK;
     td_readings readings = td_cell_readings(cell);
     unsigned mark = readings.marks == TD_DECIMAL_COMMA ? TD_DECIMAL_COMMA : TD_DECIMAL_POINT;
     if (readings.marks == TD_DECIMAL_EITHER && readings.grouped)
@@ -182,6 +228,7 @@ static td_status read_table(const char *text, size_t len_bytes, const td_csv_req
     TD_AUTO(reader_clear) reader r = {.request = request};
     size_t samples = 0;
     TD_TRY(td_csv_layout_find(text, len_bytes, request, &r.layout, table));
+    TD_TRY(index_categories(&r));
     TD_TRY(survey(&r, table, &samples));
     TD_TRY(td_array_init(&table->values, &(td_dims){2, {samples, request->count}}));
     TD_ALLOC(table->rows, samples);
@@ -192,7 +239,7 @@ static td_status read_table(const char *text, size_t len_bytes, const td_csv_req
         TD_TRY(next_sample(&r, &found));
         table->rows[sample] = r.cursor.row;
         for (size_t i = 0; i < request->count; i++) {
-            td_status status = read_cell(&r, &r.row.cells[table->columns[i] - 1], value++);
+            td_status status = read_cell(&r, i, &r.row.cells[table->columns[i] - 1], value++);
             if (status.code)
                 return at_cell(&r, table->columns[i], status);
         }

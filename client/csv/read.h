@@ -3,14 +3,16 @@
 #define TD_CLIENT_CSV_READ_H
 
 #include "client/array.h"
+#include "models/metadata.h"
 
 typedef enum { TD_HEADER_UNKNOWN, TD_HEADER_YES, TD_HEADER_NO } td_csv_header;
 
 typedef struct {
-    size_t count;       /* values in a sample */
-    char *const *names; /* of their columns, or NULL to go by position */
-    bool takes_missing; /* as NaN */
-    unsigned decimal;   /* TD_DECIMAL_POINT, TD_DECIMAL_COMMA, or 0 to go by the file */
+    size_t count;               /* values in a sample */
+    char *const *names;         /* of their columns, or NULL to go by position */
+    const td_names *categories; /* NULL, or by value: the texts that stand for 0, 1 and so on */
+    bool takes_missing;         /* as NaN */
+    unsigned decimal;           /* TD_DECIMAL_POINT, TD_DECIMAL_COMMA, or 0 to go by the file */
     td_csv_header header;
 } td_csv_request;
 

@@ -83,7 +83,6 @@ static bool has_classes(const td_port *port) {
 }
 
 static double class_of(const td_port *port, const double *values) {
-
     size_t best = 0;
     for (size_t i = 1, count = td_port_words(port); i < count; i++)
         best = values[i] > values[best] ? i : best;
@@ -117,7 +116,7 @@ static td_status measure_sample(meter *m, const double *const *inputs, size_t sa
 static void sum_up(const meter *m, unsigned rounded) {
     const td_graph *graph = m->graph;
     td_drift *drift = m->drift;
-    double scores_error = 0;
+    double scores_error = 0, logits_error = 0;
     for (uint32_t i = 0; i < graph->node_count; i++) {
         td_node_drift *node = &drift->nodes[i];
         node->low = m->spreads[i].low * m->model->units[i];
@@ -133,7 +132,11 @@ static void sum_up(const meter *m, unsigned rounded) {
             drift->error = fmax(drift->error, node->error);
         if (guarded || n->op == TD_OP_INPUT)
             scores_error = node->error;
+        if (n->op == TD_OP_LINEAR)
+            logits_error = node->error;
     }
+    /* A sigmoid that these samples saturate would hide what others near the boundary suffer. */
+    scores_error = fmax(scores_error, logits_error);
     for (uint32_t i = 0; i < graph->output_count; i++) {
         const td_port *port = &graph->outputs[i];
         double error = is_label(port) ? scores_error : drift->nodes[port->tensor].error;

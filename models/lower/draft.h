@@ -94,9 +94,19 @@ TD_RESULT td_draft_move(td_builder *builder, td_tensor x, uint32_t rank, const s
 TD_RESULT td_draft_gather(td_builder *builder, td_tensor x, uint32_t rank, const td_walk *axes,
                           td_tensor *y);
 
+TD_SHARED double td_runs_value(td_runs runs, size_t index) {
+    return runs.gain * runs.values[index / runs.run % runs.period];
+}
+
 /* layers.c. A secret constant with the scale and the factor of `like`. */
 TD_RESULT td_draft_constant(td_builder *builder, td_runs values, size_t count, td_facts like,
                             td_tensor *y);
+
+/* tables.c. Whether x is the model's input, but for moves and sums. */
+bool td_draft_is_raw_feature(const td_builder *builder, td_tensor x);
+
+/* A power of two that a layer holds exactly, and that leaves of `scale` what another holds well. */
+double td_draft_coarse_scale(const td_builder *builder, double scale);
 
 /* pools.c. A TD_OP_POOL whose scales the caller then fills in. */
 TD_RESULT td_draft_pool(td_builder *builder, td_tensor x, uint32_t channels, const td_axis axes[2],

@@ -68,6 +68,7 @@ static void move_graph(td_builder *builder, const placement *places, td_graph *g
             node->pool.scale = NULL;
     }
     graph->format = builder->format;
+    graph->format.protocol = TD_PROTOCOL_CHEETAH; /* until td_levelled_quantise */
     graph->input_count = builder->input_count;
     graph->output_count = builder->output_count;
     graph->inputs = TD_TAKE(builder->inputs);

@@ -23,10 +23,6 @@ td_status td_builder_linear(td_builder *builder, td_tensor x, const td_conv *con
     return TD_OK;
 }
 
-static double value_at(td_runs runs, size_t index) {
-    return runs.gain * runs.values[index / runs.run % runs.period];
-}
-
 td_status td_draft_constant(td_builder *builder, td_runs values, size_t count, td_facts like,
                             td_tensor *y) {
     size_t length = values.period == 1 ? count : (size_t)values.run * values.period;
@@ -37,7 +33,7 @@ td_status td_draft_constant(td_builder *builder, td_runs values, size_t count, t
     TD_TRY(td_draft_reserve(builder, 2.0 * values.period * sizeof(double)));
     TD_ALLOC_SECRET(layer->bias, values.period);
     for (size_t i = 0; i < values.period; i++)
-        layer->bias[i] = value_at(values, i * values.run) / like.factor;
+        layer->bias[i] = td_runs_value(values, i * values.run) / like.factor;
     const td_walk repeat[] = {{.size = count / length}, {.size = length, .step = 1}};
     return td_draft_gather(builder, *y, 2, repeat, y);
 }
@@ -110,8 +106,8 @@ static td_status find_layer(td_builder *builder, td_tensor x, td_runs *runs, td_
 static void fold_scale(td_draft *draft, td_runs scale) {
     td_real_layer *layer = &draft->layer;
     for (size_t c = 0; c < draft->node.conv.out_channels; c++) {
-        layer->gain[c] *= value_at(scale, c * layer->bias_run);
-        layer->bias[c] *= value_at(scale, c * layer->bias_run);
+        layer->gain[c] *= td_runs_value(scale, c * layer->bias_run);
+        layer->bias[c] *= td_runs_value(scale, c * layer->bias_run);
     }
 }
 
@@ -124,7 +120,8 @@ static td_status swap_axes(td_builder *builder, td_tensor x, size_t rows, size_t
     return td_draft_gather(builder, x, 3, axes, y);
 }
 
-/* Where it does not fold, it is a depthwise layer with a channel for each value of the scale. */
+/* Where it does not fold, it is a depthwise layer with a channel for each value of the scale. A
+ * table's features take two such layers. */
 td_status td_builder_scale(td_builder *builder, td_tensor x, td_runs scale, td_tensor *y) {
     static const double one = 1;
     td_draft *layer;
@@ -138,10 +135,19 @@ td_status td_builder_scale(td_builder *builder, td_tensor x, td_runs scale, td_t
     uint32_t run = scale.run, rows = plane / run;
     td_conv depthwise = {channels, channels, channels, td_axis_pointwise(1),
                          td_axis_pointwise(plane)};
+    bool twice = plane == 1 && td_draft_is_raw_feature(builder, x);
     TD_TRY(td_draft_settle(builder, x, TD_TERMS_SCALABLE, y));
     TD_TRY(swap_axes(builder, *y, rows, channels, run, y));
     TD_TRY(td_builder_linear(builder, *y, &depthwise, (td_weights){&one, 0, 0, 1}, y));
     scale.run = plane;
+    if (twice) {
+        double *coarse = builder->drafts[*y].layer.gain;
+        TD_TRY(td_builder_linear(builder, *y, &depthwise, (td_weights){&one, 0, 0, 1}, y));
+        for (uint32_t c = 0; c < channels; c++) {
+            coarse[c] = td_draft_coarse_scale(builder, td_runs_value(scale, c));
+            builder->drafts[*y].layer.gain[c] = 1 / coarse[c];
+        }
+    }
     fold_scale(&builder->drafts[*y], scale);
     return swap_axes(builder, *y, channels, rows, run, y);
 }
@@ -151,7 +157,7 @@ td_status td_builder_shift(td_builder *builder, td_tensor x, td_runs shift, td_t
     TD_TRY(find_layer(builder, x, &shift, &layer));
     if (layer) {
         for (size_t c = 0; c < layer->node.conv.out_channels; c++)
-            layer->layer.bias[c] += value_at(shift, c * layer->layer.bias_run);
+            layer->layer.bias[c] += td_runs_value(shift, c * layer->layer.bias_run);
         *y = x;
         return TD_OK;
     }

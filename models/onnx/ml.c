@@ -93,13 +93,12 @@ td_status td_lower_linear_model(const td_step *step) {
                    (classifies || td_step_integer(step, "targets", 1) == count),
                TD_EINVAL, "its %zu 'coefficients' do not fit %u features", weights.shape.dims[0],
                features);
-    td_conv conv = {features, count, 1, td_axis_pointwise(1), td_axis_pointwise(1)};
     td_runs intercepts;
+    double *room;
     TD_TRY(read_runs(step, "intercepts", count, &intercepts));
-    TD_TRY(td_builder_linear(step->builder, step->inputs[0]->tensor, &conv,
-                             (td_weights){weights.constant, features, 1, 1}, &scores->tensor));
-    if (intercepts.period)
-        TD_TRY(td_builder_shift(step->builder, scores->tensor, intercepts, &scores->tensor));
+    TD_ARENA_ALLOC(&step->file->arena, room, 2 * weights.shape.dims[0]);
+    TD_TRY(td_builder_linear_model(step->builder, step->inputs[0]->tensor, weights.constant,
+                                   intercepts, count, room, &scores->tensor));
     scores->shape = (td_shape){2, {step->batch.size, count}};
     if (!classifies)
         return TD_OK;

@@ -148,7 +148,7 @@ const td_operator td_operators[] = {
      .constants = REST, .note = "each party alone, with public weights"},
     {"Round", NULL, td_fold_elementwise, 1, 1, .attributes = ""},
     {"Scaler", td_lower_scaler, NULL, 1, 1, "offset:F scale:F ", .traits = TD_TRAIT_ML,
-     .note = "a shift and a depthwise layer"},
+     .note = "a shift and a constant factor"},
     {"Selu", td_lower_elu, NULL, 1, 1, "alpha:f gamma:f ", .note = "as Elu"},
     {"Shape", NULL, td_fold_shape, 1, 1, "end:i start:i ", .measured = TD_INPUT(0)},
     {"Sigmoid", td_lower_curve, td_fold_elementwise, 1, 1, "",

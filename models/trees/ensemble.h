@@ -67,6 +67,7 @@ typedef struct {
     td_port input, outputs[TD_MAX_TREE_OUTPUTS];
     uint32_t output_count;
     td_names columns, classes;
+    td_names *categories; /* NULL, or by feature: the texts that its codes stand for */
     bool text_classes;
 } td_ensemble;
 

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "models/trees/categories.h"
 #include "models/trees/readers.h"
 
 /* LightGBM reads anything this small as zero. */
@@ -212,5 +213,6 @@ td_status td_lightgbm_read(td_text text, td_ensemble *e) {
     if (find(header, "average_output").at)
         gain *= (double)e->scores / e->tree_count;
     td_ensemble_scale_leaves(e, gain);
+    TD_TRY_IN(td_categories_of_lightgbm(text, e), "\"pandas_categorical\"");
     return TD_OK;
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "models/trees/categories.h"
 #include "models/trees/readers.h"
 
 /* The finish also tells how "base_score" becomes a score: by its inverse. */
@@ -156,7 +157,7 @@ static td_status read_tree(td_text object, double score, double gain, td_ensembl
 /* DART wraps a "gbtree" and weighs each tree. */
 static td_status read_booster(td_text booster, td_ensemble *e) {
     enum { NAME, MODEL, WRAPPED, GAINS };
-    td_text outer[4], inner[3];
+    td_text outer[4], inner[4];
     td_text_json_members(booster, TD_JSON_NAMES("name", "model", "gbtree", "weight_drop"), 4,
                          outer);
     td_text name = td_text_json_string(outer[NAME]);
@@ -166,7 +167,8 @@ static td_status read_booster(td_text booster, td_ensemble *e) {
                "the booster '%.*s' is not supported; use gbtree or dart", td_text_shown(name),
                name.at);
     td_text model = dart ? td_text_json_member(outer[WRAPPED], "model") : outer[MODEL];
-    td_text_json_members(model, TD_JSON_NAMES("trees", "tree_info", "weight_drop"), 3, inner);
+    td_text_json_members(model, TD_JSON_NAMES("trees", "tree_info", "weight_drop", "cats"), 4,
+                         inner);
 
     TD_AUTO(td_numbers_clear) td_numbers scores = {0}, gains = {0};
     TD_TRY(td_text_numbers(inner[1], "tree_info", TD_ANY_COUNT, false, &scores));
@@ -180,6 +182,7 @@ static td_status read_booster(td_text booster, td_ensemble *e) {
                   "tree %zu", i);
     }
     TD_REQUIRE(!td_text_json_next(&rest).at, TD_EINVAL, "\"trees\" is longer than \"tree_info\"");
+    TD_TRY_IN(td_categories_of_xgboost(td_text_json_member(inner[3], "enc"), e), "\"cats\"");
     return TD_OK;
 }
 
