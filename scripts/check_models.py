@@ -3,7 +3,7 @@
 
 It takes each NAME.onnx of a folder that has a NAME.input.npy beside it, as export_models.py
 --random writes them. The format is the one that `tandem check` finds for those inputs, and the cost
-is what it predicts for one sample. The exit code is 1 if an error is above 1% of the largest output.
+is what it predicts for one sample. It fails if an error is above 1% of the largest output.
 """
 
 import argparse

@@ -29,7 +29,8 @@ class Curve(NamedTuple):
 
 
 def gelu_tanh(a: Array) -> Array:
-    return a * (np.tanh(math.sqrt(2 / math.pi) * (a + 0.044715 * a**3)) - 1) / 2
+    inner = math.sqrt(2 / math.pi) * (a + 0.044715 * a**3)
+    return np.asarray(a * (np.tanh(inner) - 1) / 2, np.float64)
 
 
 CURVES = {

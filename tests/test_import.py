@@ -289,7 +289,7 @@ def test_weight_subgraphs_fold(oracle):
 
 def test_dead_nodes_are_dropped_even_if_unsupported(oracle):
     g = Graph([4])
-    g.node("Sigmoid", g.dense(g.x, 4, 4))
+    g.node("Sin", g.dense(g.x, 4, 4))
     model = g.model(g.node("Reshape", g.x, g.node("Shape", g.dense(g.x, 4, 4))))
     assert oracle.operators(model) == ["input"]
     oracle.agrees(model)

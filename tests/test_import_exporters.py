@@ -1,13 +1,14 @@
 """Whole graphs in the forms that exporters emit, and label-only output."""
 
 import json
+import os
 import subprocess
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from graphs import Graph, random_inputs, run_onnxruntime, varied_graph
 from inference import infer
@@ -109,6 +110,14 @@ def test_softmax_between_transposes_and_its_logarithm(oracle):
     g = Graph([3, 4, 2], opset=11)
     y = g.node("Softmax", g.node("Transpose", g.x, perm=[0, 3, 2, 1]), axis=3)
     oracle.agrees(g.model(g.node("Log", g.node("Transpose", y, perm=[0, 3, 2, 1]))))
+
+
+def test_identity_split_expand_and_a_global_pool(oracle):
+    g = Graph([2, 3, 3])
+    y = g.node("Conv", g.x, g.node("Identity", g.random(5, 2, 1, 1)))
+    g.nodes.append(helper.make_node("Split", [y], ["three", "two"], axis=1, num_outputs=2))
+    mean = g.node("Expand", g.node("GlobalAveragePool", "two"), g.node("Shape", g.x))
+    oracle.agrees(g.model(g.node("Identity", g.node("Concat", mean, "three", axis=1))))
 
 
 def test_opset_6_broadcasts_along_an_axis(oracle):
@@ -257,6 +266,20 @@ def test_secure_runs_of_varied_graphs_equal_the_reference(oracle, make_pair, tmp
             assert np.array_equal(labels.ravel(), oracle.run(path, x, reveal="label")), seed
         if seed < len(fast):
             assert infer(pair, f"fast-{path.stem}", x).rows.ravel() == pytest.approx(rows, abs=0.01)
+
+
+@pytest.mark.native
+def test_no_outlier_among_many_truncations(make_pair, tmp_path):
+    """TANDEM_SWEEP_VALUES=10000000 makes it a long sweep."""
+    count, unit = int(os.environ.get("TANDEM_SWEEP_VALUES", "100000")), 2.0**-12
+    g = Graph([50_000])
+    onnx.save(g.model(g.node("Relu", g.node("Mul", g.x, -0.75))), tmp_path / "many.onnx")
+    pair, rng = make_pair(tmp_path / "many.onnx").start(), np.random.default_rng(0)
+    for _ in range(count // 100_000):
+        x = rng.integers(-(2**22), 2**22, (2, 50_000)) >> rng.integers(0, 22, (2, 50_000))
+        x[:, :5] = 0, 1, -1, -(2**22), 2**22 - 1
+        y = infer(pair, "many", (x * unit).astype("f4")).rows
+        assert np.abs(y / unit - np.maximum(-0.75 * x, 0)).max() <= 0.5
 
 
 def test_label_only_model_has_one_output(tandem, tmp_path):

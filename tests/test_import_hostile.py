@@ -1,4 +1,4 @@
-"""Files that are broken, or built to exhaust the loader, are refused quickly and in little memory."""
+"""Broken files, and those built to exhaust the loader, are refused quickly in little memory."""
 
 import subprocess
 import sys
@@ -118,7 +118,8 @@ def test_refused_within_a_second_and_200_mb(build, tmp_path, name):
     write, words = FILES[name]
     write(tmp_path / "model.onnx")
     measure = (
-        "import os, sys; _, status, used = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0);"
+        "import os, sys; child = os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]);"
+        "_, status, used = os.wait4(child, 0);"
         "print(os.waitstatus_to_exitcode(status), used.ru_maxrss, used.ru_utime + used.ru_stime)"
     )
     command = [sys.executable, "-S", "-c", measure, build / "bin" / "tandem", "check", "model.onnx"]

@@ -1,4 +1,4 @@
-"""The ONNX project's own cases, from Debian's libonnx-testdata: each is right or refused by name."""
+"""The ONNX project's cases, from Debian's libonnx-testdata: each is right or refused by name."""
 
 import subprocess
 from pathlib import Path

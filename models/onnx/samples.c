@@ -90,7 +90,7 @@ static td_status check_copies(const td_step *step, const td_value *constant) {
 
 td_status td_step_runs(const td_step *step, const td_value *constant, const td_shape *shape,
                        td_runs *runs) {
-    td_walk walks[TD_MAX_AXES];
+    td_walk walks[TD_MAX_AXES] = {0};
     td_walks_broadcast(&constant->shape, shape, walks);
     size_t count = td_shape_count(shape) / step->batch.size;
     TD_REQUIRE(count && count <= TD_MAX_TENSOR_COUNT, TD_ELIMIT,
