@@ -36,6 +36,8 @@ architecture=$(dpkg --print-architecture)
     echo "Depends: passwd, ${depends#*=}"
     cat configs/debian/control
 } >"$tree/DEBIAN/control"
+echo "libtandem ${binaries[-1]##*.} tandem (>= $version)" >"$tree/DEBIAN/shlibs"
+
 (cd "$tree" && find . -path ./DEBIAN -prune -o -type f -printf '%P\0' | sort -z | xargs -0 md5sum) \
     >"$tree/DEBIAN/md5sums"
 
