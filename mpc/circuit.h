@@ -28,8 +28,7 @@ typedef struct {
     bool relu, guard;
     bool fast; /* skip the dropped bits' carry: one party rounds its share up, the other down */
     td_shape shape;
-    bool
-        step; /* the result is 1 where the input is not negative, else 0; no shift, relu or guard */
+    bool step; /* gives 1 for an input of 0 or more, else 0; no shift, relu or guard */
 } td_truncation;
 
 typedef enum {

@@ -56,7 +56,7 @@ static td_status set_up_party(td_party *me, void *context) {
     TD_AUTO(worker_clear) td_worker w = worker_of(me);
     td_keyring_clear(&s->keyring);
     td_ot_pair_clear(&s->ots);
-    TD_TRY(td_keyring_add(&s->keyring, &w, s->served->params));
+    TD_TRY(td_keyring_add(&s->keyring, &w, s->served));
     return td_ot_pair_init(&s->ots, me->channel, 0);
 }
 
