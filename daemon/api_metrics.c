@@ -175,6 +175,16 @@ static void put_peers(sheet s, const td_service_state *state) {
 
 /* ---- The whole daemon ---- */
 
+static void put_cards(sheet s, const td_devices *devices) {
+    family(&s, "tandem_gpu_working", "gauge", "Whether a card is in use, or has failed.");
+    for (const td_card *card = devices->cards; card < devices->cards + devices->card_count;
+         card++) {
+        char number[16];
+        snprintf(number, sizeof number, "%u", card->number);
+        PUT(with(s, "card", number), td_devices_card_works(devices, card));
+    }
+}
+
 static void put_daemon(sheet s, const td_api *api, const td_service_state *state) {
     static const char *const refusals[] = {TD_REFUSAL_NAMES};
     family(&s, "tandem_build_info", "gauge", "The version, in a label.");
@@ -189,8 +199,7 @@ static void put_daemon(sheet s, const td_api *api, const td_service_state *state
     SINGLE(s, "tandem_compute_threads", "gauge", "The key threads.", state->threads);
     family(&s, "tandem_device_info", "gauge", "The device that computes, in labels.");
     PUT(with(with(s, "device", state->device), "name", state->device_name), 1);
-    SINGLE(s, "tandem_working_gpus", "gauge", "Cards in use that have not failed.",
-           state->working_gpus);
+    put_cards(s, state->devices);
     SINGLE(s, "tandem_gpu_peak_bytes", "gauge", "The most GPU memory held.", state->peak_gpu_bytes);
 
     family(&s, "tandem_refusals_total", "counter", "Peers' connections and jobs turned away.");

@@ -313,6 +313,7 @@ td_status td_service_describe(td_service *service, td_service_state *state) {
                                 .peer_count = peers,
                                 .device = best->kind,
                                 .device_name = best->name,
+                                .devices = &host->devices,
                                 .threads = host->config->threads,
                                 .material_bytes = host->budgets[TD_MODEL_OWNER].held_bytes +
                                                   host->budgets[TD_DATA_OWNER].held_bytes,
@@ -322,9 +323,7 @@ td_status td_service_describe(td_service *service, td_service_state *state) {
                                 .reloads = service->reloads,
                                 .failed_reloads = service->failed_reloads,
                                 .certificate_expiry = td_tls_expiry(host->edition->tls)};
-    td_device cards[TD_MAX_DEVICES];
-    if (td_devices_best(&host->devices) == TD_ON_GPU)
-        state->working_gpus = (uint32_t)td_devices_list(&host->devices, cards);
+
     memcpy(state->refusals, host->refusals, sizeof state->refusals);
     for (size_t i = 0, used = 0; i < peers; used += service->peer_states[i++].model_count) {
         service->peer_states[i] =

@@ -6,7 +6,7 @@
 #include <uv.h>
 
 #include "base/histogram.h"
-#include "daemon/config.h"
+#include "daemon/devices.h"
 #include "models/offer.h"
 
 typedef struct td_service td_service;
@@ -159,7 +159,7 @@ typedef struct {
     uint64_t refusals[TD_REFUSALS];
     uint64_t reloads, failed_reloads;
     int64_t certificate_expiry; /* this daemon's, in seconds since 1970 */
-    uint32_t working_gpus;
+    const td_devices *devices;
 } td_service_state;
 
 /* The state is valid until the caller returns to the loop or asks again. */

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from inference import infer, refusal, save_perceptron
-from operating import X, assert_scales, rows, save_scaler, with_metrics
+from operating import X, assert_scales, rows, save_scaler, with_faults, with_metrics
 from programs import PATIENCE_S, run_program, wait_for
 
 ODD_NAME = 'a "b\\ é'
@@ -67,6 +67,33 @@ def test_no_counter_tells_that_a_value_left_the_range(make_pair, tmp_path):
         wait_for(lambda r=read: r("tandem_jobs_total"), "the count")
         assert read("tandem_jobs_total") == read("tandem_jobs_total", '"ok"') == 1
     assert read("tandem_api_calls_total") == read("tandem_api_calls_total", "answered")
+
+
+@pytest.mark.native
+def test_each_card_shows_whether_it_works(build, make_pair, tmp_path):
+    pair = make_pair(save_scaler(tmp_path))
+    daemon = pair.data_owner
+    daemon.configure(device="cuda", devices=[2, 1])
+    read, faults = with_metrics(daemon), with_faults(build, daemon)
+
+    def cards():
+        lines = fetch(daemon, "/metrics")[1].splitlines()
+        return [line.split("{")[1] for line in lines if line.startswith("tandem_gpu_working")]
+
+    daemon.start()
+    daemon.wait_for_log("serving metrics")
+    assert cards() == ['card="2"} 1', 'card="1"} 1']
+    (faults / "gpu-1-fails").touch()
+    pair.model_owner.start()
+    pair.wait_ready()
+    assert_scales(pair)
+    assert cards() == ['card="2"} 1', 'card="1"} 0'] and read("tandem_sessions_begun") == 1
+
+    daemon.stop()
+    daemon.start()
+    daemon.wait_for_log("GPU 1 .* failed its self-test")
+    pair.wait_ready()
+    assert cards() == ['card="2"} 1', 'card="1"} 0']
 
 
 def test_probes_answer_whatever_else_comes_to_the_port(make_pair, tmp_path):

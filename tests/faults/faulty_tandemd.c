@@ -2,9 +2,11 @@
  *
  *   gpu-fails    the one "GPU", which is the CPU's code, fails its calls
  *   gpu-lies     it gives wrong numbers
+ *   gpu-1-fails  of the "GPUs" that the key `devices` lists, number 1 takes no key
+ *   keys-hang    taking in a data owner's keys waits until the file is gone
  *   dns-hangs    looking up localhost does not return
  *   never-pays   as a data owner it keeps its Spend messages to itself
- *   seeds         gets the start of each seed that a key, a mask or a reply is made from
+ *   seeds        gets the start of each seed that a key, a mask or a reply is made from
  *   plans-hang   making a plan, and so loading a model too, waits until the file is gone
  *
  * A hang first creates NAME.reached. It also aborts if it could dump core, which only a process
@@ -45,12 +47,22 @@ static void record(const td_seed *seed) {
         abort();
 }
 
+#define CARD_BYTES (UINT64_C(8) << 30) /* and its number */
+
 static td_backend honest;
 
 static td_status secret_new(td_backend *b, const td_he_params *params, const td_seed *seed,
                             td_he_secret **secret) {
+    TD_REQUIRE(b->memory_bytes != CARD_BYTES + 1 || !is_on("gpu-1-fails"), TD_EDEVICE,
+               "the GPU has overheated");
     record(seed);
     return honest.secret_new(b, params, seed, secret);
+}
+
+static td_status keys_import(td_backend *b, const td_he_params *params, const uint64_t *wire,
+                             td_he_keys **keys) {
+    hang_while("keys-hang");
+    return honest.keys_import(b, params, wire, keys);
 }
 
 static td_status encrypt(td_backend *b, const td_he_secret *secret, const td_piece *piece,
@@ -109,6 +121,7 @@ td_status __wrap_td_backend_cpu_new(unsigned threads, td_gate *gate, td_backend 
     TD_TRY(__real_td_backend_cpu_new(threads, gate, backend));
     honest = **backend;
     (*backend)->secret_new = secret_new;
+    (*backend)->keys_import = keys_import;
     (*backend)->encrypt = encrypt;
     (*backend)->apply = apply;
     (*backend)->decrypt = decrypt;
@@ -116,12 +129,12 @@ td_status __wrap_td_backend_cpu_new(unsigned threads, td_gate *gate, td_backend 
 }
 
 td_status __wrap_td_backend_cuda_new(unsigned device, uint64_t budget_bytes, td_backend **backend) {
-    (void)device, (void)budget_bytes;
+    (void)budget_bytes;
     TD_TRY(__wrap_td_backend_cpu_new(1, NULL, backend));
     static const td_bfv_ops opens = {.open = open_queue}; /* a queue has the honest table */
     (*backend)->bfv = &opens;
     (*backend)->kind = "cuda";
-    (*backend)->memory_bytes = UINT64_C(8) << 30;
+    (*backend)->memory_bytes = CARD_BYTES + device;
     return TD_OK;
 }
 

@@ -128,12 +128,13 @@ td_job_progress td_job_get_progress(const td_job *job) {
 
 td_status td_service_describe(td_service *service, td_service_state *state) {
     (void)service;
+    static const td_devices no_cards;
     static const td_model_state model = {&pair, 1, 2, 3, 4, 5, 6};
     static const td_peer_state peers[] = {
         {"clinic", NULL, false, "said \xff", "", NULL, 0, .has_quota = false},
         {"vendor", "vendor.example:7400", true, "", "cuda", &model, 1, .has_quota = false}};
-    *state =
-        (td_service_state){!away, peers, 2, "cpu", "avx2", 6, 7, 8, 9, 10, 11, .draining = false};
+    *state = (td_service_state){!away, peers, 2, "cpu", "avx2", 6,
+                                7,     8,     9, 10,    11,     .devices = &no_cards};
     return TD_OK;
 }
 
