@@ -10,9 +10,17 @@ from forests import Trees, assert_close
 pandas, lightgbm, xgboost, skl2onnx = map(
     pytest.importorskip, ("pandas", "lightgbm", "xgboost", "skl2onnx")
 )
-linear_model, neural_network, pipeline, preprocessing = (
+compose, ensemble, feature_selection, linear_model, neural_network, pipeline, preprocessing = (
     pytest.importorskip(f"sklearn.{name}")
-    for name in ("linear_model", "neural_network", "pipeline", "preprocessing")
+    for name in (
+        "compose",
+        "ensemble",
+        "feature_selection",
+        "linear_model",
+        "neural_network",
+        "pipeline",
+        "preprocessing",
+    )
 )
 
 ROWS = 200
@@ -42,6 +50,7 @@ def export(folder, fitted, x):
     ("scaler", "name", "dtype"),
     [
         ("StandardScaler", "LinearRegression", "f4"),
+        ("StandardScaler", "LinearRegression", "f8"),
         ("StandardScaler", "LogisticRegression", "f8"),
         ("MinMaxScaler", "MLPClassifier", "f4"),
     ],
@@ -61,6 +70,17 @@ def test_features_of_very_different_sizes(tandem, tmp_path, scaler, name, dtype)
     assert outputs[-1].ravel() == pytest.approx(expected.ravel(), abs=float(expected.max()) / 200)
 
 
+def test_an_imputer_lets_complete_rows_through_a_network(tandem, tmp_path):
+    table, price = loans()
+    table, impute = table[["age"]].astype("f4"), pytest.importorskip("sklearn.impute")
+    fitted = pipeline.make_pipeline(impute.SimpleImputer(), linear_model.Ridge())
+    model = export(tmp_path, fitted.fit(table.values, price / 1e4), table.values)
+    outputs, _ = run(tandem, model, table[:5])
+    assert outputs[0].ravel() == pytest.approx(fitted.predict(table.values[:5]), abs=0.01)
+    (tmp_path / "rows.csv").write_text("age\n30\nNA\n")
+    assert "row 3, column 1" in tandem.error("run", model, tmp_path / "rows.csv")
+
+
 def test_a_scalers_and_a_linear_models_values_do_not_show(build, tmp_path):
     table, price = loans()
     offers, wide = [], {"ring": 64}
@@ -76,6 +96,42 @@ def test_a_coefficient_beyond_the_range_is_refused(build, tmp_path):
     fitted = linear_model.LinearRegression(fit_intercept=False).fit(x, [1e5, 1, 1])
     message = Trees(build, tmp_path).refusal(export(tmp_path, fitted, x))
     assert "a weight is outside -1024 to 1024" in message
+
+
+def test_a_saturated_sigmoid_hides_no_drift(tandem, tmp_path):
+    """The format that is advised for clear cases must serve the close ones too."""
+    table, price = loans()
+    x = table.to_numpy("f4")
+    last = neural_network.MLPClassifier([6], learning_rate_init=0.05, random_state=0)
+    fitted = pipeline.make_pipeline(preprocessing.StandardScaler(), last).fit(x, price > 3e5)
+    model = export(tmp_path, fitted, x)
+    np.save(tmp_path / "clear.npy", x[abs(price - 3e5) > 2e5])
+    advice = tandem.json("check", model, tmp_path / "clear.npy")["format"]
+    model.with_suffix(".json").write_text(json.dumps({"file": model.name, "format": advice}))
+    close = abs(price - 3e5) < 2e4
+    outputs, _ = run(tandem, model.with_suffix(".json"), table[close])
+    assert outputs[1] == pytest.approx(fitted.predict_proba(x[close]), abs=0.01)
+
+
+@pytest.mark.parametrize("form", ["frame", "array", "integers"])
+def test_columns_are_picked_scaled_and_joined_before_a_forest(tandem, tmp_path, form):
+    table, price = loans()
+    table = table.astype("f4").assign(age=table["age"].astype(int), spare=np.float32(1))
+    x = {"frame": table, "array": table.to_numpy("f4"), "integers": table.to_numpy("i8")}[form]
+    steps = [ensemble.RandomForestClassifier(3, max_depth=4, random_state=0)]
+    if form == "integers":
+        table = table.astype(int)
+    else:
+        parts = [
+            ("a", preprocessing.MinMaxScaler(), [2]),
+            ("b", preprocessing.StandardScaler(), [1, 0]),
+            ("c", "passthrough", [0]),
+        ]
+        steps = [compose.ColumnTransformer(parts), feature_selection.SelectKBest(k=3), *steps]
+    fitted = pipeline.make_pipeline(*steps).fit(x, (price > 3e5) * 1)
+    rows = table[table.columns[::-1]] if form == "frame" else table
+    outputs, _ = run(tandem, export(tmp_path, fitted, x), rows[:40])
+    assert_close(outputs[1], fitted.predict_proba(x[:40]))
 
 
 def with_categories(cities=("Oslo", "Bern", 'St. "P", FL', "None", "")):

@@ -83,10 +83,10 @@ TD_RESULT td_builder_scale(td_builder *builder, td_tensor x, td_runs scale, td_t
 TD_RESULT td_builder_shift(td_builder *builder, td_tensor x, td_runs shift, td_tensor *y);
 TD_RESULT td_builder_constant(td_builder *builder, td_runs values, size_t count, td_tensor *y);
 
-/* tables.c: `count` scores of a row of features, from weights[count][features] of any size up to
- * the safe range. `room` holds twice as many numbers, and must outlive the builder. The intercepts'
+/* tables.c: `count` scores of a row of features, from weights of any size up to
+ * the safe range. `room` holds two numbers for each, and must outlive the builder. The intercepts'
  * period may be 0. */
-TD_RESULT td_builder_linear_model(td_builder *builder, td_tensor x, const double *weights,
+TD_RESULT td_builder_linear_model(td_builder *builder, td_tensor x, td_weights weights,
                                   td_runs intercepts, uint32_t count, double *room, td_tensor *y);
 
 /* arithmetic.c */

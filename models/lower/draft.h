@@ -94,6 +94,10 @@ TD_RESULT td_draft_move(td_builder *builder, td_tensor x, uint32_t rank, const s
 TD_RESULT td_draft_gather(td_builder *builder, td_tensor x, uint32_t rank, const td_walk *axes,
                           td_tensor *y);
 
+TD_SHARED double td_weight_at(const td_weights *weights, size_t channel, size_t k) {
+    return weights->values[channel * weights->channel_step + k * weights->step];
+}
+
 TD_SHARED double td_runs_value(td_runs runs, size_t index) {
     return runs.gain * runs.values[index / runs.run % runs.period];
 }

@@ -14,10 +14,6 @@ static double weight_gain(const td_format *format, const td_real_layer *layer, s
     return ldexp(layer->weights.scale * layer->gain[channel], (int)format->weight_bits);
 }
 
-static double weight_at(const td_weights *weights, size_t channel, size_t k) {
-    return weights->values[channel * weights->channel_step + k * weights->step];
-}
-
 static int bias_bits(const td_format *format, const td_draft *draft) {
     return (int)format->activation_bits + draft->facts.shift;
 }
@@ -29,7 +25,7 @@ static td_status round_weights(const td_format *format, const td_draft *draft, i
         double gain = weight_gain(format, &draft->layer, c);
         double squares = 0; /* exact up to the limit */
         for (size_t k = 0; k < fan_in; k++) {
-            double weight = rint(gain * weight_at(&draft->layer.weights, c, k));
+            double weight = rint(gain * td_weight_at(&draft->layer.weights, c, k));
             TD_REQUIRE(isfinite(weight), TD_EINVAL, NOT_FINITE);
             squares += weight * weight;
             TD_REQUIRE(squares <= max_norm * max_norm, TD_ERANGE,
@@ -88,7 +84,7 @@ td_status td_draft_unrounded(const td_format *format, const td_draft *draft, td_
         double gain = raw ? 1 : weight_gain(format, &draft->layer, c);
         for (size_t k = 0; k < fan_in; k++, i++) {
             layer->weights[i] =
-                raw ? raw->weights[i] : gain * weight_at(&draft->layer.weights, c, k);
+                raw ? raw->weights[i] : gain * td_weight_at(&draft->layer.weights, c, k);
             TD_REQUIRE(isfinite(layer->weights[i]), TD_EINVAL, NOT_FINITE);
         }
     }

@@ -31,34 +31,37 @@ double td_draft_coarse_scale(const td_builder *builder, double scale) {
 }
 
 /* The low limbs come first. They keep any fraction, so only they are rounded. */
-static td_status split(const td_format *format, const double *weights, size_t count, double gain,
-                       int limb_bits, double *limbs) {
+static td_status split(const td_builder *builder, td_tensor x, uint32_t count, int limb_bits,
+                       td_weights *weights, double *limbs) {
+    const td_format *format = &builder->format;
     double largest = fmax(td_format_limit(format), ldexp(1, largest_exponent(format)));
+    double factor = builder->drafts[x].facts.factor;
+    size_t features = builder->drafts[x].node.count, total = count * features;
     int bits = (int)format->weight_bits;
-    for (size_t i = 0; i < count; i++) {
-        double weight = gain * weights[i], high = rint(ldexp(weight, bits - limb_bits));
+    for (size_t i = 0; i < total; i++) {
+        double weight = factor * weights->scale * td_weight_at(weights, i / features, i % features);
         TD_REQUIRE(fabs(weight) <= largest || !isfinite(weight), TD_ERANGE,
                    "a weight is outside -%.15g to %.15g; set a wider \"ring\" in the model's "
                    "\"format\"",
                    largest, largest);
-        limbs[i] = (weight - ldexp(high, limb_bits - bits)) / gain;
-        limbs[count + i] = ldexp(high, -bits) / gain;
+        double high = rint(ldexp(weight, bits - limb_bits));
+        limbs[i] = weight - ldexp(high, limb_bits - bits);
+        limbs[total + i] = ldexp(high, -bits);
     }
+    *weights = (td_weights){limbs, features, 1, 1 / factor};
     return TD_OK;
 }
 
-td_status td_builder_linear_model(td_builder *builder, td_tensor x, const double *weights,
+td_status td_builder_linear_model(td_builder *builder, td_tensor x, td_weights weights,
                                   td_runs intercepts, uint32_t count, double *room, td_tensor *y) {
     TD_TRY(td_draft_settle(builder, x, TD_TERMS_SCALABLE, &x));
     uint32_t features = builder->drafts[x].node.count;
     uint32_t limbs = builder->format.protocol == TD_PROTOCOL_HE ? 1 : 2;
     int limb_bits = TD_WEIGHT_NORM_BITS - ((int)td_ceil_log2(features) + 1) / 2;
     if (limbs > 1)
-        TD_TRY(split(&builder->format, weights, (size_t)count * features,
-                     builder->drafts[x].facts.factor, limb_bits, room));
+        TD_TRY(split(builder, x, count, limb_bits, &weights, room));
     td_conv conv = {features, limbs * count, 1, td_axis_pointwise(1), td_axis_pointwise(1)};
-    TD_TRY(td_builder_linear(builder, x, &conv,
-                             (td_weights){limbs > 1 ? room : weights, features, 1, 1}, y));
+    TD_TRY(td_builder_linear(builder, x, &conv, weights, y));
     for (uint32_t i = 0; intercepts.period && i < count; i++)
         builder->drafts[*y].layer.bias[i] = td_runs_value(intercepts, i);
     if (limbs == 1)

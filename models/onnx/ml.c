@@ -1,6 +1,8 @@
 /* scikit-learn's scalers and linear models, from the domain ai.onnx.ml. */
 #include "models/onnx/operators.h"
 
+#include <math.h>
+
 /* A sample's features. They are real numbers from here on, whatever their type. */
 static td_status read_features(const td_step *step, uint32_t *count) {
     const td_shape *shape = &step->inputs[0]->shape;
@@ -38,6 +40,13 @@ td_status td_lower_scaler(const td_step *step) {
     if (offset.period)
         TD_TRY(td_builder_shift(step->builder, y->tensor, offset, &y->tensor));
     return scale.period ? td_builder_scale(step->builder, y->tensor, scale, &y->tensor) : TD_OK;
+}
+
+/* A network's inputs are never NaN, so there is nothing to replace. */
+td_status td_lower_imputer(const td_step *step) {
+    TD_REQUIRE(isnan(td_step_real(step, "replaced_value_float", 0)), TD_EUNSUPPORTED,
+               "it must replace NaN");
+    return td_import_identity(step);
 }
 
 td_status td_lower_binarizer(const td_step *step) {
@@ -97,8 +106,9 @@ td_status td_lower_linear_model(const td_step *step) {
     double *room;
     TD_TRY(read_runs(step, "intercepts", count, &intercepts));
     TD_ARENA_ALLOC(&step->file->arena, room, 2 * weights.shape.dims[0]);
-    TD_TRY(td_builder_linear_model(step->builder, step->inputs[0]->tensor, weights.constant,
-                                   intercepts, count, room, &scores->tensor));
+    TD_TRY(td_builder_linear_model(step->builder, step->inputs[0]->tensor,
+                                   (td_weights){weights.constant, features, 1, 1}, intercepts,
+                                   count, room, &scores->tensor));
     scores->shape = (td_shape){2, {step->batch.size, count}};
     if (!classifies)
         return TD_OK;

@@ -72,7 +72,8 @@ td_import td_import_transpose, td_import_slice, td_import_split, td_import_gathe
 /* endings.c */
 td_import td_lower_softmax, td_lower_ending, td_lower_argmax, td_lower_classes;
 /* ml.c */
-td_import td_lower_scaler, td_lower_binarizer, td_lower_linear_model, td_lower_normalizer;
+td_import td_lower_scaler, td_lower_imputer, td_lower_binarizer, td_lower_linear_model,
+    td_lower_normalizer;
 /* fold.c */
 td_import td_fold_constant, td_fold_constant_of_shape, td_fold_shape, td_fold_cast, td_fold_range,
     td_fold_elementwise, td_fold_where;

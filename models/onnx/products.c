@@ -1,6 +1,8 @@
 /* Matrix products of any rank. */
 #include "models/onnx/operators.h"
 
+#include <string.h>
+
 /* An operand seen from the result: a walk for each of the result's axes, which has no step where
  * the operand does not vary, and after those the walk that is summed over. */
 typedef struct {
@@ -105,6 +107,13 @@ static int role_of(const operand *x, const operand *w, uint32_t axis) {
     return !w->walks[axis].step ? ROWS : x->walks[axis].step ? GROUPS : FILTERS;
 }
 
+/* In float64, skl2onnx writes a linear model as MatMul and Add. */
+static bool is_linear_model(const td_step *step, const td_conv *conv) {
+    enum { MAX_TARGETS = 16 };
+    return step->output->data_type == TD_ONNX_DOUBLE && !strcmp(step->only_reader, "Add") &&
+           conv->groups == 1 && conv->x.out == 1 && conv->out_channels <= MAX_TARGETS;
+}
+
 static td_status lower_layer(const td_step *step, uint32_t rank, operand *x, const operand *w) {
     td_walk in[TD_MAX_AXES + 1], taps[TD_MAX_AXES + 1], out[TD_MAX_AXES];
     uint32_t in_rank = 0, taps_rank = 0, sizes[3] = {1, 1, 1};
@@ -146,7 +155,14 @@ static td_status lower_layer(const td_step *step, uint32_t rank, operand *x, con
                     td_axis_pointwise(1), td_axis_pointwise(sizes[ROWS])};
     td_tensor *y = &step->output->tensor;
     TD_TRY(td_builder_move(step->builder, x->value->tensor, in_rank, in, y));
-    TD_TRY(td_builder_linear(step->builder, *y, &conv, weights, y));
+    if (is_linear_model(step, &conv)) {
+        double *room;
+        TD_ARENA_ALLOC(&step->file->arena, room, 2 * depth * conv.out_channels);
+        TD_TRY(td_builder_linear_model(step->builder, *y, weights, (td_runs){0}, conv.out_channels,
+                                       room, y));
+    } else {
+        TD_TRY(td_builder_linear(step->builder, *y, &conv, weights, y));
+    }
     return td_builder_move(step->builder, *y, rank, out, y);
 }
 

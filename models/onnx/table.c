@@ -78,6 +78,8 @@ const td_operator td_operators[] = {
     {"HardSwish", td_lower_curve, NULL, 1, 1, "", .note = "a spline of one piece"},
     {"Identity", td_import_identity, td_import_identity, 1, 1, "",
      .traits = TD_TRAIT_VIEW | TD_TRAIT_TEXT, .note = "nothing"},
+    {"Imputer", td_lower_imputer, NULL, 1, 1, "imputed_value_floats:F replaced_value_float:f ",
+     .traits = TD_TRAIT_ML | TD_TRAIT_VIEW, .note = "nothing: a missing value is still an error"},
     {"LeakyRelu", td_lower_leaky_relu, NULL, 1, 1, "alpha:f ",
      .note = "a ReLU and a depthwise layer"},
     {"Less", td_lower_comparison, td_fold_elementwise, 2, 2, BROADCAST, .note = "for a Where"},

@@ -12,7 +12,7 @@ void td_ensemble_clear(td_ensemble *e) {
     td_secret_free(e->base);
     td_secret_free(e->terms);
     td_secret_free(e->roots);
-    td_port_clear(&e->input);
+    td_ports_free(e->inputs, e->input_count);
     for (uint32_t i = 0; i < e->output_count; i++)
         td_port_clear(&e->outputs[i]);
     td_names_clear(&e->columns);
@@ -20,8 +20,7 @@ void td_ensemble_clear(td_ensemble *e) {
     td_names_free_each(e->categories, e->features);
 }
 
-td_status td_ensemble_begin(td_ensemble *e, double features, double scores, const char *name,
-                            td_type type) {
+td_status td_ensemble_begin(td_ensemble *e, double features, double scores) {
     TD_REQUIRE(td_is_index(features - 1, TD_MAX_FEATURES), TD_EINVAL,
                "an ensemble must have 1 to %u features", TD_MAX_FEATURES);
     TD_REQUIRE(td_is_index(scores - 1, TD_MAX_SCORES), TD_EINVAL,
@@ -29,8 +28,17 @@ td_status td_ensemble_begin(td_ensemble *e, double features, double scores, cons
     e->features = (uint32_t)features;
     e->scores = (uint32_t)scores;
     TD_ALLOC_SECRET(e->base, e->scores + 1); /* one more for td_ensemble_mirror */
-    td_port port = {.name = (char *)name, .type = type, .rank = 1, .dims = {e->features}};
-    return td_port_copy(&port, &e->input);
+    TD_ALLOC(e->inputs, TD_MAX_PORTS);
+    return TD_OK;
+}
+
+td_status td_ensemble_add_input(td_ensemble *e, const char *name, td_type type, uint32_t width) {
+    TD_REQUIRE(e->input_count < TD_MAX_PORTS && width <= TD_MAX_FEATURES - e->width, TD_ELIMIT,
+               "an ensemble may have %u inputs, with %u values in all", TD_MAX_PORTS,
+               TD_MAX_FEATURES);
+    td_port port = {.name = (char *)name, .type = type, .rank = 1, .dims = {width}};
+    e->width += width;
+    return td_port_copy(&port, &e->inputs[e->input_count++]);
 }
 
 /* Makes room for item number `count`. The capacity is the count rounded up to a power of two. */
@@ -95,7 +103,8 @@ td_status td_ensemble_add_stage(td_ensemble *e, td_stage stage) {
     TD_REQUIRE(e->stage_count < TD_MAX_STAGES, TD_ELIMIT, "more than %u steps before the trees",
                TD_MAX_STAGES);
     bool scales = stage.op == TD_STAGE_MULTIPLY || stage.op == TD_STAGE_DIVIDE;
-    for (uint32_t f = 0; stage.op != TD_STAGE_KEEP && f < e->features; f++) {
+    stage.width = stage.places ? stage.width : e->features;
+    for (uint32_t f = 0; stage.op != TD_STAGE_KEEP && f < stage.width; f++) {
         double constant = stage.constants[f * stage.step];
         TD_REQUIRE(isfinite(constant) && (!scales || constant != 0), TD_EUNSUPPORTED,
                    "the constant for feature %u must be finite, and a scale not zero", f);
@@ -163,7 +172,10 @@ td_status td_ensemble_mirror(td_ensemble *e, double sum) {
  * rounded, gives what float arithmetic gives. */
 double td_ensemble_stage(const td_ensemble *e, uint32_t feature, double value) {
     for (const td_stage *s = e->stages; s < e->stages + e->stage_count; s++) {
-        double constant = s->op == TD_STAGE_KEEP ? 0 : s->constants[feature * s->step];
+        uint32_t place = s->places ? s->places[feature] : feature;
+        if (place >= s->width)
+            continue;
+        double constant = s->op == TD_STAGE_KEEP ? 0 : s->constants[place * s->step];
         switch (s->op) {
         case TD_STAGE_KEEP: break;
         case TD_STAGE_ADD: value += constant; break;

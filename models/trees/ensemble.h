@@ -10,7 +10,7 @@
 #define TD_MAX_TREES (1u << 16)
 #define TD_MAX_FEATURES (1u << 18)
 #define TD_MAX_SCORES (1u << 16)
-#define TD_MAX_STAGES 16u
+#define TD_MAX_STAGES 128u
 #define TD_MAX_TREE_OUTPUTS 4u
 
 typedef struct {
@@ -43,6 +43,10 @@ typedef struct {
     bool single;             /* the result is rounded to float32 */
     const double *constants; /* must outlive the ensemble */
     size_t step;             /* from one feature's constant to the next: 0 or 1 */
+    /* NULL, or by feature its place among the constants. One at `width` or beyond skips the step.
+     */
+    const uint32_t *places;
+    uint32_t width;
 } td_stage;
 
 typedef enum {
@@ -63,9 +67,10 @@ typedef struct {
     uint32_t *roots;
     uint32_t node_count, cut_count, term_count, tree_count;
 
-    /* The input is TD_TYPE_FP32 or TD_TYPE_FP64. Every output is a finish of the scores. */
-    td_port input, outputs[TD_MAX_TREE_OUTPUTS];
-    uint32_t output_count;
+    /* A row is the inputs side by side. Every output is a finish of the scores. */
+    td_port *inputs, outputs[TD_MAX_TREE_OUTPUTS];
+    uint32_t input_count, output_count, width;
+    const uint32_t *sources; /* NULL, or by feature its place in a row; must outlive the ensemble */
     td_names columns, classes;
     td_names *categories; /* NULL, or by feature: the texts that its codes stand for */
     bool text_classes;
@@ -74,9 +79,13 @@ typedef struct {
 /* An ensemble starts zeroed, and needs clearing even after a failure. */
 void td_ensemble_clear(td_ensemble *e);
 
-/* The first call. `name` and `type` are the input's. */
-TD_RESULT td_ensemble_begin(td_ensemble *e, double features, double scores, const char *name,
-                            td_type type);
+/* The first call. */
+TD_RESULT td_ensemble_begin(td_ensemble *e, double features, double scores);
+TD_RESULT td_ensemble_add_input(td_ensemble *e, const char *name, td_type type, uint32_t width);
+
+TD_SHARED uint32_t td_ensemble_source(const td_ensemble *e, uint32_t feature) {
+    return e->sources ? e->sources[feature] : feature;
+}
 
 /* A node's cuts or terms are those added after it and before the next node. */
 TD_RESULT td_ensemble_add_node(td_ensemble *e, td_tree_node node);

@@ -189,7 +189,8 @@ static td_status read_header(td_text header, td_ensemble *e, double *gain) {
     double last_feature, scores;
     TD_TRY(find_number(header, "max_feature_idx", &last_feature));
     TD_TRY(find_number(header, "num_tree_per_iteration", &scores));
-    TD_TRY(td_ensemble_begin(e, last_feature + 1, scores, TD_TREES_INPUT, TD_TYPE_FP64));
+    TD_TRY(td_ensemble_begin(e, last_feature + 1, scores));
+    TD_TRY(td_ensemble_add_input(e, TD_TREES_INPUT, TD_TYPE_FP64, e->features));
     TD_TRY(td_ensemble_add_stage(e, (td_stage){.op = TD_STAGE_FLUSH, .constants = &zero_limit}));
     td_text names = find(header, "feature_names");
     for (td_text name; (name = td_text_next(&names, ' ')).at;)

@@ -74,12 +74,12 @@ static td_status sum(lowering *l, td_tensor *terms, int64_t *factors, uint32_t t
 /* Each slot's column minus its key: the whole, the high halves, or the `low` halves, of which a
  * feature has only one. */
 static td_status subtract_keys(lowering *l, td_tensor input, bool low, td_tensor *y) {
-    uint32_t columns = low ? 1 : 2, fan_in = columns * l->e->features, groups = 1;
+    uint32_t columns = low ? 1 : 2, fan_in = columns * l->e->width, groups = 1;
     unsigned shift = l->encoding == TD_ENCODING_KEY64 ? KEY_BITS : 0;
     while (l->slots / groups > GROUP_OUTPUTS && l->slots / groups % 32 == 0)
         groups *= 2;
     stride words[] = {{groups, 0, 0},
-                      {l->e->features, 0, td_encoding_words(l->encoding)},
+                      {l->e->width, 0, td_encoding_words(l->encoding)},
                       {columns, low ? 2 : 0, 1}};
     if (groups > 1 || shift)
         TD_TRY(gather(l, input, words, &input));
@@ -166,15 +166,27 @@ static td_status reveal_label(lowering *l, td_tensor scores) {
     return td_builder_raw_output(l->builder, &port, scores);
 }
 
+static td_status take_row(lowering *l, td_tensor *row) {
+    td_tensor parts[TD_MAX_PORTS];
+    for (uint32_t i = 0; i < l->e->input_count; i++) {
+        td_port port = l->e->inputs[i];
+        if (port.type == TD_TYPE_FP64 && l->encoding == TD_ENCODING_KEY32)
+            port.type = TD_TYPE_FP32;
+        port.encoding = l->encoding;
+        port.unit = 1;
+        td_builder_name(l->builder, port.name);
+        TD_TRY(td_builder_raw_input(l->builder, &port, row));
+        parts[i] = *row;
+    }
+    td_node join = {TD_OP_CONCAT, l->e->width * td_encoding_words(l->encoding), l->e->input_count,
+                    parts, .concat = {1}};
+    return l->e->input_count > 1 ? td_builder_raw(l->builder, &join, NULL, row) : TD_OK;
+}
+
 static td_status build(lowering *l, const td_description *description, double *unit) {
-    td_port port = l->e->input;
-    port.type = l->encoding == TD_ENCODING_KEY64 ? TD_TYPE_FP64 : TD_TYPE_FP32;
-    port.encoding = l->encoding;
-    port.unit = 1;
-    td_tensor x;
+    td_tensor x = 0;
     TD_TRY(td_builder_new(&description->format, &l->builder));
-    td_builder_name(l->builder, port.name);
-    TD_TRY(td_builder_raw_input(l->builder, &port, &x));
+    TD_TRY(take_row(l, &x));
     TD_TRY(compare(l, x, &x));
     TD_TRY(find_leaves(l, x, &x));
     TD_TRY(add_leaves(l, x, &x, unit));
@@ -183,7 +195,7 @@ static td_status build(lowering *l, const td_description *description, double *u
         return reveal_label(l, x);
     }
     for (uint32_t i = 0; i < l->e->output_count; i++) {
-        port = l->e->outputs[i];
+        td_port port = l->e->outputs[i];
         port.unit = *unit;
         TD_TRY(td_builder_raw_output(l->builder, &port, x));
     }
@@ -196,8 +208,8 @@ static td_status check_size(const lowering *l, uint64_t limit_bytes) {
     const td_tree_shape *s = &l->shape;
     const td_ensemble *e = l->e;
     double slots = e->tree_count * s->size;
-    double slot_weights = (double)td_encoding_words(l->encoding) * e->features +
-                          td_layout_fan_in(s) + s->size / s->block_size * s->carries +
+    double slot_weights = (double)td_encoding_words(l->encoding) * e->width + td_layout_fan_in(s) +
+                          s->size / s->block_size * s->carries +
                           (double)l->leaf_format.limbs * e->scores;
     double bytes = slots * slot_weights * sizeof(int32_t);
     TD_REQUIRE(
@@ -229,7 +241,9 @@ td_status td_ensemble_lower(td_ensemble *e, const td_description *description, u
         TD_TRY(prepare_label(e, &description->labels));
         spare_bits = 3 + td_ceil_log2(e->scores);
     }
-    bool wide = e->input.type == TD_TYPE_FP64 && !description->float32_features;
+    bool wide = false;
+    for (uint32_t i = 0; i < e->input_count; i++)
+        wide |= e->inputs[i].type != TD_TYPE_FP32 && !description->float32_features;
     TD_AUTO(lowering_clear)
     lowering l = {.e = e, .encoding = wide ? TD_ENCODING_KEY64 : TD_ENCODING_KEY32};
     TD_TRY(td_splits_make(e, l.encoding, &l.splits));
@@ -241,7 +255,7 @@ td_status td_ensemble_lower(td_ensemble *e, const td_description *description, u
     l.slots = e->tree_count * l.size;
     TD_TRY(td_layout_fill(e, &l.splits, &l.shape, &l.layout));
 
-    model->ensemble = (td_tree_sizes){e->tree_count, l.size, e->features, e->scores, wide, 0};
+    model->ensemble = (td_tree_sizes){e->tree_count, l.size, e->width, e->scores, wide, 0};
     model->categories = TD_TAKE(e->categories);
     TD_TRY(build(&l, description, &model->ensemble.unit));
     if (!model->offer->columns.count)

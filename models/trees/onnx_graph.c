@@ -1,13 +1,10 @@
-/* The graph around an ONNX tree ensemble: a chain of steps on each feature before it, and a chain
- * from its label or its scores to each output. */
+/* An ONNX tree ensemble, and a chain from its label or its scores to each output. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "models/trees/onnx_nodes.h"
-
-enum { MAX_CHAIN = 16 };
+#include "models/trees/onnx_reader.h"
 
 /* In the order of TreeEnsemble's numbers. */
 static const char *const aggregates[] = {"AVERAGE", "SUM", "MIN", "MAX", NULL};
@@ -16,29 +13,12 @@ static const char *const transforms[] = {"NONE",         "SOFTMAX", "LOGISTIC",
 static const td_finish finishes[] = {TD_FINISH_NONE, TD_FINISH_SOFTMAX, TD_FINISH_SIGMOID,
                                      TD_FINISH_SOFTMAX_ZERO, TD_FINISH_PROBIT};
 
-typedef struct {
-    td_onnx_file *file;
-    const Onnx__Node *trees;
-    td_ensemble *e;
-    bool classifier, single; /* single: the tensor at hand is float32 */
-    td_finish finish;
-} reader;
-
 /* The nodes that lead to a tensor, last first, and the tensor where they start. */
 typedef struct {
     const Onnx__Node *nodes[MAX_CHAIN];
     uint32_t count;
     const char *source;
 } chain;
-
-static bool is(const Onnx__Node *node, const char *op) {
-    return !strcmp(node->op_type, op) &&
-           (td_onnx_standard_domain(node->domain) || !strcmp(node->domain, "ai.onnx.ml"));
-}
-
-static const char *name_of(const Onnx__Node *node) {
-    return node->name[0] || !node->n_outputs ? node->name : node->outputs[0];
-}
 
 const Onnx__Node *td_onnx_find_trees(const td_onnx_file *file) {
     for (size_t i = 0; i < file->graph->n_nodes; i++) {
@@ -50,32 +30,6 @@ const Onnx__Node *td_onnx_find_trees(const td_onnx_file *file) {
     return NULL;
 }
 
-static const Onnx__Node *maker_of(const reader *r, const char *name) {
-    const Onnx__Graph *graph = r->file->graph;
-    for (size_t i = 0; i < graph->n_nodes; i++)
-        for (size_t j = 0; j < graph->nodes[i]->n_outputs; j++)
-            if (!strcmp(graph->nodes[i]->outputs[j], name))
-                return graph->nodes[i];
-    return NULL;
-}
-
-static const Onnx__Tensor *constant_of(const reader *r, const char *name) {
-    const Onnx__Graph *graph = r->file->graph;
-    for (size_t i = 0; i < graph->n_initializers; i++)
-        if (!strcmp(graph->initializers[i]->name, name))
-            return graph->initializers[i];
-    const Onnx__Node *maker = maker_of(r, name);
-    const Onnx__Attribute *value =
-        maker && is(maker, "Constant") ? td_onnx_attribute(maker, "value") : NULL;
-    return value ? value->tensor : NULL;
-}
-
-/* Which input of a node is not its constant. */
-static size_t data_input(const reader *r, const Onnx__Node *node) {
-    return (is(node, "Add") || is(node, "Mul")) && node->n_inputs == 2 &&
-           constant_of(r, node->inputs[0]);
-}
-
 static td_status follow(const reader *r, const char *name, chain *c) {
     *c = (chain){.source = name};
     for (const Onnx__Node *node; (node = maker_of(r, c->source)) && node != r->trees;) {
@@ -85,98 +39,6 @@ static td_status follow(const reader *r, const char *name, chain *c) {
         c->nodes[c->count++] = node;
         c->source = node->inputs[data_input(r, node)];
     }
-    return TD_OK;
-}
-
-static int64_t integer(const Onnx__Node *node, const char *name, int64_t absent) {
-    const Onnx__Attribute *a = td_onnx_attribute(node, name);
-    return a ? a->integer : absent;
-}
-
-/* The second operand of an arithmetic node: one number, or a row of `width`. */
-static td_status operand(const reader *r, const Onnx__Node *node, size_t width,
-                         const double **values, size_t *step) {
-    const Onnx__Tensor *tensor =
-        node->n_inputs == 2 ? constant_of(r, node->inputs[1 - data_input(r, node)]) : NULL;
-    TD_REQUIRE(tensor, TD_EUNSUPPORTED, "beside trees, its second operand must be a constant");
-    td_shape shape = {0};
-    TD_TRY(td_onnx_file_tensor(r->file, tensor, &shape, values));
-    size_t count = td_shape_span(&shape, 0, shape.rank);
-    *step = count > 1;
-    TD_REQUIRE(count == 1 || (count == width && (size_t)shape.dims[shape.rank - 1] == width),
-               TD_EUNSUPPORTED, "its constant must be one number or a row of %zu", width);
-    return TD_OK;
-}
-
-/* ---- Before the trees ---- */
-
-static td_status add_listed_stage(reader *r, const Onnx__Node *node, const char *name,
-                                  td_stage_op op) {
-    const Onnx__Attribute *a = td_onnx_attribute(node, name);
-    TD_REQUIRE(a && (a->n_reals == 1 || a->n_reals == r->e->features), TD_EINVAL,
-               "'%s' must hold 1 or %u reals", name, r->e->features);
-    double *constants;
-    TD_ARENA_ALLOC(&r->file->arena, constants, a->n_reals);
-    for (size_t i = 0; i < a->n_reals; i++)
-        constants[i] = a->reals[i];
-    return td_ensemble_add_stage(r->e, (td_stage){op, r->single, constants, a->n_reals > 1});
-}
-
-static td_status read_stage(reader *r, const Onnx__Node *node) {
-    static const char *const arithmetic[] = {"Add", "Sub", "Mul", "Div"};
-    for (size_t i = 0; i < TD_COUNT(arithmetic); i++) {
-        if (!is(node, arithmetic[i]))
-            continue;
-        td_stage stage = {.op = (td_stage_op)(TD_STAGE_ADD + i), .single = r->single};
-        TD_TRY(operand(r, node, r->e->features, &stage.constants, &stage.step));
-        return td_ensemble_add_stage(r->e, stage);
-    }
-    if (is(node, "Scaler")) { /* its result is always float32 */
-        TD_TRY(add_listed_stage(r, node, "offset", TD_STAGE_SUBTRACT));
-        r->single = true;
-        return add_listed_stage(r, node, "scale", TD_STAGE_MULTIPLY);
-    }
-    if (is(node, "Imputer")) {
-        const Onnx__Attribute *replaced = td_onnx_attribute(node, "replaced_value_float");
-        TD_REQUIRE(replaced && isnan(replaced->real), TD_EUNSUPPORTED, "it must replace NaN");
-        return add_listed_stage(r, node, "imputed_value_floats", TD_STAGE_IMPUTE);
-    }
-    if (is(node, "Cast")) {
-        int64_t to = integer(node, "to", 0);
-        TD_REQUIRE(to == TD_ONNX_FLOAT || to == TD_ONNX_DOUBLE, TD_EUNSUPPORTED,
-                   "features must stay float32 or float64");
-        r->single = to == TD_ONNX_FLOAT;
-        return td_ensemble_add_stage(r->e, (td_stage){.op = TD_STAGE_KEEP, .single = r->single});
-    }
-    TD_REQUIRE(
-        is(node, "Identity"), TD_EUNSUPPORTED,
-        "it is not supported before trees, where a Scaler, an Imputer, a Cast and arithmetic "
-        "with constants are; export the model without it");
-    return TD_OK;
-}
-
-static td_status read_input(reader *r, double scores) {
-    const Onnx__Graph *graph = r->file->graph;
-    chain c;
-    TD_REQUIRE(r->trees->n_inputs == 1, TD_EINVAL, "a tree ensemble has one input");
-    TD_TRY(follow(r, r->trees->inputs[0], &c));
-    const Onnx__TensorType *type = NULL;
-    for (size_t i = 0; i < graph->n_inputs; i++)
-        if (!strcmp(graph->inputs[i]->name, c.source) && graph->inputs[i]->type)
-            type = graph->inputs[i]->type->tensor;
-    TD_REQUIRE(type, TD_EINVAL, "the trees read '%s', which is no input", c.source);
-    r->single = type->data_type == TD_ONNX_FLOAT;
-    TD_REQUIRE((r->single || type->data_type == TD_ONNX_DOUBLE) && type->shape &&
-                   type->shape->n_dims == 2 && type->shape->dims[1]->size > 0,
-               TD_EUNSUPPORTED,
-               "input '%s' must be float32 or float64 with the shape [rows, a fixed number of "
-               "features]",
-               c.source);
-    TD_TRY(td_ensemble_begin(r->e, (double)type->shape->dims[1]->size, scores, c.source,
-                             r->single ? TD_TYPE_FP32 : TD_TYPE_FP64));
-    while (c.count--)
-        TD_TRY_IN(read_stage(r, c.nodes[c.count]), "node '%s' (%s)", name_of(c.nodes[c.count]),
-                  c.nodes[c.count]->op_type);
     return TD_OK;
 }
 
@@ -314,8 +176,8 @@ td_status td_onnx_trees_read(td_onnx_file *file, const Onnx__Node *trees, td_ens
     reader r = {.file = file, .trees = trees, .e = e};
     r.classifier = is(r.trees, "TreeEnsembleClassifier");
     TD_TRY_IN(read_classes(r.trees, e), "the class labels");
-    TD_TRY(
-        read_input(&r, r.classifier ? e->classes.count : (double)integer(r.trees, "n_targets", 1)));
+    TD_TRY(td_onnx_trees_inputs(&r, r.classifier ? e->classes.count
+                                                 : (double)integer(r.trees, "n_targets", 1)));
     TD_TRY_IN(read_trees(&r), "node '%s' (%s)", name_of(r.trees), r.trees->op_type);
     for (size_t i = 0; i < file->graph->n_outputs; i++)
         TD_TRY_IN(read_output(&r, file->graph->outputs[i]), "output '%s'",

@@ -51,7 +51,7 @@ static void make_split(const axis *a, const td_tree_node *node, td_comparison *o
     if (nan_highest ? count % 2 == 0 : count == 0)
         out[count++].key = limit + 1;
     for (uint32_t i = 0; i < count; i++)
-        out[i].column = 2 * a->feature + nan_highest;
+        out[i].column = 2 * td_ensemble_source(e, a->feature) + nan_highest;
     split->count = count;
     split->child[0] = node->child[low_side];
     split->child[1] = node->child[!low_side];

@@ -247,7 +247,8 @@ td_status td_xgboost_read(td_text text, td_ensemble *e) {
     TD_TRY(member_number(learner[MODEL], "num_feature", 0, &features));
     TD_TRY(member_number(learner[MODEL], "num_class", 0, &classes));
     TD_TRY(member_number(learner[MODEL], "num_target", 1, &targets));
-    TD_TRY(td_ensemble_begin(e, features, fmax(classes, targets), TD_TREES_INPUT, TD_TYPE_FP32));
+    TD_TRY(td_ensemble_begin(e, features, fmax(classes, targets)));
+    TD_TRY(td_ensemble_add_input(e, TD_TREES_INPUT, TD_TYPE_FP32, e->features));
     if (e->scores > 1 && td_text_is(name, "reg:quantileerror"))
         TD_TRY(check_quantiles(root));
     TD_TRY_IN(read_columns(learner[COLUMNS], e), "\"feature_names\"");

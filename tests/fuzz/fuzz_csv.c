@@ -6,11 +6,13 @@
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len_bytes);
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len_bytes) {
-    static char *const names[] = {"a", "b c", "\xc3\x89", "A"};
+    static char *names[] = {"a", "b c", "\xc3\x89", "A"};
     if (!len_bytes)
         return 0;
     unsigned choice = *bytes;
+    const td_names categories[4] = {[1] = {names, 4}};
     td_csv_request request = {.count = 1 + choice % 4,
+                              .categories = (choice & 12) == 12 ? categories : NULL,
                               .names = choice & 4 ? names : NULL,
                               .takes_missing = choice & 8,
                               .decimal = (choice >> 4) % 3,

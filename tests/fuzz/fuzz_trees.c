@@ -39,7 +39,8 @@ static void subtract_walk(const td_ensemble *e, const double *row, double *score
     for (uint32_t tree = 0; tree < e->tree_count; tree++) {
         const td_tree_node *node = &e->nodes[e->roots[tree]];
         while (!node->leaf) {
-            double value = td_ensemble_stage(e, node->feature, row[node->feature]);
+            double value =
+                td_ensemble_stage(e, node->feature, row[td_ensemble_source(e, node->feature)]);
             node = &e->nodes[node->child[td_ensemble_side(e, node, value)]];
         }
         for (uint32_t score = 0; score < e->scores; score++) {
@@ -55,11 +56,12 @@ static td_status check_row(const td_ensemble *e, const td_model *model, uint64_t
     const td_graph *graph = model->offer->graph;
     TD_AUTO(td_drop) double *row = NULL, *scores = NULL;
     TD_AUTO(td_drop) uint64_t *words = NULL, *results = NULL;
-    TD_ALLOC(row, e->features);
+    TD_ALLOC(row, e->width);
     TD_ALLOC(scores, e->scores);
-    TD_ALLOC(words, td_port_words(graph->inputs));
+    uint32_t words_each = td_encoding_words(graph->inputs->encoding);
+    TD_ALLOC(words, (size_t)e->width * words_each);
     TD_ALLOC(results, e->scores);
-    for (uint32_t f = 0; f < e->features; f++) {
+    for (uint32_t f = 0; f < e->width; f++) {
         row[f] = pick_value(e, seed);
         row[f] = model->ensemble.float64 ? row[f] : (float)row[f];
     }
@@ -67,8 +69,13 @@ static td_status check_row(const td_ensemble *e, const td_model *model, uint64_t
     for (uint32_t i = 0; i < graph->output_count; i++)
         outputs[i] = results; /* all are the scores */
     bool flagged;
-    TD_TRY(td_values_encode(&graph->format, graph->inputs, row, 1, words));
-    TD_TRY(td_reference_run(model, 1, (const uint64_t *[]){words}, outputs, &flagged));
+    const uint64_t *inputs[TD_MAX_PORTS];
+    for (size_t i = 0, at = 0; i < graph->input_count; at += td_port_count(&graph->inputs[i++])) {
+        inputs[i] = words + at * words_each;
+        TD_TRY(td_values_encode(&graph->format, &graph->inputs[i], row + at, 1,
+                                words + at * words_each));
+    }
+    TD_TRY(td_reference_run(model, 1, inputs, outputs, &flagged));
     for (uint32_t i = 0; i < e->scores; i++)
         scores[i] = (double)td_signed(results[i], graph->format.ring_bits) * model->ensemble.unit;
     subtract_walk(e, row, scores);
