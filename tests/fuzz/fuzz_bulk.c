@@ -101,7 +101,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len_bytes) {
     for (td_task_kind other = 0; other < TD_TASK_EVALUATE; other++)
         if (other != kind)
             skip_preparation(run, other);
-    run->active = true;
+    run->granted = run->active = true;
 
     uv_async_t wake;
     uv_async_init(&loop, &wake, on_wake);
