@@ -45,7 +45,9 @@ static void escape(char *out, size_t cap_bytes, const char *text, const char *sp
     size_t used = 0, longest = (size_t)snprintf(NULL, 0, spelling, 0);
     for (; *text && used + longest < cap_bytes; text++) {
         unsigned char c = (unsigned char)*text;
-        if (c < 0x20 || c == 0x7f) {
+        bool second_set = c == 0xc2 && ((unsigned char)text[1] & 0xe0) == 0x80; /* U+0080 to 9F */
+        if (c < 0x20 || c == 0x7f || second_set) {
+            c = second_set ? (unsigned char)*++text : c;
             used += (size_t)snprintf(out + used, cap_bytes - used, spelling, c);
             continue;
         }

@@ -45,6 +45,7 @@ static void check_json(const char *said, const char *start_of_message) {
 
 TEST(json_holds_any_text_even_when_it_is_cut) {
     check_json("\",\"level\":\"x\\\n\x7f\xc3\xa9\xff", "\",\"level\":\"x\\\n\x7f\xc3\xa9?");
+    check_json("\xc2\x85\xc2", "\xc2\x85?");
     static const char *const fillers[] = {"\"", "\n", "\xc3\xa9", "\\"};
     for (size_t i = 0; i < 2 * TD_COUNT(fillers); i++) {
         char flood[8192] = "x";
@@ -64,13 +65,13 @@ TEST(the_journal_is_recognised_by_its_stream_and_not_by_the_variable_alone) {
                  (uintmax_t)info.st_ino + other);
         setenv("JOURNAL_STREAM", text, 1);
         td_log_set_format(TD_LOG_AUTO);
-        td_log(TD_LOG_ERROR, "a\n<0>b");
+        td_log(TD_LOG_ERROR, "a\n<0>b\xc2\x85\xc2\x9b\xc2\xa0");
         td_log(TD_LOG_INFO, "c");
         captured();
         if (other)
             assert_non_null(strstr(text, "Z info: c\n"));
         else
-            assert_string_equal(text, "<3>a\\x0a<0>b\n<6>c\n");
+            assert_string_equal(text, "<3>a\\x0a<0>b\\x85\\x9b\xc2\xa0\n<6>c\n");
     }
 }
 
