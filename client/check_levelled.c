@@ -31,10 +31,24 @@ static td_status put_break_even(td_document *report, const td_model *levelled,
     return TD_OK;
 }
 
-td_status td_check_levelled(td_document *report, td_workbench *bench, td_plan_key key) {
+static td_status load_plain(const td_workbench *bench, td_fit *plain) {
     td_description description = under(bench->description, TD_PROTOCOL_CHEETAH);
+    return td_fit_init(plain, &description);
+}
+
+double td_levelled_error(const td_workbench *bench) {
+    enum { MAX_SAMPLES = 32 };
     TD_AUTO(td_fit_clear) td_fit plain = {0};
-    TD_TRY(td_fit_init(&plain, &description));
+    td_samples some = bench->samples;
+    some.count = TD_MIN(some.count, (size_t)MAX_SAMPLES);
+    bool failed = load_plain(bench, &plain).code ||
+                  td_drift_of_outputs(bench->fit.model, plain.model, &some, &plain.drift).code;
+    return failed ? 0 : plain.drift.error;
+}
+
+td_status td_check_levelled(td_document *report, td_workbench *bench, td_plan_key key) {
+    TD_AUTO(td_fit_clear) td_fit plain = {0};
+    TD_TRY(load_plain(bench, &plain));
     TD_TRY(put_break_even(report, bench->fit.model, plain.model, key));
     td_put_bool(report, cJSON_GetObjectItem(report->root, "he"), "range_assumed",
                 bench->took_range);

@@ -7,6 +7,8 @@
 
 /* For a model under "he": when that pays, and its error on the inputs. */
 TD_RESULT td_check_levelled(td_document *report, td_workbench *bench, td_plan_key key);
+/* That error on the first few inputs, for `run`; 0 where it cannot be measured. */
+double td_levelled_error(const td_workbench *bench);
 /* For a network under Cheetah: when "he" would pay, if it can run the network at all. */
 void td_check_alternative(td_document *report, const td_workbench *bench, td_plan_key key);
 

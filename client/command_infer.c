@@ -1,6 +1,7 @@
 /* `tandem infer`, and `tandem run`, which does the same between daemons of its own. */
 #include <math.h>
 
+#include "client/check_levelled.h"
 #include "client/commands.h"
 #include "client/daemons.h"
 #include "client/jobs.h"
@@ -52,6 +53,13 @@ static td_status run_between_daemons(const td_description *description, const td
     return td_daemons_stop(daemons, TD_TRIAL_MODEL_OWNER);
 }
 
+static void warn_of_drift(double error) {
+    if (error > TD_DRIFT_TOLERANCE)
+        td_note("warning: results differ from floating point by up to %.3g%% of the largest; "
+                "`tandem check` says more",
+                100 * error);
+}
+
 /* *looked_at is how many of the samples the format was fitted to. */
 static td_status run_fitted(td_workbench *bench, const td_options *options, td_results *results,
                             size_t *looked_at) {
@@ -65,10 +73,7 @@ static td_status run_fitted(td_workbench *bench, const td_options *options, td_r
                 td_format_text(format, text));
         td_description_set_format(&fitted, format);
     }
-    if (bench->fit.drift.error > TD_DRIFT_TOLERANCE)
-        td_note("warning: results differ from floating point by up to %.2g%% of the largest; "
-                "`tandem check` shows where",
-                100 * bench->fit.drift.error);
+    warn_of_drift(bench->fit.drift.error);
     *looked_at = bench->fit.drift.samples;
     td_fit_clear(&bench->fit);
     return run_between_daemons(&fitted, &bench->inputs, options, results);
@@ -111,6 +116,8 @@ td_status td_command_run(const td_options *options) {
     if (bench.took_range)
         td_note("this run uses \"input_range\": [%.9g, %.9g], from the inputs",
                 description->input_range[0], description->input_range[1]);
+    if (description->protocol == TD_PROTOCOL_HE)
+        warn_of_drift(td_levelled_error(&bench));
     if (td_workbench_has_format(&bench) && !(description->format_keys & TD_FORMAT_KEY_RING)) {
         TD_TRY(run_network(&bench, options, &results));
     } else {

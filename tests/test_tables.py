@@ -70,6 +70,16 @@ def test_features_of_very_different_sizes(tandem, tmp_path, scaler, name, dtype)
     assert outputs[-1].ravel() == pytest.approx(expected.ravel(), abs=float(expected.max()) / 200)
 
 
+def test_run_warns_where_he_rounds_a_small_feature_away(tandem, tmp_path):
+    table, price = loans()
+    x = table.to_numpy("f4")
+    fitted = pipeline.make_pipeline(preprocessing.StandardScaler(), linear_model.Ridge())
+    model = export(tmp_path, fitted.fit(x, price / 1e5), x)
+    model.with_suffix(".json").write_text(json.dumps({"file": model.name, "protocol": "he"}))
+    _, notes = run(tandem, model.with_suffix(".json"), table[:8])
+    assert "warning: results differ from floating point" in notes
+
+
 def test_an_imputer_lets_complete_rows_through_a_network(tandem, tmp_path):
     table, price = loans()
     table, impute = table[["age"]].astype("f4"), pytest.importorskip("sklearn.impute")

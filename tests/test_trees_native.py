@@ -53,7 +53,11 @@ def save(folder, text):
         (True, {}),
         (True, {"zero_as_missing": True}),
         (True, {"use_missing": False}),
-        (True, {"zero_as_missing": True, "num_leaves": 600, "min_data_in_leaf": 1}),
+        pytest.param(
+            True,
+            {"zero_as_missing": True, "num_leaves": 600, "min_data_in_leaf": 1},
+            marks=pytest.mark.native,
+        ),
     ],
 )
 def test_every_row_reaches_lightgbms_leaves(trees, tmp_path, dtype, missing, parameters):

@@ -51,8 +51,8 @@ def test_each_mode_at_and_beside_its_threshold(trees, mode):
         (30, 0.5, MODES),
         (512, 1, MODES[:4]),
         (513, 1, MODES[:4]),
-        (450, 0.01, MODES),
-        (700, 1, MODES),
+        pytest.param(450, 0.01, MODES, marks=pytest.mark.native),
+        pytest.param(700, 1, MODES, marks=pytest.mark.native),
     ],
 )
 def test_random_trees_of_any_depth(trees, leaves, lean, modes):

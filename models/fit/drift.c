@@ -230,7 +230,7 @@ td_status td_drift_of_outputs(const td_model *model, const td_model *real,
     TD_TRY(td_workers_new(samples->threads, NULL, false, &m.workers));
     TD_TRY(td_emulation_new(real, 0, m.workers, &m.exact));
 
-    spread total = {INFINITY, -INFINITY, 0};
+    spread total = {INFINITY, -INFINITY, 0}, finished = total;
     double *exact = got + samples->count * count, load;
     for (size_t sample = 0; sample < samples->count; sample++) {
         for (uint32_t i = 0; i < graph->node_count; i++)
@@ -239,7 +239,12 @@ td_status td_drift_of_outputs(const td_model *model, const td_model *real,
             exact[i] = td_emulation_tensor(m.exact, port->tensor)[i] * port->unit;
         widen(&total, exact, got + sample * count, count);
         drift->agreeing += class_of(port, exact) == class_of(port, got + sample * count);
+        if (port->finish == TD_FINISH_ARGMAX)
+            continue;
+        td_finish_apply(port, exact, count);
+        td_finish_apply(port, got + sample * count, count);
+        widen(&finished, exact, got + sample * count, count);
     }
-    drift->error = relative_error(&total);
+    drift->error = fmax(relative_error(&total), relative_error(&finished));
     return TD_OK;
 }

@@ -35,8 +35,8 @@ typedef struct {
 /* `rounded` holds TD_ROUND_* bits. Clear the result even after a failure. */
 TD_RESULT td_drift_measure(const td_model *model, const td_samples *samples, unsigned rounded,
                            td_drift *drift);
-/* For a model that only the reference can evaluate: compares its first output, before the finish,
- * with that of `real`, the same network with its unrounded layers. Measures no node. */
+/* For a model that only the reference can evaluate: compares its first output, before and after the
+ * finish, with that of `real`, the same network with its unrounded layers. Measures no node. */
 TD_RESULT td_drift_of_outputs(const td_model *model, const td_model *real,
                               const td_samples *samples, td_drift *drift);
 

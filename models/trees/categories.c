@@ -42,9 +42,9 @@ static int ascending(const void *a, const void *b) {
 static td_status recode_split(td_ensemble *e, td_tree_node *node, const td_names *list) {
     uint32_t first = e->cut_count;
     for (uint32_t i = 0; i + 1 < node->count; i += 2) {
-        double end = fmin(e->cuts[node->first + i + 1], list->count);
-        for (uint32_t code = (uint32_t)fmin(fmax(ceil(e->cuts[node->first + i]), 0), list->count);
-             code < end; code++) {
+        const double from = e->cuts[node->first + i], end = e->cuts[node->first + i + 1];
+        for (uint32_t code = (uint32_t)fmin(fmax(ceil(from), 0), list->count);
+             code < list->count && code < end; code++) {
             double number = number_of(list->items[code]);
             TD_TRY(td_ensemble_append_cut(e, number));
             TD_TRY(td_ensemble_append_cut(e, nextafter(number, INFINITY)));
@@ -62,9 +62,9 @@ static td_status recode(td_ensemble *e) {
     TD_ALLOC_SECRET(kinds, e->features);
     for (uint32_t f = 0; f < e->features; f++)
         kinds[f] = kind_of(&e->categories[f]);
-    for (td_tree_node *node = e->nodes; node < e->nodes + e->node_count; node++)
-        if (!node->leaf && kinds[node->feature] == NUMBERS)
-            TD_TRY(recode_split(e, node, &e->categories[node->feature]));
+    for (uint32_t i = 0; i < e->node_count; i++)
+        if (!e->nodes[i].leaf && kinds[e->nodes[i].feature] == NUMBERS)
+            TD_TRY(recode_split(e, &e->nodes[i], &e->categories[e->nodes[i].feature]));
     for (uint32_t f = 0; f < e->features; f++)
         if (kinds[f] != TEXTS)
             td_names_clear(&e->categories[f]);

@@ -90,7 +90,7 @@ static td_status trace_parts(reader *r, branch *b, const Onnx__Node *node) {
     for (size_t i = 0; i < node->n_inputs; i++) {
         uint32_t *places;
         TD_TRY(new_places(r, b, &places));
-        for (uint32_t f = 0; places && f < r->e->features; f++)
+        for (uint32_t f = 0; b->places && f < r->e->features; f++)
             places[f] = b->places[f] < b->width ? UINT32_MAX : b->places[f] - b->width;
         branch part = {node->inputs[i], places, .depth = b->depth + 1};
         TD_TRY(trace(r, &part));
@@ -118,7 +118,7 @@ static td_status trace_picks(reader *r, branch *b, const Onnx__Node *node) {
     }
     uint32_t *places;
     TD_TRY(new_places(r, b, &places));
-    for (uint32_t f = 0; valid && places && f < r->e->features; f++)
+    for (uint32_t f = 0; valid && b->places && f < r->e->features; f++)
         places[f] = b->places[f] < count ? (uint32_t)picks[b->places[f]] : UINT32_MAX;
     branch whole = {node->inputs[0], places, .depth = b->depth + 1};
     TD_TRY(trace(r, &whole));
