@@ -239,11 +239,12 @@ static td_status on_progress(void *context, td_partner *p) {
     return td_booking_release(p);
 }
 
-/* A peer that still sends its pings may yet never answer. */
+/* A peer that still sends its pings may yet never answer. Under "he" that goes for a run's reply
+ * too, which no lane can time. */
 static td_status on_tick(void *context, td_partner *p) {
     bool owed = false;
     for (const td_run *run = p->session.runs; run; run = run->next)
-        owed |= !run->granted;
+        owed |= !run->granted || (run->active && td_plan_is_levelled(run->plan));
     for (const td_job *job = ((td_data_owner *)context)->jobs; job; job = job->next)
         owed |= job->partner == p && !job->admitted;
     double now = td_clock_seconds(), limit = p->session.host->config->limits.stall_seconds;

@@ -37,6 +37,7 @@ struct td_pipeline {
     bool prepares[TD_TASK_KINDS]; /* the keys, or the OTs, are set up */
     uint64_t uncounted_sent_bytes, uncounted_received_bytes;
     atomic_bool stopping; /* which a long task reads without the lock */
+    atomic_bool stirred;  /* bytes have moved, maybe within a long task */
     td_error error;
 };
 
@@ -273,11 +274,13 @@ static td_status work(lane *l) {
 }
 
 static void lend_slot(void *context, bool waiting) {
-    (void)context;
-    if (waiting)
+    td_pipeline *p = context;
+    if (waiting) {
         td_gate_pause();
-    else
-        td_gate_resume();
+        return;
+    }
+    p->stirred = true;
+    td_gate_resume();
 }
 
 static void *run_lane(void *argument) {
@@ -286,7 +289,7 @@ static void *run_lane(void *argument) {
     td_pipeline *p = l->pipeline;
     td_trace_name_thread(names[l->kind], l->index);
     td_lane_set_stall(l->connection, p->options.stall_seconds);
-    td_lane_set_waiting(l->connection, lend_slot, NULL);
+    td_lane_set_waiting(l->connection, lend_slot, p);
     td_gate_charge_to(p->options.account);
     td_status status = work(l);
     pthread_mutex_lock(&p->lock);
@@ -359,7 +362,8 @@ td_status td_pipeline_check(td_pipeline *p, bool *ready) {
 
 bool td_pipeline_count(td_pipeline *p, td_peer_counts *counts) {
     pthread_mutex_lock(&p->lock);
-    bool any = p->uncounted_sent_bytes || p->uncounted_received_bytes;
+    bool any = atomic_exchange(&p->stirred, false) || p->uncounted_sent_bytes ||
+               p->uncounted_received_bytes;
     for (td_run *run = p->runs; run; run = run->next_scheduled)
         any |= atomic_exchange(&run->beats, 0) > 0;
     counts->sent_bytes += p->uncounted_sent_bytes;

@@ -136,7 +136,8 @@ td_status td_room_tick(td_guest *g) {
                "the peer left its room unused for %g s while a run waited (limits.stall_seconds)",
                limit);
     g->all->last_moved = TD_MAX(g->all->last_moved, s->last_moved);
-    if (g->share_bytes == share_bytes(g) && !(first_waiting(g) && g->all->last_moved > g->told))
+    bool got_on = (first_waiting(g) ? g->all->last_moved : s->last_moved) > g->told;
+    if (g->share_bytes == share_bytes(g) && !got_on)
         return TD_OK;
     g->told = now;
     Tandem__Peer__Share share = TANDEM__PEER__SHARE__INIT;

@@ -68,7 +68,7 @@ struct td_session {
     td_planning planning;
 
     double began, last_beat, last_judged;
-    double last_moved; /* when a task last ended */
+    double last_moved; /* when a lane last got on */
     double lane_lost;  /* when the peer first closed one, or 0 */
     uv_async_t wake;
     uv_timer_t heartbeat;

@@ -114,10 +114,14 @@ def test_a_data_owner_keeps_only_so_many_retiring_sessions(make_pair, tmp_path):
         wait_for(lambda: sessions(pair.data_owner) == 17, "the last session")
 
 
-def test_a_quota_binds_under_he_too(build, make_pair, tmp_path):
+def save_squarer(folder):
     graph = Graph([3])
-    onnx.save(graph.model(graph.dense(square(graph, graph.x), 3, 2)), path := tmp_path / "m.onnx")
-    pair = make_pair({"file": path} | HE, prepare_ahead=1)
+    onnx.save(graph.model(graph.dense(square(graph, graph.x), 3, 2)), path := folder / "m.onnx")
+    return {"file": path} | HE
+
+
+def test_a_quota_binds_under_he_too(build, make_pair, tmp_path):
+    pair = make_pair(save_squarer(tmp_path), prepare_ahead=1)
     pair.model_owner.configure(limits={"stall_seconds": 3})
     pair.model_owner.configure_peer(quota={"samples": 10})
     faults = with_faults(build, pair.data_owner)
@@ -141,3 +145,17 @@ def test_a_quota_binds_under_he_too(build, make_pair, tmp_path):
         assert "stall_seconds" in refusal("UNAVAILABLE", infer, pair, "m", X)
         pair.wait_ready()
         assert_left(4)
+
+
+def test_a_stalled_lane_fails_a_job_under_he_and_a_slow_one_does_not(make_pair, tmp_path):
+    pair = make_pair(save_squarer(tmp_path))
+    pair.data_owner.configure(limits={"stall_seconds": 3})
+    with Link(pair) as link:
+        pair.start_in_order()
+        link.bytes_per_second = infer(pair, "m", X).cost["bytes"] / 6
+        assert infer(pair, "m", X).cost["seconds"] > 3
+        link.bytes_per_second = None
+        link.hold()
+        assert "stall_seconds" in refusal("UNAVAILABLE", infer, pair, "m", X, timeout=60)
+        pair.wait_ready()
+        infer(pair, "m", X)
