@@ -164,14 +164,3 @@ void td_served_free(td_served *served) {
     free(served->offer_bytes);
     free(served);
 }
-
-td_status td_served_get_plan(td_served *served, td_plan_key key, uint64_t limit_bytes,
-                             uint64_t *needed_bytes, const td_plan **plan) {
-    td_plan *made;
-    if (!(*plan = td_served_find_plan(served, key, limit_bytes))) {
-        TD_TRY(td_served_make_plan(served, key, limit_bytes, needed_bytes, &made));
-        TD_TRY(td_served_keep_plan(served, made, plan));
-    }
-    *needed_bytes = (*plan)->bytes;
-    return TD_OK;
-}

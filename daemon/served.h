@@ -46,9 +46,6 @@ TD_RESULT td_served_make_plan(const td_served *served, td_plan_key key, uint64_t
  * Give each plan from either back with td_served_put_plan. */
 TD_RESULT td_served_keep_plan(td_served *served, td_plan *made, const td_plan **plan);
 const td_plan *td_served_find_plan(td_served *served, td_plan_key key, uint64_t limit_bytes);
-/* Finds a plan, or makes and keeps one. */
-TD_RESULT td_served_get_plan(td_served *served, td_plan_key key, uint64_t limit_bytes,
-                             uint64_t *needed_bytes, const td_plan **plan);
 void td_served_put_plan(td_served *served, const td_plan *plan);
 
 #endif

@@ -1,5 +1,6 @@
 /* A data owner that breaks the protocol, against a real model owner. */
 #include "tests/support/mock_peer.h"
+#include "tests/support/plans.h"
 
 static void greet(void) {
     mock_dial(&control);
@@ -11,8 +12,8 @@ static void greet(void) {
 static const td_plan *plan_for(uint32_t batch) {
     const td_plan *plan;
     uint64_t needed_bytes;
-    assert_ok(td_served_get_plan(relu, (td_plan_key){batch, 1, TD_SHAPE_RIPPLE}, UINT64_MAX,
-                                 &needed_bytes, &plan));
+    assert_ok(
+        get_plan(relu, (td_plan_key){batch, 1, TD_SHAPE_RIPPLE}, UINT64_MAX, &needed_bytes, &plan));
     td_served_put_plan(relu, plan);
     return plan;
 }

@@ -4,6 +4,7 @@
 #include "models/reference.h"
 #include "tests/support/check.h"
 #include "tests/support/pair.h"
+#include "tests/support/plans.h"
 #include "tests/support/seeded.h"
 
 enum { PIXELS = 28 * 28, CLASSES = 10, MOST_MESSAGES = 2048, WINDOW_BYTES = 16 };
@@ -81,8 +82,8 @@ static void open_runs(const uint64_t *input) {
     for (side *s = sides; s < sides + 2; s++) {
         const td_plan *plan;
         uint64_t needed_bytes;
-        assert_ok(td_served_get_plan(s->served, (td_plan_key){1, 1, shape}, s->budget.limit_bytes,
-                                     &needed_bytes, &plan));
+        assert_ok(get_plan(s->served, (td_plan_key){1, 1, shape}, s->budget.limit_bytes,
+                           &needed_bytes, &plan));
         assert_ok(td_run_new(1, s->served, plan, &s->run));
         assert_ok(td_run_reserve(s->run, &s->budget));
     }

@@ -1,9 +1,8 @@
-"""What piles up behind work that is held: queued jobs, retiring sessions, a quota's count."""
+"""Bounds on work that is held up: queued bytes, retiring sessions, quotas and stalls."""
 
 import os
 import queue
 import signal
-
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -152,6 +151,7 @@ def test_a_stalled_lane_fails_a_job_under_he_and_a_slow_one_does_not(make_pair, 
     pair.data_owner.configure(limits={"stall_seconds": 3})
     with Link(pair) as link:
         pair.start_in_order()
+        link.bytes_per_second = 1e12  # so that from now on it carries small pieces
         link.bytes_per_second = infer(pair, "m", X).cost["bytes"] / 6
         assert infer(pair, "m", X).cost["seconds"] > 3
         link.bytes_per_second = None

@@ -8,6 +8,7 @@
 #include "daemon/pipeline.h"
 #include "net/handover.h"
 #include "tests/fuzz/tiny_host.h"
+#include "tests/support/plans.h"
 
 struct td_lane {
     td_channel channel;
@@ -95,7 +96,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len_bytes) {
     const td_plan *plan;
     uint64_t needed_bytes;
     td_run *run;
-    must(td_served_get_plan(served, key, UINT64_MAX, &needed_bytes, &plan));
+    must(get_plan(served, key, UINT64_MAX, &needed_bytes, &plan));
     must(td_run_new(1, served, plan, &run));
     must(td_run_reserve(run, &host.budgets[0]));
     for (td_task_kind other = 0; other < TD_TASK_EVALUATE; other++)
