@@ -27,11 +27,11 @@ typedef struct {
     uint64_t calls, weight_bytes; /* made, and held */
 } td_pool_use;
 
-/* Returns how many members still work. `uses` is NULL, or has TD_MAX_DEVICES entries; those past
- * the members are left alone. */
-size_t td_pool_describe(td_backend *pool, td_pool_use *uses);
+/* `b` is a pool. Returns how many members still work. `uses` is NULL, or has TD_MAX_DEVICES
+ * entries; those past the members are left alone. */
+size_t td_pool_describe(td_backend *b, td_pool_use *uses);
 
 /* For a failure that other code on the same device has met; logs td_error_text(). */
-void td_pool_drop(td_backend *pool, size_t member);
+void td_pool_drop(td_backend *b, size_t index);
 
 #endif

@@ -101,11 +101,9 @@ void td_local_run(const td_graph *graph, const td_layer *layers, uint32_t node,
     uint32_t first = n->input_count ? n->inputs[0] : 0;
     if (n->op == TD_OP_ADD || n->op == TD_OP_CONSTANT)
         TD_DISPATCH(td_local_elementwise)
-        (n, layers ? &layers[node] : NULL, tensors, tensors[node], begin, end);
-    else if (n->op == TD_OP_CONCAT)
-        run_concat(graph, n, tensors, tensors[node], begin, end);
+    (n, layers ? &layers[node] : NULL, tensors, tensors[node], begin, end);
+    else if (n->op == TD_OP_CONCAT) run_concat(graph, n, tensors, tensors[node], begin, end);
     else if (n->op == TD_OP_MOVE)
         run_move(n, tensors[first], graph->nodes[first].count, tensors[node], begin, end);
-    else
-        run_pool(&n->pool, tensors[first], tensors[node], begin, end);
+    else run_pool(&n->pool, tensors[first], tensors[node], begin, end);
 }

@@ -62,7 +62,7 @@ static signal add_merge(td_circuit *c, signal low, signal high, bool propagates)
 
 /* The carry out of bits [first, end), by a balanced tree and then a merge with the carry in. */
 static signal add_tree(td_circuit *c, uint32_t first, uint32_t end, signal carry) {
-    if (first == end)
+    if (first >= end)
         return carry;
     signal nodes[MAX_LEAVES];
     bool open = carry.wire != TD_NO_WIRE; /* whether the lowest node needs its propagate bit */
