@@ -293,13 +293,10 @@ void td_data_owner_review(td_data_owner *owner, bool new_identity) {
         td_peer *peer = owner->host->peers[i];
         if (!peer->config->address || td_data_owner_dialler(owner, peer))
             continue;
-        td_dialler *d;
-        if (td_dialler_new(owner->host, peer, &events, owner, &d).code) {
+        for (link = &owner->diallers; *link;)
+            link = &(*link)->next;
+        if (td_dialler_new(owner->host, peer, &events, owner, link).code)
             td_log(TD_LOG_ERROR, "peer %s: cannot dial: %s", peer->name, td_error_text());
-            continue;
-        }
-        *link = d;
-        link = &d->next;
     }
 }
 
