@@ -48,6 +48,7 @@ def test_an_authority_admits_only_the_right_certificate(make_pair, tmp_path, nam
     host = f"{name}.example"
     signing = {"usage": ExtendedKeyUsageOID.CODE_SIGNING}
     judge.start()
+    judge.wait_for_log("offering|serving")  # before that, a SIGHUP may end it
     for arguments, options, judged, told in [
         ((host, issuer), {"seconds": (-100, -10)}, "expired on", "as expired"),
         ((host, issuer), {"seconds": (10**5, 10**6)}, "not valid until", "not valid yet"),
