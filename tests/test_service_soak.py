@@ -170,4 +170,7 @@ def test_many_callers_get_their_own_answers_and_nothing_grows(make_pair, tmp_pat
     assert total["OK"] > 0.8 * JOBS and total.total() > total["OK"]
     if FULL:
         early, late = np.max(memory[: rounds // 2], axis=0), np.max(memory[rounds // 2 :], axis=0)
-        assert np.all(late < 1.25 * early)  # it rises in a few steps of up to 17 MiB
+        # The CPU back end keeps a workspace, 8 MiB here, for each of the most calls that have ever
+        # overlapped, which is at most one a lane. So memory may step up; a leak adds in each round.
+        assert np.all(late < 1.25 * early)
+        assert np.all(np.median(np.diff(memory, axis=0), axis=0) <= 1)
