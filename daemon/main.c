@@ -104,6 +104,7 @@ static void set_process_limits(void) {
         setrlimit(RLIMIT_NOFILE, &files);
     }
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGHUP, SIG_IGN); /* until there is something to reload */
 }
 
 static td_status act(const arguments *given, bool *as_json) {

@@ -48,7 +48,8 @@ TEST(defaults) {
     assert_ok(parse("{'file': 'sub/net.v2.onnx'}", &d));
     assert_string_equal(d->name, "net.v2");
     assert_in_folder(d->file, "sub/net.v2.onnx");
-    assert_memory_equal(&d->format, &TD_FORMAT_DEFAULT, sizeof d->format);
+    assert_memory_equal(&d->format, &TD_FORMAT_DEFAULT, offsetof(td_format, protocol));
+    assert_int_equal(d->format.protocol, TD_PROTOCOL_CHEETAH);
     assert_false(d->format_keys || d->preprocess.present || d->labels.count || d->columns.count);
 }
 

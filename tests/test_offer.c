@@ -25,7 +25,10 @@ TEST(round_trip) {
     assert_string_equal(got->name, "sample");
     assert_string_equal(got->labels.items[1], sent->labels.items[1]);
     assert_string_equal(got->columns.items[0], "age");
-    assert_memory_equal(&got->graph->format, &sent->graph->format, sizeof(td_format));
+    assert_memory_equal(&got->graph->format, &sent->graph->format, offsetof(td_format, protocol));
+    assert_int_equal(got->graph->format.protocol, sent->graph->format.protocol);
+    assert_memory_equal(got->graph->format.input_range, sent->graph->format.input_range,
+                        sizeof sent->graph->format.input_range);
     assert_memory_equal(&a[SAMPLE_LINEAR].conv, &b[SAMPLE_LINEAR].conv, sizeof(td_conv));
     assert_memory_equal(&a[SAMPLE_POOL].pool.x, &b[SAMPLE_POOL].pool.x, sizeof(td_axis));
     assert_memory_equal(a[SAMPLE_POOL].pool.scale, b[SAMPLE_POOL].pool.scale, 6 * 4);
