@@ -39,7 +39,7 @@ from bench_common import (
 )
 
 SCRIPTS = Path(__file__).resolve().parent
-MODELS = ("resnet18", "resnet50", "squeezenet1_1", "densenet121")
+MODELS = ("resnet18", "resnet50", "mobilenet_v2", "squeezenet1_1", "densenet121")
 MLP = Network("mlp", (4,), (Layer("MatMul", (4, 16)), RELU, Layer("MatMul", (16, 3))))
 CONVOLUTIONS = [
     Network(f"conv{width}x{side}", (width, side, side), (Layer("Conv", (width, width, 3, 3)), RELU))
