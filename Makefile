@@ -29,9 +29,9 @@ TD_LDLIBS := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lm
 
 # A *.simd.c file is compiled once for each instruction set; base/cpu.c picks one at run time.
 ISAS := portable $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),avx2 avx512)
-ISA_FLAGS_avx2 := -mavx2 -mbmi2 -mpopcnt
+ISA_FLAGS_avx2 := -mavx2 -mbmi2 -mpopcnt -maes
 ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512ifma \
-	-maes -mvaes
+	-mvaes
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.simd.c %/main.c,$(1))) \
 	$(foreach isa,$(ISAS),$(patsubst %.simd.c,$(BUILD)/obj/%.$(isa).o,$(filter %.simd.c,$(1))))

@@ -10,7 +10,8 @@ static atomic_int current = -1;
 
 td_isa td_isa_supported(void) {
 #ifdef __x86_64__
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi2"))
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("aes") ||
+        !__builtin_cpu_supports("bmi2"))
         return TD_ISA_PORTABLE;
     unsigned eax, ebx, ecx = 0, edx;
     __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx);

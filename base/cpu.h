@@ -2,7 +2,7 @@
 #ifndef TD_BASE_CPU_H
 #define TD_BASE_CPU_H
 
-/* The AVX-512 path also needs IFMA and VAES: Ice Lake, Zen 4 or later. */
+/* The AVX2 path also needs AES-NI, and the AVX-512 path IFMA and VAES: Ice Lake, Zen 4 or later. */
 typedef enum { TD_ISA_PORTABLE, TD_ISA_AVX2, TD_ISA_AVX512 } td_isa;
 
 td_isa td_isa_supported(void);

@@ -50,7 +50,7 @@ typedef uint64_t td_v64 __attribute__((vector_size(4 * TD_LANES)));
 #ifdef __clang__
 #define TD_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
-#define TD_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (td_v32){__VA_ARGS__})
+#define TD_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (__typeof__(a)){__VA_ARGS__})
 #endif
 
 TD_SHARED td_v32 td_v32_load(const void *from) {

@@ -38,6 +38,23 @@ TEST(base_ots_give_the_chosen_key_and_not_the_other) {
     }
 }
 
+/* With one scalar for all of them, the answers would be two points and show the choices. */
+TEST(base_ots_send_no_point_twice) {
+    enum { POINT_BYTES = 65, POINTS = 1 + TD_BASE_OTS };
+    static td_base_ots ots[2];
+    static uint8_t points[4 * POINTS][POINT_BYTES];
+    for (size_t i = 0; i < 4; i++) {
+        if (i % 2 == 0)
+            test_pair_run(base_party, ots, true, &report);
+        assert_int_equal(report.sent_bytes[i % 2], sizeof points / 4);
+        memcpy(points[i * POINTS], report.transcript[i % 2], sizeof points / 4);
+        free(report.transcript[i % 2]);
+    }
+    for (size_t i = 0; i < TD_COUNT(points); i++)
+        for (size_t j = 0; j < i; j++)
+            assert_true(memcmp(points[i], points[j], POINT_BYTES) != 0);
+}
+
 static td_status garbling_party(td_party *me, void *context) {
     uint8_t offer[65] = {4, 1, 2, 3}, theirs[65];
     if (me->role == TD_DATA_OWNER)
@@ -166,16 +183,14 @@ TEST(ferret_stays_correlated_into_its_next_rounds_for_every_set) {
 }
 
 typedef struct {
-    td_quad leaves[1024], sum, encoded[TD_RUN_QUADS];
+    td_quad leaves[1024], sum, keys, encoded[TD_RUN_QUADS];
     uint64_t pads[4][TD_OT_RUN];
     uint32_t offsets[TD_LPN_OFFSETS];
 } kernel_outputs;
 
 static td_aes aes_under(td_block key) {
-    td_aes aes = {.round_keys = {key}, .cipher = EVP_CIPHER_CTX_new()};
-    assert_true(
-        EVP_EncryptInit_ex(aes.cipher, EVP_aes_128_ecb(), NULL, (const uint8_t *)&key, NULL));
-    TD_DISPATCH(td_ot_kernels)->schedule(&aes);
+    td_aes aes = {0};
+    assert_ok(td_aes_init(&aes, key));
     return aes;
 }
 
@@ -189,12 +204,14 @@ static void run_kernels(const td_quad *table, kernel_outputs *out) {
         k->expand(&aes, out->leaves, width, &(td_patch){table[width], places & (width / 2 - 1)},
                   &out->sum);
     k->draw(&aes, 4096, 16, out->offsets);
+    k->derive(&aes, UINT64_C(5) << 32, &out->keys);
+    k->set_key(&aes, (td_block){out->keys[6], out->keys[7]});
     td_ot_run run = {{table[3], places},    places,      out->leaves, table, 256,
                      TD_COUNT(out->leaves), out->offsets};
     k->encode(&run, out->encoded);
     k->hash(&run, &aes, 999, table + 4, out->pads[0], out->pads[1]);
     k->hash(&run, &aes, 5, NULL, out->pads[2], out->pads[3]);
-    EVP_CIPHER_CTX_free(aes.cipher);
+    td_aes_clear(&aes);
 }
 
 /* The correlation would hold for a lopsided matrix too, which would hide nothing. */
@@ -222,7 +239,7 @@ TEST(the_matrix_reaches_the_whole_table_evenly_and_does_not_repeat) {
             assert_balanced(ones[bit], (size_t)BATCHES * USED);
         assert_true(repeats < 40); /* ten are expected of the smaller table */
     }
-    EVP_CIPHER_CTX_free(aes.cipher);
+    td_aes_clear(&aes);
 }
 
 TEST(every_instruction_set_gives_the_portable_blocks) {
@@ -243,6 +260,7 @@ TEST(every_instruction_set_gives_the_portable_blocks) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(base_ots_give_the_chosen_key_and_not_the_other),
+        cmocka_unit_test(base_ots_send_no_point_twice),
         cmocka_unit_test(a_point_off_the_curve_is_refused),
         cmocka_unit_test(iknp_blocks_differ_by_the_choice_times_delta),
         cmocka_unit_test(every_kind_of_material_is_correlated_on_every_instruction_set),

@@ -6,15 +6,24 @@
 #include "base/random.h"
 #include "mpc/ot/iknp.h"
 
-const td_lpn_set td_lpn_sets[TD_LPN_SETS] = {{850, 16, 10}, {1170, 17, 11}};
+const td_lpn_set td_lpn_sets[TD_LPN_SETS] = {{2400, 16, 9}, {2800, 17, 10}};
 
-enum { TREE_KEY, MATRIX_KEY, HASH_KEY, KEYS };
+/* The public keys of one direction of one pair, which its sender draws. */
+enum { TREE_SOURCE, MATRIX_KEY, HASH_SOURCE, KEYS };
+
+/* AES under one key after another: key i is the source's encryption of i. */
+typedef struct {
+    td_quad four_keys;
+    td_aes source, current;
+    uint64_t used; /* keys */
+} key_sequence;
 
 struct td_ferret {
     td_quad delta; /* the sender's, four times; zero at the receiver */
     td_ot_run run; /* the last that was taken */
+    key_sequence tree_keys, hash_keys;
     uint32_t offsets[TD_LPN_OFFSETS];
-    td_aes aes[KEYS];
+    td_aes matrix;
     const td_ot_kernels *kernels;
     td_lpn_set set;
     bool sends;
@@ -52,6 +61,16 @@ size_t td_ferret_message_quads(const td_ferret *f, size_t runs) {
     return (trees + rounds * f->kept_trees) * (f->set.depth - 1);
 }
 
+static const td_aes *next_key(const td_ferret *f, key_sequence *keys) {
+    size_t at = keys->used % TD_QUAD_BLOCKS;
+    if (!at)
+        f->kernels->derive(&keys->source, keys->used / TD_QUAD_BLOCKS, &keys->four_keys);
+    f->kernels->set_key(&keys->current,
+                        (td_block){keys->four_keys[2 * at], keys->four_keys[2 * at + 1]});
+    keys->used++;
+    return &keys->current;
+}
+
 /* The receiver's path goes left where the base OT's choice is 1. */
 static void turn(td_quad *path, const td_quad *ot, uint32_t level) {
     for (size_t word = 0; word < 2 * (size_t)TD_QUAD_BLOCKS; word++)
@@ -65,6 +84,7 @@ static void turn(td_quad *path, const td_quad *ot, uint32_t level) {
 static void grow_tree(td_ferret *f, td_quad **message) {
     td_quad *nodes = f->leaves;
     const td_quad *ots = f->base + ((size_t)1 << f->set.log_k) + (size_t)f->tree * f->set.depth;
+    const td_aes *aes = next_key(f, &f->tree_keys);
     td_patch patch = {{0}, {0}};
     td_quad path = {0};
     if (f->sends)
@@ -75,7 +95,7 @@ static void grow_tree(td_ferret *f, td_quad **message) {
     nodes[1] = ots[0] ^ f->delta;
     for (uint32_t level = 1; level < f->set.depth; level++, ++*message) {
         td_quad sum = ots[level];
-        f->kernels->expand(&f->aes[TREE_KEY], nodes, (size_t)1 << level, &patch, &sum);
+        f->kernels->expand(aes, nodes, (size_t)1 << level, &patch, &sum);
         if (f->sends) {
             **message = sum;
         } else {
@@ -92,7 +112,7 @@ static void grow_tree(td_ferret *f, td_quad **message) {
 static const td_ot_run *run_of_tree(td_ferret *f) {
     size_t row = f->encoded % TD_LPN_ROWS;
     if (!row)
-        f->kernels->draw(&f->aes[MATRIX_KEY], f->encoded / TD_LPN_ROWS, f->set.log_k, f->offsets);
+        f->kernels->draw(&f->matrix, f->encoded / TD_LPN_ROWS, f->set.log_k, f->offsets);
     f->run.first = f->taken;
     f->run.offsets = f->offsets + row * TD_LPN_WEIGHT;
     f->taken += TD_RUN_QUADS;
@@ -123,12 +143,23 @@ static const td_ot_run *take_run(td_ferret *f, td_quad **message) {
 }
 
 void td_ferret_take(td_ferret *f, td_quad **message, uint64_t *first, uint64_t *second) {
-    f->kernels->hash(take_run(f, message), &f->aes[HASH_KEY], f->hashed,
-                     f->sends ? &f->delta : NULL, first, second);
+    const td_aes *aes = next_key(f, &f->hash_keys);
+    f->kernels->hash(take_run(f, message), aes, f->hashed, f->sends ? &f->delta : NULL, first,
+                     second);
     f->hashed += TD_OT_RUN;
 }
 
 /* ---- Setting up ---- */
+
+static td_status key_sequence_init(key_sequence *keys, td_block source) {
+    TD_TRY(td_aes_init(&keys->source, source));
+    return td_aes_init(&keys->current, source); /* until next_key replaces it */
+}
+
+static void key_sequence_clear(key_sequence *keys) {
+    td_aes_clear(&keys->source);
+    td_aes_clear(&keys->current);
+}
 
 static td_status ferret_new(td_lpn_set set, bool sends, const td_block *keys, td_ferret **made) {
     TD_ALLOC_SECRET(*made, 1);
@@ -142,16 +173,9 @@ static td_status ferret_new(td_lpn_set set, bool sends, const td_block *keys, td
     f->base = f->memory;
     f->next_base = f->base + base_quads(f);
     f->leaves = f->next_base + base_quads(f);
-    for (int i = 0; i < KEYS; i++) {
-        td_aes *aes = &f->aes[i];
-        aes->round_keys[0] = keys[i];
-        f->kernels->schedule(aes);
-        aes->cipher = EVP_CIPHER_CTX_new();
-        TD_REQUIRE(aes->cipher && EVP_EncryptInit_ex(aes->cipher, EVP_aes_128_ecb(), NULL,
-                                                     (const uint8_t *)&keys[i], NULL),
-                   TD_EINTERNAL, "OpenSSL offers no AES");
-    }
-    return TD_OK;
+    TD_TRY(key_sequence_init(&f->tree_keys, keys[TREE_SOURCE]));
+    TD_TRY(key_sequence_init(&f->hash_keys, keys[HASH_SOURCE]));
+    return td_aes_init(&f->matrix, keys[MATRIX_KEY]);
 }
 
 /* Pairs with their public keys, and as yet no base. */
@@ -211,8 +235,9 @@ td_status td_ot_pair_fork(td_ot_pair *parent, td_channel *channel, td_ot_pair *c
 static void ferret_free(td_ferret *f) {
     if (!f)
         return;
-    for (int i = 0; i < KEYS; i++)
-        EVP_CIPHER_CTX_free(f->aes[i].cipher);
+    key_sequence_clear(&f->tree_keys);
+    key_sequence_clear(&f->hash_keys);
+    td_aes_clear(&f->matrix);
     td_secret_free(f->memory);
     td_secret_free(f);
 }

@@ -5,7 +5,13 @@
  * feed the next. Trees are expanded one at a time as OTs are taken, so nothing large is stored. The
  * receiver's noise position is its base OTs' random choices, so it sends nothing.
  * Learns: the receiver sees each level's sum under a base OT's key.
- * Cost:   depth - 1 blocks a tree, from the sender. */
+ * Cost:   depth - 1 blocks a tree, from the sender.
+ *
+ * Why the AES keys change. The receiver knows x and, from a level's sum or a spent pad, H(x ^
+ * delta). One AES call tests a guess of some x ^ delta against every such value under that key, so
+ * q values under one key cut the search for delta's 127 secret bits to 2^127 / q. Hence each tree
+ * has a key of its own (q = 4 * (depth - 1): 2^121.8 or more), and so has each run of pads (q =
+ * TD_OT_RUN: 2^118), however long the session lasts. */
 #ifndef TD_MPC_OT_FERRET_H
 #define TD_MPC_OT_FERRET_H
 
@@ -17,8 +23,10 @@ typedef struct {
     uint32_t trees, log_k, depth;
 } td_lpn_set;
 
-/* emp-ot's regular-noise sets for 128 bits. The second sends half as much and needs twice the
- * cache. */
+/* emp-ot's sets ferret_b9 and ferret_b10, against which the best known attacks cost 2^144.2 and
+ * 2^141.3 (its docs/lpn-security.md at 0cfe228). All three numbers matter: more trees are weaker,
+ * since they give an attacker more equations. The second sends about half as much and needs twice
+ * the cache. */
 #define TD_LPN_SETS 2
 extern const td_lpn_set td_lpn_sets[TD_LPN_SETS];
 

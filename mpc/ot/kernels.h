@@ -1,15 +1,14 @@
-/* The loops of silent OT. They use AES under public keys as a random permutation pi: by VAES on the
- * AVX-512 path, and through OpenSSL on the others.
+/* The loops of silent OT. They use AES under public keys as a random permutation pi: through
+ * OpenSSL on the portable path, and on the others by AES instructions, with prefetches between
+ * them.
  *
  * Four instances, each with its own secret and noise, run side by side on one public matrix. The
  * cost of LPN is fetching cache lines, and this way a line serves four OTs instead of one. */
 #ifndef TD_MPC_OT_KERNELS_H
 #define TD_MPC_OT_KERNELS_H
 
-#include <openssl/evp.h>
-
 #include "base/cpu.h"
-#include "mpc/ot/block.h"
+#include "mpc/ot/aes.h"
 
 /* A block of each instance. */
 typedef uint64_t td_quad __attribute__((vector_size(64), aligned(64)));
@@ -20,11 +19,6 @@ typedef uint64_t td_quad __attribute__((vector_size(64), aligned(64)));
 #define TD_LPN_WEIGHT 10    /* table entries that are added to each leaf */
 #define TD_LPN_ROWS 512     /* leaves whose entries are drawn at a time */
 #define TD_LPN_OFFSETS 5376 /* room for those, and a few that are only prefetched */
-
-typedef struct {
-    td_block round_keys[11];
-    EVP_CIPHER_CTX *cipher; /* AES-128-ECB under round_keys[0] */
-} td_aes;
 
 /* A receiver's pending correction: `value` belongs on both children of node `parent` of the level
  * above. Both are secret, so it is applied under a mask as the level is read. Indices stand in both
@@ -44,8 +38,10 @@ typedef struct {
 } td_ot_run;
 
 typedef struct {
-    /* Fills round_keys from the first, where this path needs them. */
-    void (*schedule)(td_aes *aes);
+    void (*set_key)(td_aes *aes, td_block key);
+
+    /* Keys 4 * index to 4 * index + 3 of the source, where key i is pi(i). */
+    void (*derive)(const td_aes *source, uint64_t index, td_quad *keys);
 
     /* One level of a Half-Tree: x becomes H(x) in its place and x ^ H(x) `width` further on, with
      * H(x) = pi(s(x)) ^ s(x) and s(low, high) = (high, low ^ high). XORs every H(x) onto *sum. */

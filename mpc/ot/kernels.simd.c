@@ -4,6 +4,32 @@
 
 #include "base/simd.h"
 
+/* As much of a quad as a register holds. Compilers build wider vectors through memory, which costs
+ * more than the AES. */
+#if defined(__VAES__)
+typedef uint64_t part __attribute__((vector_size(64), may_alias));
+#define SWAP_WORDS(x) TD_SHUFFLE(x, x, 1, 0, 3, 2, 5, 4, 7, 6)
+#define LOW_WORDS(a, b) TD_SHUFFLE(a, b, 0, 2, 4, 6, 8, 10, 12, 14)
+#define EQUAL(a, b) ((part)((a) == (b)))
+#elif defined(__AVX2__)
+typedef uint64_t part __attribute__((vector_size(32), may_alias));
+#define SWAP_WORDS(x) TD_SHUFFLE(x, x, 1, 0, 3, 2)
+#define LOW_WORDS(a, b) TD_SHUFFLE(a, b, 0, 2, 4, 6)
+#define EQUAL(a, b) ((part)((a) == (b)))
+#else
+typedef uint64_t part __attribute__((vector_size(16), may_alias));
+#define SWAP_WORDS(x) ((part){(x)[1], (x)[0]})
+#define LOW_WORDS(a, b) ((part){(a)[0], (b)[0]})
+/* For values below 2^63. A comparison of 64-bit lanes may compile to a branch. */
+#define EQUAL(a, b) (0 - ((((a) ^ (b)) - 1) >> 63))
+#endif
+
+enum { PARTS = sizeof(td_quad) / sizeof(part), PART_BLOCKS = TD_QUAD_BLOCKS / PARTS };
+#define PART(quad, p) (((part *)&(quad))[p])
+#define EACH_PART(p)                                                                               \
+    TD_UNROLL                                                                                      \
+    for (size_t p = 0; (p) < PARTS; (p)++)
+
 /* Table entries to ask for while AES runs, so that waiting for them costs nothing. */
 typedef struct {
     const char *table;
@@ -18,12 +44,29 @@ TD_SHARED void prefetch(wanted lines, size_t round) {
 }
 
 /* WAYS quads at a time keep the AES units busy. */
-#ifdef __VAES__
+#ifdef __AES__
 enum { WAYS = 8 };
 #define EACH_WAY(way, count)                                                                       \
     TD_UNROLL                                                                                      \
     for (size_t way = 0; (way) < (count); (way)++)
 
+/* With the rotated last word in all four columns, a last round is just SubWord and the constant. */
+static void set_key(td_aes *aes, td_block key) {
+    static const int constants[] = {1, 2, 4, 8, 16, 32, 64, 128, 27, 54};
+    __m128i k = (__m128i)key;
+    aes->round_keys[0] = key;
+    TD_UNROLL
+    for (size_t i = 0; i < TD_COUNT(constants); i++) {
+        __m128i last = _mm_aesenclast_si128(_mm_shuffle_epi8(k, _mm_set1_epi32(0x0c0f0e0d)),
+                                            _mm_set1_epi32(constants[i]));
+        k ^= _mm_slli_si128(k, 4);
+        k ^= _mm_slli_si128(k, 8) ^ last;
+        aes->round_keys[i + 1] = (td_block)k;
+    }
+}
+#endif
+
+#if defined(__VAES__)
 TD_SHARED void permute(const td_aes *aes, td_quad *x, size_t count, wanted lines) {
     TD_UNROLL
     for (int round = 0; round <= 10; round++) {
@@ -40,28 +83,28 @@ TD_SHARED void permute(const td_aes *aes, td_quad *x, size_t count, wanted lines
         }
     }
 }
-
-static td_block next_round_key(td_block key, __m128i assist) {
-    __m128i k = (__m128i)key;
-    k ^= _mm_slli_si128(k, 4);
-    k ^= _mm_slli_si128(k, 8);
-    return (td_block)(k ^ _mm_shuffle_epi32(assist, 0xff));
-}
-
-static void schedule(td_aes *aes) {
-    static const int constants[] = {1, 2, 4, 8, 16, 32, 64, 128, 27, 54};
-    for (size_t i = 0; i < TD_COUNT(constants); i++) {
-        __m128i assist = _mm_aeskeygenassist_si128((__m128i)aes->round_keys[i], 0);
-        aes->round_keys[i + 1] =
-            next_round_key(aes->round_keys[i], assist ^ _mm_set1_epi32(constants[i]));
+#elif defined(__AES__)
+/* Two quads fill the registers, so the pairs go in turn, and each asks for some of the lines. */
+TD_SHARED void permute(const td_aes *aes, td_quad *x, size_t count, wanted lines) {
+    size_t pairs = td_ceil_div(count, 2), blocks = TD_MIN(count, 2u) * TD_QUAD_BLOCKS;
+    EACH_WAY (pair, pairs) {
+        __m128i *at = (__m128i *)(x + 2 * pair), state[2 * TD_QUAD_BLOCKS];
+        EACH_WAY (i, blocks) {
+            state[i] = at[i] ^ (__m128i)aes->round_keys[0];
+        }
+        EACH_WAY (round, 10) {
+            __m128i key = (__m128i)aes->round_keys[round + 1];
+            if (round % pairs == pair)
+                prefetch(lines, round);
+            EACH_WAY (i, blocks) {
+                if (round < 9)
+                    state[i] = _mm_aesenc_si128(state[i], key);
+                else
+                    at[i] = _mm_aesenclast_si128(state[i], key);
+            }
+        }
     }
 }
-
-#define SWAP_WORDS(x) ((td_quad)_mm512_shuffle_epi32((__m512i)(x), _MM_PERM_BADC))
-#define LOW_WORDS(a, b)                                                                            \
-    ((td_quad)_mm512_permutex2var_epi64(                                                           \
-        (__m512i)(a), _mm512_setr_epi64(0, 2, 4, 6, 8, 10, 12, 14), (__m512i)(b)))
-#define EQUAL(a, b) ((td_quad)((a) == (b)))
 #else
 enum { WAYS = 16 };
 #define EACH_WAY(way, count) for (size_t way = 0; (way) < (count); (way)++)
@@ -76,44 +119,54 @@ TD_SHARED void permute(const td_aes *aes, td_quad *x, size_t count, wanted lines
         abort();
 }
 
-static void schedule(td_aes *aes) {
-    (void)aes;
+static void set_key(td_aes *aes, td_block key) {
+    if (!EVP_EncryptInit_ex(aes->cipher, NULL, NULL, (const uint8_t *)&key, NULL))
+        abort();
 }
-
-#define SWAP_WORDS(x) ((td_quad){(x)[1], (x)[0], (x)[3], (x)[2], (x)[5], (x)[4], (x)[7], (x)[6]})
-#define LOW_WORDS(a, b) ((td_quad){(a)[0], (a)[2], (a)[4], (a)[6], (b)[0], (b)[2], (b)[4], (b)[6]})
-/* For values below 2^63. A comparison of 64-bit lanes may compile to a branch. */
-#define EQUAL(a, b) (0 - ((((a) ^ (b)) - 1) >> 63))
 #endif
 
-static const td_quad low_word = {~UINT64_C(0), 0, ~UINT64_C(0), 0,
-                                 ~UINT64_C(0), 0, ~UINT64_C(0), 0};
+static const td_quad low_words = {~UINT64_C(0), 0, ~UINT64_C(0), 0,
+                                  ~UINT64_C(0), 0, ~UINT64_C(0), 0};
+static const td_quad block_numbers = {0, 0, 1, 0, 2, 0, 3, 0};
 
-/* The blocks first, first + 1, first + 2 and first + 3. */
-#define COUNTERS(first) (((td_quad){0, 0, 1, 0, 2, 0, 3, 0} + (first)) & low_word)
-#define PATCHED(nodes, i, width, patch)                                                            \
-    ((nodes)[i] ^ ((patch).value & EQUAL((patch).parent, (i) & ((width) / 2 - 1))))
-#define SIGMA(x) (SWAP_WORDS(x) ^ ((x) & ~low_word))
+/* Of the blocks first, first + 1, first + 2 and first + 3. */
+#define COUNTERS(first, p) ((PART(block_numbers, p) + (first)) & PART(low_words, p))
+#define PATCHED(nodes, i, width, patch, p)                                                         \
+    (PART((nodes)[i], p) ^                                                                         \
+     (PART((patch).value, p) & EQUAL(PART((patch).parent, p), (i) & ((width) / 2 - 1))))
+#define SIGMA(x) (SWAP_WORDS(x) ^ ((x) & ~PART(low_words, 0)))
+
+static void derive(const td_aes *source, uint64_t index, td_quad *keys) {
+    EACH_PART (p) {
+        PART(*keys, p) = COUNTERS(TD_QUAD_BLOCKS * index, p);
+    }
+    permute(source, keys, 1, (wanted){0});
+}
 
 TD_SHARED void expand_by(size_t ways, const td_aes *aes, td_quad *nodes, size_t width,
                          const td_patch *pending, td_quad *total) {
     const td_patch patch = *pending;
-    td_quad sum = *total;
+    part sum[PARTS];
+    memcpy(sum, total, sizeof sum);
     for (size_t first = 0; first < width; first += ways) {
         td_quad x[WAYS], h[WAYS];
         EACH_WAY (i, ways) {
-            x[i] = PATCHED(nodes, first + i, width, patch);
-            h[i] = SIGMA(x[i]);
+            EACH_PART (p) {
+                PART(x[i], p) = PATCHED(nodes, first + i, width, patch, p);
+                PART(h[i], p) = SIGMA(PART(x[i], p));
+            }
         }
         permute(aes, h, ways, (wanted){0});
         EACH_WAY (i, ways) {
-            td_quad left = h[i] ^ SIGMA(x[i]);
-            nodes[first + i] = left;
-            nodes[first + i + width] = left ^ x[i];
-            sum ^= left;
+            EACH_PART (p) {
+                part left = PART(h[i], p) ^ SIGMA(PART(x[i], p));
+                PART(nodes[first + i], p) = left;
+                PART(nodes[first + i + width], p) = left ^ PART(x[i], p);
+                sum[p] ^= left;
+            }
         }
     }
-    *total = sum;
+    memcpy(total, sum, sizeof sum);
 }
 
 static void expand(const td_aes *aes, td_quad *nodes, size_t width, const td_patch *patch,
@@ -135,7 +188,9 @@ static void draw(const td_aes *aes, uint64_t batch, uint32_t log_k, uint32_t *of
     for (size_t first = 0; first < RANDOM_QUADS; first += WAYS) {
         td_quad x[WAYS];
         EACH_WAY (i, WAYS) {
-            x[i] = COUNTERS(TD_QUAD_BLOCKS * (batch * RANDOM_QUADS + first + i));
+            EACH_PART (p) {
+                PART(x[i], p) = COUNTERS(TD_QUAD_BLOCKS * (batch * RANDOM_QUADS + first + i), p);
+            }
         }
         permute(aes, x, WAYS, (wanted){0});
         TD_UNROLL
@@ -153,24 +208,33 @@ static void draw(const td_aes *aes, uint64_t batch, uint32_t log_k, uint32_t *of
 
 /* Leaves [at, at + WAYS) of a run. */
 TD_SHARED void encode_group(const td_ot_run *run, size_t at, td_quad *x) {
-    const td_quad low_bit = low_word & 1;
+    const part low_bit = PART(low_words, 0) & 1;
     EACH_WAY (way, WAYS) {
         size_t i = run->first + at + way;
         const uint32_t *offsets = run->offsets + (at + way) * TD_LPN_WEIGHT;
-        td_quad sum = (PATCHED(run->leaves, i, run->width, run->patch) & ~low_bit) |
-                      (EQUAL(run->noisy, i) & low_bit);
+        part sum[PARTS];
+        EACH_PART (p) {
+            sum[p] = (PATCHED(run->leaves, i, run->width, run->patch, p) & ~low_bit) |
+                     (EQUAL(PART(run->noisy, p), i) & low_bit);
+        }
         TD_UNROLL
-        for (size_t j = 0; j < TD_LPN_WEIGHT; j++)
-            sum ^= *(const td_quad *)((const char *)run->table + offsets[j]);
-        x[way] = sum;
+        for (size_t j = 0; j < TD_LPN_WEIGHT; j++) {
+            const part *entry = (const part *)((const char *)run->table + offsets[j]);
+            EACH_PART (p) {
+                sum[p] ^= entry[p];
+            }
+        }
+        EACH_PART (p) {
+            PART(x[way], p) = sum[p];
+        }
     }
 }
 
-/* Part `part` of `parts` of the next group's entries. */
-TD_SHARED wanted upcoming(const td_ot_run *run, size_t at, size_t part, size_t parts) {
+/* Share `share` of `shares` of the next group's entries. */
+TD_SHARED wanted upcoming(const td_ot_run *run, size_t at, size_t share, size_t shares) {
     return (wanted){(const char *)run->table,
-                    run->offsets + (at + WAYS) * TD_LPN_WEIGHT + part * GROUP / parts,
-                    GROUP / parts / 10};
+                    run->offsets + (at + WAYS) * TD_LPN_WEIGHT + share * GROUP / shares,
+                    GROUP / shares / 10};
 }
 
 static void encode(const td_ot_run *given, td_quad *out) {
@@ -183,9 +247,9 @@ static void encode(const td_ot_run *given, td_quad *out) {
 }
 
 TD_SHARED void store_low_words(uint64_t *to, const td_quad *x, uint64_t mask) {
-    EACH_WAY (i, WAYS / 2) {
-        td_quad words = LOW_WORDS(x[2 * i], x[2 * i + 1]) & mask;
-        memcpy(to + 2 * i * TD_QUAD_BLOCKS, &words, sizeof words);
+    EACH_WAY (i, PARTS * (size_t)WAYS / 2) {
+        part words = LOW_WORDS(PART(*x, 2 * i), PART(*x, 2 * i + 1)) & mask;
+        memcpy(to + 2 * i * PART_BLOCKS, &words, sizeof words);
     }
 }
 
@@ -200,15 +264,24 @@ TD_SHARED void hash_run(size_t sides, const td_ot_run *given, const td_aes *aes,
         TD_UNROLL
         for (size_t side = 0; side < sides; side++) {
             EACH_WAY (i, WAYS) {
-                once[i] = side ? x[i] ^ *delta : x[i];
+                EACH_PART (p) {
+                    PART(once[i], p) = PART(x[i], p);
+                    if (side)
+                        PART(once[i], p) ^= PART(*delta, p);
+                }
             }
             permute(aes, once, WAYS, upcoming(&run, at, 2 * side, 2 * sides));
             EACH_WAY (i, WAYS) {
-                twice[i] = once[i] ^ COUNTERS(tweak + TD_QUAD_BLOCKS * (at + i));
+                EACH_PART (p) {
+                    PART(twice[i], p) =
+                        PART(once[i], p) ^ COUNTERS(tweak + TD_QUAD_BLOCKS * (at + i), p);
+                }
             }
             permute(aes, twice, WAYS, upcoming(&run, at, 2 * side + 1, 2 * sides));
             EACH_WAY (i, WAYS) {
-                twice[i] ^= once[i];
+                EACH_PART (p) {
+                    PART(twice[i], p) ^= PART(once[i], p);
+                }
             }
             store_low_words((side ? second : first) + TD_QUAD_BLOCKS * at, twice, ~UINT64_C(0));
         }
@@ -223,4 +296,4 @@ static void hash(const td_ot_run *run, const td_aes *aes, uint64_t tweak, const 
         hash_run(1, run, aes, tweak, NULL, first, second);
 }
 
-const td_ot_kernels TD_VARIANT(td_ot_kernels) = {schedule, expand, draw, encode, hash};
+const td_ot_kernels TD_VARIANT(td_ot_kernels) = {set_key, derive, expand, draw, encode, hash};

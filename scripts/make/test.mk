@@ -38,3 +38,11 @@ $(FUZZERS): $(BUILD)/tests/%: $(BUILD)/obj/tests/fuzz/%.o $(TEST_SUPPORT) $(LIBR
 # tests/tools/mark_secrets.c steps in at these.
 $(BUILD)/tests/mark_secrets: private TD_LDFLAGS += \
 	-Wl,--wrap=getrandom,--wrap=td_seed_derive,--wrap=td_random_stream
+$(BUILD)/tests/silent_ot: private TD_LDFLAGS += -Wl,--wrap=td_iknp_run
+
+WITNESSED := getrandom SHA256 td_seed_derive td_random_stream td_cpu_secret_new td_bfv_secret_new \
+	td_bfv_flood td_reshare td_iknp_run td_ferret_take
+test-programs: $(BUILD)/tests/witness_tandemd
+$(BUILD)/tests/witness_tandemd: $(BUILD)/obj/tests/faults/witness_tandemd.o \
+		$(BUILD)/obj/daemon/main.o $(LIBRARY)
+	$(LINK) $(WITNESSED:%=-Wl,--wrap=%)
