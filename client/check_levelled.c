@@ -1,5 +1,7 @@
 #include "client/check_levelled.h"
 
+#include <math.h>
+
 #include "client/terminal.h"
 #include "client/trial.h"
 #include "daemon/cost.h"
@@ -24,6 +26,8 @@ static td_status put_break_even(td_document *report, const td_model *levelled,
     TD_TRY(td_break_even(graph, cheetah->offer->graph, key, &samples));
     cJSON *he = td_put_object(report, report->root, "he");
     td_put_count(report, he, "slots", td_program_slots(&program));
+    td_put_number(report, he, "distance_log2", ceil(program.distance));
+    td_put_bool(report, he, "thin_flood", td_program_floods_thinly(&program));
     td_put(report, he, "cheaper_from", samples ? cJSON_CreateNumber(samples) : cJSON_CreateNull());
     cJSON *range = td_put_array(report, he, "input_range");
     td_put_number(report, range, NULL, graph->format.input_range[0]);

@@ -126,6 +126,12 @@ static void print_levelled(const cJSON *report, const cJSON *he) {
     else
         printf("  From a batch of %.0f on, it sends fewer bytes than \"cheetah\".\n",
                number(he, "cheaper_from"));
+    if (holds(he, "thin_flood"))
+        printf(
+            "  Warning: each run hides the weights only to a statistical distance of 2^%.0f, and "
+            "the\n  distances of runs add up. Fewer layers or a lower \"weight_bits\" would mend "
+            "that.\n",
+            number(he, "distance_log2"));
     if (!chosen)
         return;
     printf("  To fill a run, both parties need a \"limits\": {\"batch\": %.0f} or more.\n",

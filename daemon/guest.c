@@ -197,6 +197,7 @@ static bool may_use(const td_peer *peer, const char *model) {
 static td_status send_offers(td_session *s) {
     Tandem__Peer__Welcome welcome = TANDEM__PEER__WELCOME__INIT;
     welcome.session = (ProtobufCBinaryData){sizeof s->id, s->id};
+    welcome.version = s->version;
     welcome.threads = s->threads;
     welcome.uses_gpu = td_devices_best(&s->host->devices) == TD_ON_GPU;
     welcome.budget_bytes = s->host->budgets[TD_MODEL_OWNER].limit_bytes;
@@ -234,9 +235,10 @@ static td_status check_connections(const td_guest *g) {
 static td_status welcome(td_guest *g, const Tandem__Peer__Hello *hello) {
     td_session *s = &g->session;
     const td_edition *edition = s->host->edition;
-    TD_REQUIRE(hello->version == TD_PROTOCOL_VERSION, TD_EPEER,
-               "the data owner speaks protocol version %u and the model owner %d", hello->version,
-               TD_PROTOCOL_VERSION);
+    td_versions theirs = {hello->oldest_version ? hello->oldest_version : hello->version,
+                          hello->version};
+    TD_REQUIRE(theirs.oldest <= theirs.newest, TD_EPEER, "the peer's hello is malformed");
+    TD_TRY(td_version_agree(TD_OWN_VERSIONS, theirs, &s->version));
     TD_REQUIRE(hello->threads, TD_EPEER, "the peer has no threads");
     s->threads = TD_MIN(hello->threads, s->host->config->threads);
     s->peer_uses_gpu = hello->uses_gpu;

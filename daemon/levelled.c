@@ -1,5 +1,6 @@
 #include "daemon/levelled.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/random.h"
@@ -20,7 +21,7 @@ static size_t list_devices(const td_devices *devices, uint64_t host_bytes,
     return count;
 }
 
-td_status td_levelled_place(td_served *served, const td_devices *devices, uint64_t budget_bytes) {
+static td_status place(td_served *served, const td_devices *devices, uint64_t budget_bytes) {
     uint64_t reply_bytes = td_program_reply_bytes(&served->network->program);
     td_device list[TD_MAX_DEVICES];
     td_placement placement;
@@ -28,6 +29,37 @@ td_status td_levelled_place(td_served *served, const td_devices *devices, uint64
     TD_TRY(td_network_place(served->network, list, count, &placement));
     if (list->backend == devices->backends[TD_ON_CPU])
         served->host_bytes = placement.parts->bytes;
+    TD_REQUIRE(reply_bytes <= budget_bytes, TD_ELIMIT,
+               "a reply takes %.1f MiB, and the budget (memory_mb) is %.1f",
+               (double)reply_bytes / (1 << 20), (double)budget_bytes / (1 << 20));
+    return TD_OK;
+}
+
+/* If neither flood fits, the error gives the need of the usual one. */
+static td_status place_thinly(td_served *served, const td_devices *devices, uint64_t budget_bytes,
+                              td_status refusal) {
+    td_error usual;
+    td_error_save(&usual, refusal);
+    served->offer->graph->format.thin_flood = true;
+    td_network_free(TD_TAKE(served->network));
+    TD_TRY(td_network_new(served->offer->graph, served->model, &served->network));
+    return place(served, devices, budget_bytes).code ? td_error_raise(&usual) : TD_OK;
+}
+
+td_status td_levelled_place(td_served *served, const td_devices *devices, uint64_t budget_bytes) {
+    td_status status = place(served, devices, budget_bytes);
+    if (status.code == TD_ELIMIT && !td_program_floods_thinly(&served->network->program))
+        status = place_thinly(served, devices, budget_bytes, status);
+    TD_TRY(status);
+    const td_program *program = &served->network->program;
+    if (td_program_floods_thinly(program))
+        td_log(TD_LOG_WARNING,
+               "model \"%s\": each run hides the weights only to a statistical distance of 2^%.0f, "
+               "not 2^-%d, and the distances of runs add up; %s",
+               served->offer->name, ceil(program->distance), TD_RUN_DISTANCE_BITS,
+               program->graph->format.thin_flood
+                   ? "raise \"memory_mb\", or use a card with more memory"
+                   : "use fewer layers, or lower \"weight_bits\"");
     return TD_OK;
 }
 

@@ -4,7 +4,8 @@
 
 #include "daemon/run.h"
 
-/* Finds room for a loaded network's ciphertexts, and sets the served model's host_bytes. */
+/* Finds room for a loaded network's ciphertexts, and sets the served model's host_bytes. Where
+ * only a thin flood fits, it changes the offer to that and warns. */
 TD_RESULT td_levelled_place(td_served *served, const td_devices *devices, uint64_t budget_bytes);
 
 /* Makes and sends the keys, or receives them, unless another network has the same parameters. */

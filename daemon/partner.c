@@ -133,6 +133,8 @@ static td_status on_welcome(td_partner *p, const Tandem__Peer__Welcome *welcome)
     TD_REQUIRE(!s->models && welcome->session.len == sizeof s->id && welcome->threads >= 1 &&
                    welcome->threads <= s->host->config->threads && welcome->max_batch >= 1,
                TD_EPEER, "the peer's welcome is out of turn or malformed");
+    TD_TRY(td_version_agree((td_versions){welcome->version, welcome->version}, TD_OWN_VERSIONS,
+                            &s->version));
     TD_REQUIRE(welcome->model_count <= TD_SESSION_MODELS, TD_ELIMIT,
                "the peer offers %u models; the limit is %d", welcome->model_count,
                TD_SESSION_MODELS);
@@ -177,6 +179,7 @@ td_status td_partner_greet(td_partner *p) {
     const td_host *host = p->session.host;
     Tandem__Peer__Hello hello = TANDEM__PEER__HELLO__INIT;
     hello.version = TD_PROTOCOL_VERSION;
+    hello.oldest_version = TD_OLDEST_PROTOCOL_VERSION;
     hello.threads = host->config->threads;
     hello.uses_gpu = td_devices_best(&host->devices) == TD_ON_GPU;
     return td_control_send(p->session.control, TD_CONTROL(HELLO, hello, &hello));

@@ -118,13 +118,12 @@ td_status td_served_load(const td_description *description, td_devices *devices,
     TD_ALLOC(served, 1);
     TD_TRY(td_model_load(description, &served->model));
     served->offer = served->model->offer;
-
-    TD_TRY(td_offer_encode(served->offer, &served->offer_bytes, &served->offer_len_bytes));
     TD_TRY(set_up_layers(served, devices, TD_MODEL_OWNER));
     if (served->network)
         TD_TRY(td_levelled_place(served, devices, budget_bytes));
     else
         served->gpu = devices->backends[TD_ON_GPU];
+    TD_TRY(td_offer_encode(served->offer, &served->offer_bytes, &served->offer_len_bytes));
 
     TD_AUTO(td_plan_drop) td_plan *plan = NULL;
     uint64_t needed_bytes;

@@ -54,6 +54,12 @@ td_run *td_session_find_run(const td_session *s, uint64_t id) {
 void td_session_free_run(td_session *s, td_run *run) {
     *link_to(s, run) = run->next;
     s->run_count--;
+    if ((run->taken[TD_TASK_HE] || run->taken[TD_TASK_OT]) &&
+        !(run->active && run->taken[TD_TASK_EVALUATE])) {
+        td_model_counts *counts = td_session_counts(s, run->served);
+        counts->unspent_runs++;
+        counts->unspent_samples += run->plan->key.batch;
+    }
     td_run_free(run);
 }
 
@@ -115,6 +121,7 @@ void td_session_end(td_session *s, td_status why) {
     if (s->control) {
         Tandem__Peer__Goodbye goodbye = TANDEM__PEER__GOODBYE__INIT;
         goodbye.reason = error.text;
+        goodbye.version = TD_PROTOCOL_VERSION;
         if (td_control_send(s->control, TD_CONTROL(GOODBYE, goodbye, &goodbye)).code)
             td_link_close(TD_TAKE(s->control));
         td_link_finish(TD_TAKE(s->control), GOODBYE_SECONDS);
@@ -195,6 +202,11 @@ static td_status read_frame(td_session *s, const uint8_t *bytes, size_t len_byte
     char reason[512];
     td_peer_text(reason, message->goodbye->reason);
     td_link_close(TD_TAKE(s->control));
+    /* A model owner of a retired version answers every hello so, and cannot say what to do. */
+    TD_REQUIRE(s->version || message->goodbye->version, TD_EUNAVAILABLE,
+               "the model owner must upgrade Tandem: it speaks a retired version of the peer "
+               "protocol. It said: %s",
+               reason);
     return td_fail(TD_EUNAVAILABLE, "it ended the session, saying: %s", reason);
 }
 

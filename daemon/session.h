@@ -5,11 +5,11 @@
 
 #include "daemon/host.h"
 #include "daemon/pipeline.h"
+#include "daemon/version.h"
 #include "net/errand.h"
 #include "net/link.h"
 #include "proto/peer.pb-c.h"
 
-#define TD_PROTOCOL_VERSION 2
 #define TD_SESSION_ID_BYTES 16
 #define TD_SESSION_RUNS 64 /* open at once */
 #define TD_SESSION_MODELS 256
@@ -53,6 +53,7 @@ struct td_session {
     td_peer *peer;
     td_link *control;
     uint8_t id[TD_SESSION_ID_BYTES];
+    uint32_t version; /* of the protocol; 0 until it is agreed */
     uint32_t threads;
     td_served **models;
     size_t model_count;

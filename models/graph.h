@@ -22,6 +22,7 @@ typedef struct {
     /* Only a loaded graph has TD_PROTOCOL_HE, and a range: see models/levelled/network.h. */
     td_protocol protocol;
     double input_range[2];
+    bool thin_flood; /* its owner lacks the memory for the usual one (he/network/program.h) */
 } td_format;
 
 #define TD_FORMAT_DEFAULT ((td_format){.ring_bits = 40, .weight_bits = 16, .activation_bits = 12})

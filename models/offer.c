@@ -151,6 +151,7 @@ td_status td_offer_encode(const td_offer *offer, uint8_t **bytes, size_t *len_by
     m.rounding = graph->format.rounding;
     m.n_input_range = graph->format.protocol == TD_PROTOCOL_HE ? 2 : 0;
     m.input_range = offer->graph->format.input_range;
+    m.has_thin_flood = m.thin_flood = graph->format.thin_flood;
     m.n_nodes = graph->node_count;
     m.n_inputs = graph->input_count;
     m.n_outputs = graph->output_count;
@@ -261,6 +262,7 @@ static td_status decode_graph(const Tandem__Offer__Offer *m, td_graph *graph) {
     if (m->n_input_range) {
         TD_REQUIRE(m->n_input_range == 2, TD_EPEER, "the input range has the wrong length");
         graph->format.protocol = TD_PROTOCOL_HE;
+        graph->format.thin_flood = m->thin_flood;
         memcpy(graph->format.input_range, m->input_range, sizeof graph->format.input_range);
     }
     TD_ALLOC(graph->nodes, m->n_nodes);

@@ -48,6 +48,7 @@ find_missing() {
         need '?exact-name(libclang-rt-dev)' has_sanitizers
     fi
     if [[ $purpose == test ]]; then
+        need git command -v git
         need groff-base command -v groff
         need iproute2 command -v ip
         need libonnx-testdata test -d /usr/share/libonnx-testdata

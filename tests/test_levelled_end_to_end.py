@@ -145,6 +145,22 @@ def test_layers_stream_through_a_small_budget(build, tandem, folder, make_pair):
     assert "even in the smallest tiles" in message and "memory_mb" in message
 
 
+def test_a_budget_that_holds_only_a_thin_flood_gets_one_with_a_warning(
+    build, tandem, make_pair, tmp_path
+):
+    model = save(tmp_path, "small", small_network(), **HE, format={"weight_bits": 10})
+    planned = tandem.json("check", model)
+    budget_mb = (planned["memory_bytes"] >> 20) + 1
+    pair = make_pair(model, memory_mb=budget_mb).start()
+    assert assert_exact(build, pair, model, 2).cost["bytes"] == planned["bytes"]
+    assert planned["he"]["distance_log2"] <= -60 and "distance" not in pair.model_owner.log()
+
+    pair = make_pair(model, memory_mb=budget_mb - 1).start()
+    assert assert_exact(build, pair, model, 2).cost["bytes"] < planned["bytes"]
+    warning = pair.model_owner.wait_for_log(r"statistical distance of 2\^-[45]\d, not 2\^-60")
+    assert "warning" in warning and "memory_mb" in warning
+
+
 @pytest.mark.native
 def test_bench_and_its_script_measure_a_network(build, tandem, folder):
     model = folder / "small.json"
@@ -162,13 +178,25 @@ def test_bench_and_its_script_measure_a_network(build, tandem, folder):
     assert record["exact"] == record["slots"] and record["accuracy"] == 1 and record["error"] < 0.05
 
 
-def test_too_many_layers_are_refused_at_load(tandem, tmp_path):
+def deep_network(folder, layers):
     g = Graph([4])
     y = g.x
-    for _ in range(60):
+    for _ in range(layers):
         y = g.dense(y, 4, 4)
-    model = save(tmp_path, "deep", g.model(y), **HE, format={"weight_bits": 11})
-    assert "too deep" in tandem.error("check", model)
+    return save(folder, "deep", g.model(y), **HE, format={"weight_bits": 11})
+
+
+def test_too_many_layers_are_refused_at_load(tandem, tmp_path):
+    assert "too deep" in tandem.error("check", deep_network(tmp_path, 60))
+
+
+def test_a_network_too_deep_for_the_usual_flood_loads_with_a_warning(tandem, make_pair, tmp_path):
+    model = deep_network(tmp_path, 55)
+    assert -60 < tandem.json("check", model)["he"]["distance_log2"] <= -40
+    assert "Warning: each run hides the weights only" in tandem("check", model).stdout
+    vendor = make_pair(model).model_owner
+    checked = run_program(vendor.program, "--config", vendor.config, "--check")
+    assert "statistical distance of 2^-" in checked.stderr and "fewer layers" in checked.stderr
 
 
 @pytest.mark.native

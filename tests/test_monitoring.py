@@ -69,6 +69,28 @@ def test_no_counter_tells_that_a_value_left_the_range(make_pair, tmp_path):
     assert read("tandem_api_calls_total") == read("tandem_api_calls_total", "answered")
 
 
+def test_both_parties_count_preparations_that_are_never_spent(make_pair, tmp_path):
+    pair = make_pair(save_scaler(tmp_path), prepare_ahead=1)
+    readers = [with_metrics(pair.model_owner), with_metrics(pair.data_owner)]
+    pair.start()
+
+    def wait_prepared():
+        wait_for(lambda: readers[1]("tandem_prepared_jobs"), "a prepared job")
+
+    wait_prepared()
+    assert infer(pair, "scaler", rows(1)).cost["prepared"]
+    wait_prepared()
+    infer(pair, "scaler", rows(5))  # for which the run of one sample is dropped
+    for read in readers:
+        wait_for(lambda r=read: r("tandem_unspent_preparations_total"), "the count")
+        assert read("tandem_unspent_preparations_total") == 1
+        assert read("tandem_unspent_samples_total") == 1
+    wait_prepared()
+    pair.data_owner.kill()
+    wait_for(lambda: readers[0]("tandem_unspent_preparations_total") == 2, "the count")
+    assert readers[0]("tandem_unspent_samples_total", 'model="scaler"') == 6
+
+
 @pytest.mark.native
 def test_each_card_shows_whether_it_works(build, make_pair, tmp_path):
     pair = make_pair(save_scaler(tmp_path))

@@ -307,8 +307,21 @@ static void the_noise_before_the_flood_is_within_its_bound(void **state) {
             assert_ok(td_bfv_drop_limbs(out, in));
     }
     double noise = test_bfv_noise(in, rig.secret, 0);
-    assert_true(in.limbs < program->spec.limbs && program->distance <= -40);
+    assert_true(in.limbs < program->spec.limbs && program->distance <= -60);
     assert_true(noise <= program->noise && noise > program->noise - 16);
+}
+
+static void a_flood_is_thin_only_on_request(void **state) {
+    fixture *b = *state;
+    td_program usual, thin;
+    add(b, (td_node){.op = TD_OP_INPUT, .count = 3});
+    add_dense(b, 1);
+    add_square(b);
+    assert_ok(td_program_choose(&b->graph, &usual));
+    b->graph.format.thin_flood = true;
+    assert_ok(td_program_choose(&b->graph, &thin));
+    assert_true(usual.distance <= -60 && !td_program_floods_thinly(&usual));
+    assert_true(thin.distance <= -40 && td_program_floods_thinly(&thin));
 }
 
 static void a_request_can_be_broken_off_but_not_garbled(void **state) {
@@ -390,6 +403,7 @@ int main(void) {
         WITH_MODEL(slots_past_the_batch_are_masked_afresh),
         WITH_MODEL(a_reply_is_flooded_and_rerandomised),
         WITH_MODEL(the_noise_before_the_flood_is_within_its_bound),
+        WITH_MODEL(a_flood_is_thin_only_on_request),
         WITH_MODEL(a_request_can_be_broken_off_but_not_garbled),
         WITH_MODEL(seats_follow_speed_and_wait_for_memory),
         WITH_MODEL(a_graph_must_be_a_chain_within_bounds),

@@ -15,6 +15,8 @@ TEST(the_data_owner_refuses_a_bad_start) {
         {WELCOME(.session = ID, .threads = 2, .max_batch = 1), "malformed"},
         {WELCOME(.session = ID, .threads = 1, .max_batch = 0), "malformed"},
         {WELCOME(.session = ID, .threads = 1, .max_batch = 1, .model_count = UINT32_MAX), "limit"},
+        {WELCOME_IN(2, .session = ID, .threads = 1, .max_batch = 1), "model owner must upgrade"},
+        {WELCOME_IN(99, .session = ID, .threads = 1, .max_batch = 1), "data owner must upgrade"},
         {OFFER(.offer = {relu->offer_len_bytes, relu->offer_bytes}), "an offer out of turn"},
         {PING(.echo = true), "an echo out of turn"},
         {ANSWER(.run = 1), "a run that was not waiting"},
@@ -97,7 +99,7 @@ TEST(an_offer_may_not_have_endless_layers_to_plan) {
 TEST(the_reason_for_a_goodbye_reaches_callers_without_control_characters) {
     const td_offer *offer;
     mock_pick_up();
-    say(GOODBYE(.reason = "protocol version 9\n\x1b[2J"));
+    say(GOODBYE(.reason = "protocol version 9\n\x1b[2J", .version = 9));
     await(control.closed);
     assert_refused(td_service_find(clinic, "mock/relu", &offer), TD_EUNAVAILABLE,
                    "saying: protocol version 9??[2J");

@@ -36,12 +36,36 @@ static void greet_and_open(void) {
 }
 
 TEST(a_bad_hello_ends_the_session) {
+    enum { NEXT = TD_PROTOCOL_VERSION + 1 };
+    const struct {
+        const td_control *message;
+        const char *reason;
+    } cases[] = {
+        {HELLO(.version = 2, .threads = 1), "the data owner must upgrade"},
+        {HELLO(.version = NEXT, .threads = 1), "the model owner must upgrade"},
+        {HELLO(.version = 99, .oldest_version = NEXT, .threads = 1), "model owner must upgrade"},
+        {HELLO(.version = TD_PROTOCOL_VERSION, .oldest_version = NEXT, .threads = 1), "malformed"},
+        {HELLO(.version = TD_PROTOCOL_VERSION), "no threads"},
+    };
+    for (size_t i = 0; i < TD_COUNT(cases); i++) {
+        mock_dial(&control);
+        say(cases[i].message);
+        assert_ended(cases[i].reason);
+    }
+}
+
+TEST(a_session_speaks_the_newest_version_that_both_know) {
     mock_dial(&control);
-    say(HELLO(.version = TD_PROTOCOL_VERSION + 1, .threads = 1));
-    assert_ended("speaks protocol version");
-    mock_dial(&control);
-    say(HELLO(.version = TD_PROTOCOL_VERSION));
-    assert_ended("no threads");
+    say(HELLO(.version = TD_PROTOCOL_VERSION + 5, .oldest_version = 1, .threads = 1));
+    await(control.offers);
+    assert_int_equal(control.version, TD_PROTOCOL_VERSION);
+    td_link_close(TD_TAKE(control.link));
+
+    uint32_t version;
+    assert_ok(td_version_agree((td_versions){3, 6}, (td_versions){4, 5}, &version));
+    assert_int_equal(version, 5);
+    assert_ok(td_version_agree((td_versions){3, 4}, (td_versions){4, 7}, &version));
+    assert_int_equal(version, 4);
 }
 
 TEST(a_connection_that_starts_out_of_turn_is_dropped) {
@@ -259,6 +283,7 @@ TEST(a_quota_cannot_be_got_round) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_bad_hello_ends_the_session),
+        cmocka_unit_test(a_session_speaks_the_newest_version_that_both_know),
         cmocka_unit_test(a_connection_that_starts_out_of_turn_is_dropped),
         cmocka_unit_test(the_model_owner_refuses_messages_out_of_turn),
         cmocka_unit_test(a_bad_open_or_release_ends_the_session),

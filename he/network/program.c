@@ -65,8 +65,8 @@ static void relinearise(td_program *p, td_stage *stage) {
     }
 }
 
-/* Fills in the rest from the graph and the spec, and tells whether the flood suffices. */
-static bool lay_out(td_program *p, const double *gain_bits) {
+/* Fills in the rest from the graph and the spec, and returns the distance. */
+static double lay_out(td_program *p, const double *gain_bits) {
     const td_graph *graph = p->graph;
     const td_bfv_spec *spec = &p->spec;
     p->stages[0] = (td_stage){TD_STAGE_LOAD, 0, 2, spec->limbs};
@@ -96,7 +96,7 @@ static bool lay_out(td_program *p, const double *gain_bits) {
     p->distance = td_bfv_flood_distance(spec, reply->limbs, p->noise,
                                         (double)td_levelled_last(graph)->count * spec->plains);
     reply->limbs = TD_MIN(reply->limbs, td_bfv_reply_limbs(spec));
-    return p->distance <= -TD_STATISTICAL_BITS;
+    return p->distance;
 }
 
 static double run_cost(const td_program *p) {
@@ -105,7 +105,8 @@ static double run_cost(const td_program *p) {
 }
 
 /* Tries each way to switch keys, with the fewest limbs that it needs. */
-static void try_moduli(td_program *candidate, const double *gain_bits, td_program *best) {
+static void try_moduli(td_program *candidate, const double *gain_bits, int distance_bits,
+                       td_program *best) {
     td_bfv_spec *spec = &candidate->spec;
     uint64_t t[TD_BFV_MAX_PLAINS];
     for (spec->digit_limbs = 1; spec->digit_limbs <= TD_BFV_MAX_DIGIT_LIMBS; spec->digit_limbs++) {
@@ -114,7 +115,7 @@ static void try_moduli(td_program *candidate, const double *gain_bits, td_progra
             uint32_t most = td_bfv_secure_limbs(spec->log_n) - spec->special_limbs;
             spec->limbs = spec->digit_limbs;
             while (spec->limbs <= most &&
-                   (td_bfv_spec_check(spec).code || !lay_out(candidate, gain_bits)))
+                   (td_bfv_spec_check(spec).code || lay_out(candidate, gain_bits) > -distance_bits))
                 spec->limbs++;
             if (spec->limbs <= most && (!best->graph || run_cost(candidate) < run_cost(best)) &&
                 !td_bfv_plain_moduli(spec, t).code)
@@ -123,7 +124,8 @@ static void try_moduli(td_program *candidate, const double *gain_bits, td_progra
     }
 }
 
-td_status td_program_choose(const td_graph *graph, td_program *program) {
+/* Leaves best->graph NULL if there is none. */
+static void search(const td_graph *graph, int distance_bits, td_program *best) {
     double gain_bits[TD_LEVELLED_MAX_NODES] = {0};
     for (uint32_t i = 1; i < graph->node_count; i++)
         if (graph->nodes[i].op != TD_OP_MULTIPLY)
@@ -132,22 +134,30 @@ td_status td_program_choose(const td_graph *graph, td_program *program) {
 
     td_program candidate = {.graph = graph};
     td_bfv_spec *spec = &candidate.spec;
-    program->graph = NULL;
     for (spec->log_n = TD_BFV_MIN_LOG_N; spec->log_n <= TD_BFV_MAX_LOG_N; spec->log_n++) {
         for (spec->plains = 1; spec->plains <= TD_BFV_MAX_PLAINS; spec->plains++) {
             uint32_t needed = (uint32_t)td_ceil_div(bits + 2, spec->plains) + 1;
             spec->plain_bits = TD_MAX(needed, TD_BFV_MIN_PLAIN_BITS);
             if (needed <= TD_BFV_MAX_PLAIN_BITS)
-                try_moduli(&candidate, gain_bits, program);
+                try_moduli(&candidate, gain_bits, distance_bits, best);
             if (needed <= TD_BFV_MIN_PLAIN_BITS)
                 break;
         }
     }
+}
+
+td_status td_program_choose(const td_graph *graph, td_program *program) {
+    program->graph = NULL;
+    if (!graph->format.thin_flood)
+        search(graph, TD_RUN_DISTANCE_BITS, program);
+    if (!program->graph)
+        search(graph, TD_STATISTICAL_BITS, program);
     TD_REQUIRE(program->graph, TD_EUNSUPPORTED,
                "the network is too deep for \"he\": no parameters of 128-bit security hold the "
                "noise of %u layers, %u of them squares, on results of %u bits; use fewer layers, "
                "lower \"weight_bits\" in \"format\", or use \"protocol\": \"cheetah\"",
-               graph->node_count - 1, td_levelled_depth(graph), bits);
+               graph->node_count - 1, td_levelled_depth(graph),
+               td_levelled_bits(graph, graph->node_count - 1));
     return TD_OK;
 }
 

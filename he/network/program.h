@@ -35,8 +35,18 @@ typedef struct {
     double work;     /* the model owner's multiply-adds for one plaintext modulus */
 } td_program;
 
-/* The cheapest that is secure, cannot wrap and hides the weights; else TD_EUNSUPPORTED. */
+/* The distances of runs add up, so a run aims far below the promise: at 2^-this, a million runs
+ * stay within it. */
+#define TD_RUN_DISTANCE_BITS 60
+
+/* The cheapest that is secure, cannot wrap and hides the weights; else TD_EUNSUPPORTED. Its flood
+ * is thin if the format asks for that, or if no parameters hold the usual one. */
 TD_RESULT td_program_choose(const td_graph *graph, td_program *program);
+
+/* A thin flood promises only 2^-TD_STATISTICAL_BITS for each run. */
+TD_SHARED bool td_program_floods_thinly(const td_program *program) {
+    return program->distance > -TD_RUN_DISTANCE_BITS;
+}
 
 TD_SHARED uint32_t td_program_slots(const td_program *program) {
     return 1u << program->spec.log_n;

@@ -197,6 +197,7 @@ static void greet(uint8_t flags, const uint8_t *rest, size_t len_bytes) {
     Tandem__Peer__Welcome welcome = TANDEM__PEER__WELCOME__INIT;
     welcome.session = (ProtobufCBinaryData){sizeof id, id};
     welcome.threads = welcome.model_count = 1;
+    welcome.version = TD_PROTOCOL_VERSION;
     welcome.max_batch = 1000;
     welcome.budget_bytes = 1 << 20;
     welcome.metered = flags & METERED;

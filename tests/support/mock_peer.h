@@ -20,7 +20,9 @@
     (&(Tandem__Peer__##Type){.base = PROTOBUF_C_MESSAGE_INIT(&tandem__peer__##TYPE##__descriptor), \
                              __VA_ARGS__})
 #define HELLO(...) TD_CONTROL(HELLO, hello, BODY(Hello, hello, __VA_ARGS__))
-#define WELCOME(...) TD_CONTROL(WELCOME, welcome, BODY(Welcome, welcome, __VA_ARGS__))
+#define WELCOME_IN(number, ...)                                                                    \
+    TD_CONTROL(WELCOME, welcome, BODY(Welcome, welcome, .version = (number), __VA_ARGS__))
+#define WELCOME(...) WELCOME_IN(TD_PROTOCOL_VERSION, __VA_ARGS__)
 #define OFFER(...) TD_CONTROL(OFFER, offer, BODY(Offer, offer, __VA_ARGS__))
 #define ATTACH(...) TD_CONTROL(ATTACH, attach, BODY(Attach, attach, __VA_ARGS__))
 #define PING(...) TD_CONTROL(PING, ping, BODY(Ping, ping, __VA_ARGS__))
@@ -40,6 +42,7 @@ typedef struct {
     td_link *link;
     bool opened, closed;
     unsigned hellos, offers, answers, evictions, admissions, shares;
+    uint32_t version;
     uint64_t share_bytes;
     uint8_t session[TD_SESSION_ID_BYTES];
     char refusal[512], goodbye[512];
