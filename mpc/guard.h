@@ -1,5 +1,9 @@
 /* The range guard. A sample is in range if all its flags are 0, that is, if both parties' shares of
- * them are equal. Each hashes its shares to a 64-bit digest, which never leaves it. */
+ * them are equal. Each hashes its shares to a 64-bit digest, which never leaves it.
+ *
+ * A digest is the XOR of the hashes of a sample's stretches of flags, each with its node and place.
+ * If any flag is set, the parties hash different inputs for that stretch. With SHA-256 as a random
+ * oracle their digests then differ by a uniform value, which is 0 with probability 2^-64. */
 #ifndef TD_MPC_GUARD_H
 #define TD_MPC_GUARD_H
 

@@ -1,5 +1,21 @@
 /* Runs a circuit on planes. Arithmetic on words is bit-sliced too, so a value is transposed once on
- * the way in and once on the way out. */
+ * the way in and once on the way out.
+ *
+ * With s = shift and m = magnitude_bits, let v = x + public_offset, shared as v0 + v1. Bit j of v
+ * is v0_j ^ v1_j ^ c_j, where c_j is the carry into bit j of that sum. The leaves and merges give
+ * XOR shares of the few carries that are needed, and the rest follows from them:
+ *
+ * 1. floor(v / 2^s) = (v0 >> s) + (v1 >> s) + c_s. Each party keeps `narrow` bits of its shifted
+ *    share, which is enough for any value in range, and TD_GATE_ADD_BIT adds c_s.
+ * 2. With ReLU, bit s + m of v is its sign, and TD_GATE_SELECT multiplies by the opposite of that.
+ *    Without, the offset has lifted v by 2^(s + m). Either way the narrow value z is now not
+ *    negative and its top bit is 0.
+ * 3. So z0 + z1 wraps the narrow ring exactly if either share has its top bit set: with both clear
+ *    the sum is too small to wrap, and with one set it must wrap to clear that bit. TD_GATE_WIDEN
+ *    subtracts 2^narrow times that OR, which gives shares of z on the whole ring.
+ *
+ * Fast rounding leaves c_s out. One party adds 2^s - 1 instead of 2^(s - 1), and the carry that is
+ * lost is then 0 with the probability of x's fraction, so the result has no bias. */
 #include "mpc/truncate.h"
 
 #include <string.h>
@@ -366,6 +382,11 @@ static void store(const state *s, uint64_t *out, size_t count, td_square *square
     }
 }
 
+/* With k = s + m, a value is in range if -2^k <= v < 2^k before any lift. Mod 2^(k + 2) that says
+ * that bits k and k + 1 are equal; or, once lifted by 2^k, that bit k + 1 is 0. A flag is the XOR
+ * of those bits, so each party's share is that of its own bits and its shares of their carries.
+ * Higher bits are not read: a flag is certain for -3 * 2^k <= v < 3 * 2^k, and beyond that misses
+ * the v that lie within 2^k of a multiple of 2^(k + 2). */
 static void find_flags(const state *s) {
     const td_circuit *c = s->circuit;
     for (size_t block = 0; c->spec.guard && block < 2 * s->half_blocks; block++) {

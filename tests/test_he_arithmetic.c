@@ -444,6 +444,27 @@ TEST(a_request_has_errors_of_the_stated_width) {
     assert_near(s.deviation, 3.25, 0.1);
 }
 
+/* b + a s of the public key, on one limb. Without an error it would give the secret away. */
+TEST(the_keys_have_errors_of_the_stated_width) {
+    const td_he_params *params = keys40.params;
+    const td_he_kernels *k = td_cpu_kernels();
+    limb b, as;
+    td_seed public_seed;
+    uint32_t key = td_he_key_count(&params->c) - 1;
+    memcpy(&public_seed, keys40.keys_wire, sizeof public_seed);
+    td_unpack32(b.at, keys40.keys_wire + td_he_key_word(&params->c, key, 0), N, TD_PRIME_BITS);
+    td_cpu_sample_uniform(params, &public_seed, key, 0, as.at);
+    k->multiply(params, 0, as.at, ((const td_cpu_key *)keys40.secret)->words);
+    for (size_t i = 0; i < N; i++)
+        b.at[i] += as.at[i];
+    k->backward(params, 0, b.at);
+    k->scale(params, 0, b.at, params->c.limbs[0].n_inverse);
+    double variance = 0;
+    for (size_t i = 0; i < N; i++)
+        variance += pow((double)((b.at[i] + 100) % prime_of(0)) - 100, 2) / N;
+    assert_near(sqrt(variance), 3.24, 0.1);
+}
+
 static void check_noise(const test_keys *keys, uint32_t log_pack, bool copies, double slack) {
     const td_he_constants *c = &keys->params->c;
     double bound = td_noise_bound(c, copies ? 1 : exp2(TD_WEIGHT_NORM_BITS), log_pack);
@@ -566,6 +587,7 @@ int main(void) {
         cmocka_unit_test(resnet50_meets_the_statistical_bound_on_the_narrowest_margins),
         cmocka_unit_test(a_job_that_misses_a_bound_is_refused),
         cmocka_unit_test(a_request_has_errors_of_the_stated_width),
+        cmocka_unit_test(the_keys_have_errors_of_the_stated_width),
         cmocka_unit_test(noise_before_the_flood_is_just_below_the_bound),
         cmocka_unit_test(a_reply_is_flooded_over_a_quarter_of_a_unit_each_way),
         cmocka_unit_test(the_seed_changes_all_of_a_reply_and_of_the_share),

@@ -67,6 +67,39 @@ TEST(planned_layers_equal_the_schoolbook_product) {
     test_keys_clear(&keys);
 }
 
+static int compare_words(const void *a, const void *b) {
+    return (*(const uint64_t *)a > *(const uint64_t *)b) -
+           (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
+static size_t count_repeats(uint64_t *words, size_t count) {
+    size_t repeats = 0;
+    qsort(words, count, sizeof *words, compare_words);
+    for (size_t i = 1; i < count; i++)
+        repeats += words[i] == words[i - 1];
+    return repeats;
+}
+
+/* With weights of zero, a reply is nothing but its re-randomisers, shares and floods. */
+TEST(no_two_results_or_channels_share_any_randomness) {
+    test_keys keys;
+    test_layer layer;
+    td_tiling t;
+    td_conv conv = test_conv(2, 8, 70, 1, 1, 0);
+    assert_ok(test_keys_init(&keys, cpu, 64));
+    assert_true(td_tiling_make(&keys.params->c, &conv, 1, 1, 1, 1, 1, &t));
+    td_piece piece = td_tiling_piece(&t, 0);
+    assert_true(piece.tiles > 1 && piece.tile_results > 1);
+    assert_ok(test_layer_init(&layer, &t, 1));
+    memset(layer.weights, 0, sizeof *layer.weights * conv.in_channels * conv.out_channels);
+    assert_ok(test_layer_run(&layer, &keys, 1));
+    assert_int_equal(count_repeats(layer.model_share, layer.out_count), 0);
+    uint64_t *reply = layer.wire + td_piece_request_bytes(&piece) / 8;
+    assert_int_equal(count_repeats(reply, td_piece_reply(&piece).words), 0);
+    test_layer_clear(&layer);
+    test_keys_clear(&keys);
+}
+
 TEST(a_layer_that_cannot_be_tiled_is_refused) {
     TD_AUTO(td_he_params_drop) td_he_params *params = NULL;
     assert_ok(td_he_params_new(TD_HE_LOG_N, 40, &params));
@@ -139,6 +172,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_layers_equal_the_schoolbook_product_on_every_ring),
         cmocka_unit_test(planned_layers_equal_the_schoolbook_product),
+        cmocka_unit_test(no_two_results_or_channels_share_any_randomness),
         cmocka_unit_test(a_layer_that_cannot_be_tiled_is_refused),
         cmocka_unit_test(every_instruction_set_gives_the_portable_bytes),
         cmocka_unit_test(the_plain_product_equals_the_schoolbook_one_on_every_instruction_set),

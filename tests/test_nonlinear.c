@@ -1,6 +1,7 @@
 /* Truncation, comparison, products, the range guard and resharing, against plain arithmetic. */
 #include <math.h>
 
+#include "base/bits.h"
 #include "base/random.h"
 #include "he/sampling.h"
 #include "mpc/guard.h"
@@ -395,9 +396,17 @@ TEST(the_guard_opens_exactly_the_samples_that_stayed_in_range) {
         spoiled[culprits[i] / SAMPLE_COUNT] = true;
     }
     job_run(&j, false);
+    for (size_t i = 0; i < j.count; i++) { /* so that a share that went out bare would show */
+        j.out[TD_DATA_OWNER][i] += j.out[TD_MODEL_OWNER][i];
+        j.out[TD_MODEL_OWNER][i] = 0;
+    }
     guard_case c = {.truncated = &j};
-    test_pair_run(guard_party, &c, false, &report);
+    test_pair_run(guard_party, &c, true, &report);
     assert_ok(test_pair_status(&report));
+    const uint8_t *end = report.transcript[TD_MODEL_OWNER] + report.sent_bytes[TD_MODEL_OWNER];
+    assert_looks_like_coins(end - SAMPLES * td_packed_bytes(SAMPLE_COUNT, 40), end);
+    free(report.transcript[TD_MODEL_OWNER]);
+    free(report.transcript[TD_DATA_OWNER]);
     for (size_t i = 0; i < j.count; i++) {
         assert_int_equal(c.in_range[i / SAMPLE_COUNT], !spoiled[i / SAMPLE_COUNT]);
         assert_int_equal(j.out[TD_DATA_OWNER][i], spoiled[i / SAMPLE_COUNT] ? 0 : i);

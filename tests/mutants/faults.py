@@ -1,0 +1,329 @@
+"""Faults that weaken privacy and leave every result right, and the tests that must notice each.
+
+A fault replaces text that stands exactly once in a file. Whoever adds a secret adds its faults here.
+"""
+
+from typing import NamedTuple
+
+
+class Fault(NamedTuple):
+    name: str
+    file: str
+    edits: dict[str, str]
+    test: str  # a C test's source, or a pytest file
+
+
+SECRETS = "tests/test_secrets.py"
+KNOWN_ANSWERS = "tests/test_ot_known_answers.py"
+CONSTANT_TIME = "tests/test_constant_time.py"
+OT = "tests/test_ot.c"
+NONLINEAR = "tests/test_nonlinear.c"
+ARITHMETIC = "tests/test_he_arithmetic.c"
+LAYERS = "tests/test_he_layers.c"
+NETWORK = "tests/test_network.c"
+PRIVACY = "tests/test_privacy.c"
+PEER = "tests/test_peer_offers.c"
+
+DRAW_SEED = "TD_TRY(td_random_bytes(&seed, sizeof seed));"
+
+CHEETAH = [
+    Fault(
+        "the BFV secret comes from a seed of zeros",
+        "daemon/tasks.c",
+        {"TD_TRY(td_random_bytes(&secret, sizeof secret));": ""},
+        SECRETS,
+    ),
+    Fault(
+        "the keys' errors come from the secret's seed",
+        "daemon/tasks.c",
+        {"TD_TRY(td_random_bytes(&errors, sizeof errors));": "errors = secret;"},
+        SECRETS,
+    ),
+    Fault(
+        "the model owner's shares and floods come from a seed of zeros",
+        "daemon/tasks.c",
+        {DRAW_SEED: f"if (w->party.role == TD_DATA_OWNER) {DRAW_SEED}"},
+        SECRETS,
+    ),
+    Fault(
+        "a piece's seed has 64 random bits",
+        "daemon/tasks.c",
+        {DRAW_SEED: "TD_TRY(td_random_bytes(&seed, 8));"},
+        SECRETS,
+    ),
+    Fault(
+        "all tensors have one mask",
+        "daemon/tasks.c",
+        {"(run->mask, node->inputs[0])": "(run->mask, 0)", "(run->mask, i)": "(run->mask, 0)"},
+        SECRETS,
+    ),
+    Fault(
+        "all runs have one mask",
+        "daemon/run.c",
+        {
+            "TD_TRY(td_random_bytes(run->mask, sizeof *run->mask));": "static td_seed kept;"
+            "if (!*(uint64_t *)&kept) TD_TRY(td_random_bytes(&kept, sizeof kept));"
+            "*run->mask = kept;"
+        },
+        SECRETS,
+    ),
+    Fault(
+        "all results have one re-randomiser",
+        "he/cpu/apply.c",
+        {"rerandomise(w, result, ciphertext": "rerandomise(w, 0, ciphertext"},
+        LAYERS,
+    ),
+    Fault(
+        "all results have one error in their re-randomiser",
+        "he/cpu/apply.c",
+        {"TD_STREAM_ERROR, result, errors": "TD_STREAM_ERROR, 0, errors"},
+        SECRETS,
+    ),
+    Fault(
+        "results are not re-randomised",
+        "he/cpu/apply.c",
+        {"k->dot(params, l, &dot, 0, n, b, a);": ""},
+        ARITHMETIC,
+    ),
+    Fault(
+        "all channels have one share and one flood",
+        "he/cpu/apply.c",
+        {"0), at * unit, flood": "0), 0, flood"},
+        LAYERS,
+    ),
+    Fault(
+        "results are not flooded",
+        "he/coefficient.h",
+        {
+            "(uint64_t)word + minus_quarter;": "i < dropped / 32 ? 0 : "
+            "i == dropped / 32 ? word >> dropped % 32 << dropped % 32 : word;"
+        },
+        ARITHMETIC,
+    ),
+    Fault(
+        "all ciphertexts of a request have one error",
+        "he/cpu/encrypt.c",
+        {"TD_STREAM_ERROR, (uint32_t)index, errors": "TD_STREAM_ERROR, 0, errors"},
+        SECRETS,
+    ),
+    Fault(
+        "requests have no error",
+        "he/coefficient.h",
+        {"negative + (uint32_t)error, p)": "negative, p)"},
+        ARITHMETIC,
+    ),
+    Fault(
+        "the keys have no error",
+        "he/cpu/keys.c",
+        {"td_mod_finish(b[i], prime->p) + prime->p - as[i]": "prime->p - as[i]"},
+        ARITHMETIC,
+    ),
+]
+
+LEVELLED = [
+    Fault(
+        "the secret of he comes from a seed of zeros",
+        "daemon/levelled.c",
+        {"TD_TRY(td_random_bytes(&keys->secret, sizeof keys->secret));": ""},
+        SECRETS,
+    ),
+    Fault(
+        "the masks and floods of he come from a seed of zeros",
+        "daemon/levelled.c",
+        {DRAW_SEED: ""},
+        SECRETS,
+    ),
+    Fault(
+        "every chunk is encrypted under a seed of zeros",
+        "he/network/query.c",
+        {f"{DRAW_SEED}\n            fill_slots": "fill_slots"},
+        SECRETS,
+    ),
+    Fault(
+        "all values of a reply have one flood",
+        "he/network/evaluate.c",
+        {"(e->seed, 2 * index + 1)": "(e->seed, 1)"},
+        SECRETS,
+    ),
+    Fault(
+        "all values of a reply have one mask on their unused slots",
+        "he/network/evaluate.c",
+        {"(e->seed, 2 * index)": "(e->seed, 0)"},
+        SECRETS,
+    ),
+    Fault(
+        "unused slots are not masked",
+        "he/network/evaluate.c",
+        {"TD_TRY(mask_unused_slots(e, result, &mask));": ""},
+        NETWORK,
+    ),
+    Fault(
+        "a reply under he is not re-randomised",
+        "he/bfv/encrypt.c",
+        {"TD_TRY(encrypt_zero(cts, (const td_bfv_key *)keys, seed, true));": ""},
+        NETWORK,
+    ),
+    Fault(
+        "a reply under he is not flooded",
+        "he/bfv/encrypt.c",
+        {
+            "return td_bfv_draw(e, td_bfv_data(e, cts.count, 0, cts.limbs), pass, seed);": "return TD_OK;"
+        },
+        NETWORK,
+    ),
+    Fault(
+        "a flood under he repeats its words",
+        "he/bfv/cpu.c",
+        {"(uint32_t)l->item, word), 0,": "(uint32_t)l->item, 0), 0,"},
+        SECRETS,
+    ),
+    Fault(
+        "one run under he may use up the 40 bits",
+        "he/network/program.h",
+        {"TD_RUN_DISTANCE_BITS 60": "TD_RUN_DISTANCE_BITS 40"},
+        NETWORK,
+    ),
+]
+
+OBLIVIOUS_TRANSFER = [
+    Fault(
+        "an LPN column has 2 entries",
+        "mpc/ot/kernels.simd.c",
+        {"j < TD_LPN_WEIGHT; j++": "j < 2; j++"},
+        KNOWN_ANSWERS,
+    ),
+    Fault(
+        "the LPN matrix repeats",
+        "mpc/ot/ferret.c",
+        {"f->encoded / TD_LPN_ROWS, f->set": "0, f->set"},
+        KNOWN_ANSWERS,
+    ),
+    Fault(
+        "the LPN set for slow links has too many trees",
+        "mpc/ot/ferret.c",
+        {"{2800, 17, 10}": "{2801, 17, 10}"},
+        KNOWN_ANSWERS,
+    ),
+    Fault(
+        "the tweak never advances",
+        "mpc/ot/ferret.c",
+        {"f->hashed += TD_OT_RUN;": ""},
+        KNOWN_ANSWERS,
+    ),
+    Fault(
+        "forked lanes reuse the parent's base",
+        "mpc/ot/ferret.c",
+        {
+            "    keep_trees(child, message);": "memcpy(child->base, parent->base, "
+            "base_quads(child) * sizeof(td_quad)); keep_trees(child, message);"
+        },
+        KNOWN_ANSWERS,
+    ),
+    Fault(
+        "every round has the first one's base",
+        "mpc/ot/ferret.c",
+        {"f->base = f->next_base;\n        f->next_base = spent;": ""},
+        KNOWN_ANSWERS,
+    ),
+    Fault(
+        "all trees of a round have their noise in one place",
+        "mpc/ot/ferret.c",
+        {" + (size_t)f->tree * f->set.depth;": ";"},
+        KNOWN_ANSWERS,
+    ),
+    Fault(
+        "all trees have one AES key",
+        "mpc/ot/ferret.c",
+        {"next_key(f, &f->tree_keys)": "&f->tree_keys.current"},
+        KNOWN_ANSWERS,
+    ),
+    Fault(
+        "all pads have one AES key",
+        "mpc/ot/ferret.c",
+        {"next_key(f, &f->hash_keys)": "&f->hash_keys.current"},
+        KNOWN_ANSWERS,
+    ),
+    Fault(
+        "forked lanes have the same AES keys",
+        "mpc/ot/ferret.c",
+        {"true, keys + i * KEYS": "true, keys", "peer_keys + i * KEYS": "peer_keys"},
+        KNOWN_ANSWERS,
+    ),
+    Fault(
+        "delta has 16 secret bits",
+        "mpc/ot/iknp.c",
+        {"(*delta)[0] |= 1;": "*delta = (td_block){((*delta)[0] & 0x1ffff) | 1, 0};"},
+        SECRETS,
+    ),
+    Fault(
+        "half of the first choice bits are zero",
+        "mpc/ot/iknp.c",
+        {"(choices, 8 * words)": "(choices, 4 * words)"},
+        SECRETS,
+    ),
+    Fault(
+        "all base OTs have one scalar",
+        "mpc/ot/base_ot.c",
+        {"CURVE_TRY(BN_priv_rand_range(": "CURVE_TRY(!BN_is_zero(scalar) || BN_priv_rand_range("},
+        OT,
+    ),
+    Fault(
+        "a base OT's choice steers a branch",
+        "mpc/ot/base_ot.c",
+        {"    td_wipe(options, sizeof options);": "if (choice) td_wipe(options, sizeof options);"},
+        CONSTANT_TIME,
+    ),
+]
+
+EVALUATION = [
+    Fault(
+        "the triples' second factors come from a seed of zeros",
+        "mpc/multiply.c",
+        {DRAW_SEED: ""},
+        SECRETS,
+    ),
+    Fault(
+        "all blocks of triples have one second factor",
+        "mpc/multiply.c",
+        {"td_random_stream(&seed, i, 0": "td_random_stream(&seed, 0, 0"},
+        SECRETS,
+    ),
+    Fault(
+        "all OTs of a supply are its first block's",
+        "mpc/material.simd.c",
+        {
+            "        planes += sends ?": "size_t n = sends ? td_sender_planes(&kind) : "
+            "td_receiver_planes(&kind); if (block) memcpy(planes, planes - n, n * sizeof *planes);"
+            "planes += sends ?"
+        },
+        PRIVACY,
+    ),
+    Fault(
+        "outputs travel unencrypted, in range or not",
+        "mpc/guard.c",
+        {"i < words; i++)\n        message[i] ^=": "i < TAG_WORDS; i++) message[i] ^="},
+        NONLINEAR,
+    ),
+    Fault(
+        "spent material is not wiped",
+        "mpc/truncate.simd.c",
+        {"td_wipe(material, supply * sizeof *material);": ";"},
+        PRIVACY,
+    ),
+    Fault(
+        "the retired peer protocol is accepted",
+        "daemon/version.h",
+        {"TD_OLDEST_PROTOCOL_VERSION 3": "TD_OLDEST_PROTOCOL_VERSION 2"},
+        PEER,
+    ),
+]
+
+FAULTS = CHEETAH + LEVELLED + OBLIVIOUS_TRANSFER + EVALUATION
+
+
+def planted(fault: Fault, source: str) -> str:
+    for old, new in fault.edits.items():
+        if source.count(old) != 1:
+            raise LookupError(f"{fault.file} has {old!r} {source.count(old)} times, not once")
+        source = source.replace(old, new)
+    return source
