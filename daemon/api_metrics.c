@@ -74,6 +74,10 @@ static void put_samples(sheet s, const td_model_counts *model) {
     put_by_outcome(s, model->samples);
 }
 
+static void put_prepared_runs(sheet s, const td_model_counts *model) {
+    PUT(s, model->prepared_runs);
+}
+
 static void put_unspent_runs(sheet s, const td_model_counts *model) {
     PUT(s, model->unspent_runs);
 }
@@ -116,8 +120,10 @@ static const struct {
      put_latency, NULL},
     {"tandem_job_bytes_total", "counter", "Payload of those jobs in both directions.",
      put_job_bytes, NULL},
+    {"tandem_preparations_total", "counter", "Runs that were allowed to begin.", put_prepared_runs,
+     NULL},
     {"tandem_unspent_preparations_total", "counter",
-     "Runs that were prepared, at least in part, and never evaluated.", put_unspent_runs, NULL},
+     "Runs that were prepared, at least in part, and dropped unspent.", put_unspent_runs, NULL},
     {"tandem_unspent_samples_total", "counter", "Samples in those runs.", put_unspent_samples,
      NULL},
     {"tandem_peer_bytes_total", "counter", "Payload exchanged with a peer.", NULL, put_traffic},

@@ -131,8 +131,7 @@ static td_status pay(td_partner *p, const td_run *run) {
 }
 
 td_status td_booking_granted(td_partner *p, td_run *run) {
-    run->granted = true;
-    td_pipeline_add(p->session.pipeline, run);
+    td_session_start_run(&p->session, run);
     TD_TRY(pay(p, run));
     return td_booking_release(p);
 }

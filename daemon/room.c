@@ -47,9 +47,8 @@ static td_status grant(td_guest *g, td_run *run) {
     g->all->turn = TD_MAX(g->all->turn, s->peer->turn);
     s->peer->turn = g->all->turn + (double)run->plan->bytes / s->peer->account.weight;
     s->peer->held_bytes += run->plan->bytes;
-    run->granted = true;
     run->active = !s->metered;
-    td_pipeline_add(s->pipeline, run);
+    td_session_start_run(s, run);
     return answer(g, id, "");
 }
 

@@ -112,9 +112,11 @@ typedef enum {
 typedef struct {
     char *model;
     uint64_t jobs[TD_OUTCOMES], samples[TD_OUTCOMES];
-    uint64_t unspent_runs, unspent_samples; /* prepared, at least in part, and never evaluated */
-    uint64_t prepare_bytes, online_bytes;   /* of the jobs that are TD_JOB_OK, */
-    td_histogram seconds; /* and their latency; at the model owner, of evaluation */
+    uint64_t prepared_runs; /* that were allowed to begin */
+    uint64_t unspent_runs,
+        unspent_samples;                  /* prepared in part, and neither paid for nor evaluated */
+    uint64_t prepare_bytes, online_bytes; /* of the jobs that are TD_JOB_OK, */
+    td_histogram seconds;                 /* and their latency; at the model owner, of evaluation */
 } td_model_counts;
 
 /* One role's dealings with a peer. They last through reconnects and reloads. */

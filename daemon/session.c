@@ -44,6 +44,12 @@ void td_session_add_run(td_session *s, td_run *run) {
     s->run_count++;
 }
 
+void td_session_start_run(td_session *s, td_run *run) {
+    run->granted = true;
+    td_session_counts(s, run->served)->prepared_runs++;
+    td_pipeline_add(s->pipeline, run);
+}
+
 td_run *td_session_find_run(const td_session *s, uint64_t id) {
     td_run *run = s->runs;
     while (run && run->id != id)
@@ -54,8 +60,8 @@ td_run *td_session_find_run(const td_session *s, uint64_t id) {
 void td_session_free_run(td_session *s, td_run *run) {
     *link_to(s, run) = run->next;
     s->run_count--;
-    if ((run->taken[TD_TASK_HE] || run->taken[TD_TASK_OT]) &&
-        !(run->active && run->taken[TD_TASK_EVALUATE])) {
+    bool spent = run->active && (s->metered || run->taken[TD_TASK_EVALUATE]);
+    if ((run->taken[TD_TASK_HE] || run->taken[TD_TASK_OT]) && !spent) {
         td_model_counts *counts = td_session_counts(s, run->served);
         counts->unspent_runs++;
         counts->unspent_samples += run->plan->key.batch;

@@ -103,6 +103,8 @@ td_model_counts *td_session_counts(const td_session *session, const td_served *s
 void td_session_end(td_session *session, td_status why);
 
 void td_session_add_run(td_session *session, td_run *run);
+/* Hands a run that has its room at both parties to the lanes. */
+void td_session_start_run(td_session *session, td_run *run);
 td_run *td_session_find_run(const td_session *session, uint64_t id);
 /* For a run that is not, or no longer, in the pipeline. */
 void td_session_free_run(td_session *session, td_run *run);

@@ -6,7 +6,9 @@
  *    encoding. Since (q / t) t is 0 mod q, a sum with integer weights w decrypts to
  *    (q / t)(w . r mod t) + w . (e + rho), with no term for the wraps of w . r. The e and rho are
  *    independent with a mean of 0, so the expected size of the last term is at most its standard
- *    deviation, |w|_2 sqrt(var e + var rho). var rho is at most 1/4.
+ *    deviation, |w|_2 sqrt(var e + var rho). var rho is at most 1/4. In a folded layer one
+ *    polynomial holds the weights of `fold` outputs, so the norm is taken sqrt(fold) times as
+ * large.
  * 2. A key switch works mod qP on a ciphertext that is scaled by P. It drops a mod P, which costs
  *    n terms of under 1 each after division by P. It adds each digit times its key's error: n terms
  *    of at most (digit / P) TD_ERROR_COINS for each digit.

@@ -6,7 +6,7 @@
 #include "base/bits.h"
 #include "base/random.h"
 
-enum { LANES = TD_BLOCK_VALUES / 64, TAG_WORDS = 2 };
+enum { LANES = TD_BLOCK_VALUES / 64, TAG_WORDS = 2, KEY_WORDS = 4 };
 
 static void digest_drop(EVP_MD_CTX **context) {
     EVP_MD_CTX_free(*context);
@@ -66,12 +66,16 @@ static uint64_t key_word(const td_plane *pads, size_t lane, bool pairs, uint64_t
     return word;
 }
 
-/* XORs the key's stream onto a sample's message. `stream` is scratch of the same size. */
-static td_status cipher(uint64_t key[2], uint64_t *message, uint64_t *stream, size_t words) {
+/* XORs the key's stream onto a sample's message. `stream` is scratch of the same size. The key is
+ * two secret words and the sample's two offsets: without that salt, one guess would be tested
+ * against all outputs that were ever withheld. */
+static td_status cipher(uint64_t key[KEY_WORDS], const uint64_t *offsets, uint64_t *message,
+                        uint64_t *stream, size_t words) {
     TD_AUTO(td_seed_wipe) td_seed seed = {{0}};
-    TD_REQUIRE(SHA256((const uint8_t *)key, 2 * sizeof *key, (uint8_t *)&seed), TD_EINTERNAL,
-               "OpenSSL cannot hash");
-    td_wipe(key, 2 * sizeof *key);
+    memcpy(key + 2, offsets, 2 * sizeof *key);
+    TD_REQUIRE(SHA256((const uint8_t *)key, KEY_WORDS * sizeof *key, (uint8_t *)&seed),
+               TD_EINTERNAL, "OpenSSL cannot hash");
+    td_wipe(key, KEY_WORDS * sizeof *key);
     td_random_stream(&seed, 0, 0, stream, 8 * words);
     for (size_t i = 0; i < words; i++)
         message[i] ^= stream[i];
@@ -90,13 +94,13 @@ typedef struct {
 static td_status seal(td_channel *channel, const opening *o, const uint64_t *values) {
     TD_TRY(td_channel_receive(channel, o->offsets, 16 * o->samples));
     for (size_t s = 0; s < o->samples; s++) {
-        uint64_t key[2], *message = o->messages + s * o->words;
+        uint64_t key[KEY_WORDS], *message = o->messages + s * o->words;
         for (size_t w = 0; w < 2; w++)
             key[w] = key_word(block_of(o->material, td_sender_planes(&o->supply), s, w), s % LANES,
                               true, o->digests[s] ^ o->offsets[2 * s + w]);
         memset(message, 0, TAG_WORDS * sizeof *message);
         td_pack64(message + TAG_WORDS, values + s * o->count, o->count, o->ring_bits);
-        TD_TRY(cipher(key, message, o->stream, o->words));
+        TD_TRY(cipher(key, o->offsets + 2 * s, message, o->stream, o->words));
     }
     return td_channel_send(channel, o->messages, 8 * o->samples * o->words);
 }
@@ -110,10 +114,10 @@ static td_status unseal(td_channel *channel, const opening *o, uint64_t *values,
     TD_TRY(td_channel_send(channel, o->offsets, 16 * o->samples));
     TD_TRY(td_channel_receive(channel, o->messages, 8 * o->samples * o->words));
     for (size_t s = 0; s < o->samples; s++, values += o->count) {
-        uint64_t key[2], *message = o->messages + s * o->words;
+        uint64_t key[KEY_WORDS], *message = o->messages + s * o->words;
         for (size_t w = 0; w < 2; w++)
             key[w] = key_word(block_of(received, pitch, s, w), s % LANES, false, 0);
-        TD_TRY(cipher(key, message, o->stream, o->words));
+        TD_TRY(cipher(key, o->offsets + 2 * s, message, o->stream, o->words));
         in_range[s] = !(message[0] | message[1]);
         uint64_t keep = td_low_mask(o->ring_bits) & (0 - (uint64_t)in_range[s]);
         for (size_t i = 0; i < o->count; i++)

@@ -14,8 +14,9 @@
  *    the sum is too small to wrap, and with one set it must wrap to clear that bit. TD_GATE_WIDEN
  *    subtracts 2^narrow times that OR, which gives shares of z on the whole ring.
  *
- * Fast rounding leaves c_s out. One party adds 2^s - 1 instead of 2^(s - 1), and the carry that is
- * lost is then 0 with the probability of x's fraction, so the result has no bias. */
+ * Fast rounding leaves c_s out, and one party adds 2^s - 1 instead of 2^(s - 1). That party then
+ * rounds its share up and the other down. For a uniform share the sum is x / 2^s rounded up with
+ * the probability of its fraction, so it has no bias. */
 #include "mpc/truncate.h"
 
 #include <string.h>

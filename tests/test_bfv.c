@@ -3,7 +3,10 @@
 #include <openssl/bn.h>
 
 #include "base/bits.h"
+#include "base/random.h"
+#include "he/bfv/engine.h"
 #include "he/bfv/noise.h"
+#include "he/bfv/steps.h"
 #include "he/noise.h"
 #include "tests/support/bfv.h"
 #include "tests/support/check.h"
@@ -261,6 +264,29 @@ TEST(a_flooded_reply_decrypts_and_its_noise_is_the_flood) {
     assert_true(small < 50 && alike < 50);
 }
 
+/* A flood with gaps would have the right size, and leave the noise readable in its low bits. */
+TEST(a_flood_is_one_integer_of_all_its_random_words) {
+    enum { BITS = 100, LIMBS = 6, N = 1 << 13 };
+    static uint32_t words[4][N];
+    start((td_bfv_spec){13, LIMBS, 0, 1, 43, 1}, RELINEARISE);
+    td_bfv_cts zero = fresh(1, x);
+    assert_ok(td_bfv_subtract(zero, zero, zero));
+    td_seed seed = test_rig_seed(&rig);
+    td_bfv_batch batch = td_bfv_data(rig.engine, 1, 0, LIMBS);
+    td_bfv_sample flood = {.out = td_bfv_part(zero, 0), .use = TD_STREAM_FLOOD, .flood_bits = BITS};
+    assert_ok(td_bfv_draw(rig.engine, batch, flood, &seed));
+    for (uint32_t w = 0; w < TD_COUNT(words); w++)
+        td_random_stream(&seed, td_bfv_flood_stream(0, w), 0, words[w], sizeof words[w]);
+    for (size_t i = 0; i < N; i++) {
+        __int128 value = td_signed(words[0][i], BITS % 32);
+        for (size_t w = 1; w < TD_COUNT(words); w++)
+            value = value * (INT64_C(1) << 32) + words[w][i];
+        for (uint32_t l = 0; l < LIMBS; l++)
+            assert_int_equal(zero.words[(size_t)l * N + i],
+                             test_residue(value, td_bfv_prime(rig.params, l)->p));
+    }
+}
+
 TEST(any_bytes_load_as_reduced_ciphertexts_and_keys) {
     start(SMALL, RELINEARISE);
     td_bfv_cts a = array(1, 2, 3);
@@ -312,6 +338,7 @@ int main(void) {
         cmocka_unit_test(rotations_move_slots_along_their_rows),
         cmocka_unit_test(layers_are_weighted_sums_of_slots),
         cmocka_unit_test(a_flooded_reply_decrypts_and_its_noise_is_the_flood),
+        cmocka_unit_test(a_flood_is_one_integer_of_all_its_random_words),
         cmocka_unit_test(any_bytes_load_as_reduced_ciphertexts_and_keys),
         cmocka_unit_test(arrays_that_do_not_fit_an_operation_are_refused),
     };

@@ -551,6 +551,20 @@ TEST(a_reply_is_flooded_over_a_quarter_of_a_unit_each_way) {
     experiment_clear(&e);
 }
 
+/* A flood with gaps would have the right size, and leave the noise readable in its low bits. */
+TEST(every_bit_of_a_flood_is_a_random_one) {
+    const td_he_constants *c = &keys40.params->c;
+    td_torus none = {{0}};
+    td_he_flood(c, &none, (uint32_t[6]){0});
+    for (uint32_t bit = 0; bit < 191 - c->ring_bits; bit++) {
+        uint32_t random[6] = {0};
+        td_torus x = {{0}}, expected = none;
+        expected.columns[bit / 32] += random[bit / 32] = 1u << bit % 32;
+        assert_int_equal(td_he_flood(c, &x, random), 0);
+        assert_memory_equal(&x, &expected, sizeof x);
+    }
+}
+
 /* Without a fresh encryption of zero, `a` would be the request's times the weights. */
 TEST(the_seed_changes_all_of_a_reply_and_of_the_share) {
     experiment e = experiment_new(&keys40, 4, 2, false);
@@ -590,6 +604,7 @@ int main(void) {
         cmocka_unit_test(the_keys_have_errors_of_the_stated_width),
         cmocka_unit_test(noise_before_the_flood_is_just_below_the_bound),
         cmocka_unit_test(a_reply_is_flooded_over_a_quarter_of_a_unit_each_way),
+        cmocka_unit_test(every_bit_of_a_flood_is_a_random_one),
         cmocka_unit_test(the_seed_changes_all_of_a_reply_and_of_the_share),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);

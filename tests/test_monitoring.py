@@ -86,6 +86,7 @@ def test_both_parties_count_preparations_that_are_never_spent(make_pair, tmp_pat
         assert read("tandem_unspent_preparations_total") == 1
         assert read("tandem_unspent_samples_total") == 1
     wait_prepared()
+    assert [read("tandem_preparations_total") for read in readers] == [4, 4]
     pair.data_owner.kill()
     wait_for(lambda: readers[0]("tandem_unspent_preparations_total") == 2, "the count")
     assert readers[0]("tandem_unspent_samples_total", 'model="scaler"') == 6

@@ -261,6 +261,25 @@ static void slots_past_the_batch_are_masked_afresh(void **state) {
     free(integers[1]);
 }
 
+static void slots_past_the_batch_are_uniform_over_the_plaintext_modulus(void **state) {
+    enum { STRETCH = 512 };
+    fixture *b = *state;
+    TD_AUTO(td_drop) uint64_t *integers = NULL;
+    build_dense(b);
+    assert_exact(b);
+    uint32_t slots = td_program_slots(&b->network->program);
+    assert_true(b->network->program.spec.plains == 1 && td_levelled_words(&b->graph) == 1);
+    assert_ok(test_exchange_results(&b->exchange, slots, &integers));
+    for (uint32_t end = slots; end > BATCH + STRETCH; end -= STRETCH) {
+        double size = 0, odd = 0; /* with deviations of 0.0064 and 0.022 */
+        for (const uint64_t *x = integers + end - STRETCH; x < integers + end; x++) {
+            size += fabs((double)(int64_t)*x) / (double)b->network->params->t[0] / STRETCH;
+            odd += (double)(*x & 1) / STRETCH;
+        }
+        assert_true(fabs(size - 0.25) < 0.045 && fabs(odd - 0.5) < 0.16);
+    }
+}
+
 /* With weights of zero there is no noise but the flood's, and no second part but a fresh one. */
 static void a_reply_is_flooded_and_rerandomised(void **state) {
     fixture *b = *state;
@@ -401,6 +420,7 @@ int main(void) {
         WITH_MODEL(every_split_gives_the_same_reply),
         WITH_MODEL(a_card_gives_the_cpus_reply_in_every_split),
         WITH_MODEL(slots_past_the_batch_are_masked_afresh),
+        WITH_MODEL(slots_past_the_batch_are_uniform_over_the_plaintext_modulus),
         WITH_MODEL(a_reply_is_flooded_and_rerandomised),
         WITH_MODEL(the_noise_before_the_flood_is_within_its_bound),
         WITH_MODEL(a_flood_is_thin_only_on_request),

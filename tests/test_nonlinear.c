@@ -404,7 +404,7 @@ TEST(the_guard_opens_exactly_the_samples_that_stayed_in_range) {
     test_pair_run(guard_party, &c, true, &report);
     assert_ok(test_pair_status(&report));
     const uint8_t *end = report.transcript[TD_MODEL_OWNER] + report.sent_bytes[TD_MODEL_OWNER];
-    assert_looks_like_coins(end - SAMPLES * td_packed_bytes(SAMPLE_COUNT, 40), end);
+    assert_looks_like_coins(end - SAMPLES * td_packed_bytes(SAMPLE_COUNT, 40) / 64 * 64, end);
     free(report.transcript[TD_MODEL_OWNER]);
     free(report.transcript[TD_DATA_OWNER]);
     for (size_t i = 0; i < j.count; i++) {

@@ -90,7 +90,7 @@ def ledger(build, tmp_path_factory):
         for party, path in paths.items():
             for event in read_ledger(path, party, session):
                 events[event.kind].append(event)
-    return dict(events)
+    return events
 
 
 def firsts(events):
@@ -201,6 +201,25 @@ def test_delta_and_the_first_choice_bits_are_whole_draws(ledger):
     deltas, choices = firsts(ledger["extension"]), {e.second for e in ledger["extension"]}
     assert len(deltas) == len(choices) == 2 * SESSIONS
     assert deltas <= with_low_bit and choices <= draws
+
+
+def test_each_base_ot_has_a_whole_scalar_of_its_own(ledger):
+    scalars = firsts(ledger["scalar"])
+    assert len(scalars) == (1 + 128) * 2 * SESSIONS
+    assert_fair_bits(scalars)
+
+
+def test_each_direction_of_each_lane_draws_three_aes_keys(ledger):
+    keys = firsts(ledger["aes-key"])
+    assert len(keys) == 3 * 2 * THREADS * SESSIONS
+    assert all(any(key in draw for draw in firsts(ledger["draw"])) for key in keys)
+
+
+def test_each_output_has_a_salted_key_of_128_bits(ledger):
+    inputs = {event.second for event in ledger["hash"] if len(event.second) <= 32}
+    assert len({key[:16] for key in inputs}) == len({key[16:] for key in inputs}) == 4 * SESSIONS
+    bits = np.unpackbits([np.frombuffer(key, np.uint8) for key in inputs], axis=1)
+    assert bits.any(0).sum() > 256 - 16  # one is expected to be 0 in all eight
 
 
 def test_no_pads_or_choice_bits_repeat_in_any_lane_direction_or_session(ledger):

@@ -4,6 +4,7 @@
  * tests/test_secrets.py reads them. */
 #include <fcntl.h>
 #include <inttypes.h>
+#include <openssl/bn.h>
 #include <openssl/sha.h>
 #include <stdio.h>
 #include <sys/random.h>
@@ -69,7 +70,7 @@ ssize_t __wrap_getrandom(void *out, size_t len_bytes, unsigned flags) {
 WRAP(SHA256);
 unsigned char *__wrap_SHA256(const unsigned char *in, size_t len_bytes, unsigned char *out) {
     unsigned char *digest = __real_SHA256(in, len_bytes, out);
-    note("hash", (facts){.spans = {{digest, SHA256_DIGEST_LENGTH}}});
+    note("hash", (facts){.spans = {{digest, SHA256_DIGEST_LENGTH}, {in, len_bytes}}});
     return digest;
 }
 
@@ -119,6 +120,20 @@ td_status __wrap_td_reshare(td_party *me, uint32_t ring_bits, const td_seed *mas
 }
 
 /* ---- Oblivious transfer ---- */
+
+WRAP(BN_priv_rand_range);
+int __wrap_BN_priv_rand_range(BIGNUM *number, const BIGNUM *range) {
+    uint8_t scalar[32];
+    int drawn = __real_BN_priv_rand_range(number, range) && BN_bn2lebinpad(number, scalar, 32) > 0;
+    note("scalar", (facts){.spans = {BYTES_OF(&scalar)}});
+    return drawn;
+}
+
+WRAP(td_aes_init);
+td_status __wrap_td_aes_init(td_aes *aes, td_block key) {
+    note("aes-key", (facts){.spans = {BYTES_OF(&key)}});
+    return __real_td_aes_init(aes, key);
+}
 
 WRAP(td_iknp_run);
 td_status __wrap_td_iknp_run(td_channel *channel, size_t count, td_block *delta, td_block *sent,

@@ -10,12 +10,12 @@ class Fault(NamedTuple):
     name: str
     file: str
     edits: dict[str, str]
-    test: str  # a C test's source, or a pytest file
+    test: str  # a C test's source, or pytest's arguments
 
 
 SECRETS = "tests/test_secrets.py"
 KNOWN_ANSWERS = "tests/test_ot_known_answers.py"
-CONSTANT_TIME = "tests/test_constant_time.py"
+CONSTANT_TIME = "tests/test_constant_time.py -k nonlinear-avx2"
 OT = "tests/test_ot.c"
 NONLINEAR = "tests/test_nonlinear.c"
 ARITHMETIC = "tests/test_he_arithmetic.c"
@@ -101,6 +101,12 @@ CHEETAH = [
         ARITHMETIC,
     ),
     Fault(
+        "a flood has no low bits",
+        "he/coefficient.h",
+        {"(uint64_t)word + minus_quarter;": "(uint64_t)(i ? word : 0) + minus_quarter;"},
+        ARITHMETIC,
+    ),
+    Fault(
         "all ciphertexts of a request have one error",
         "he/cpu/encrypt.c",
         {"TD_STREAM_ERROR, (uint32_t)index, errors": "TD_STREAM_ERROR, 0, errors"},
@@ -156,6 +162,18 @@ LEVELLED = [
         "he/network/evaluate.c",
         {"TD_TRY(mask_unused_slots(e, result, &mask));": ""},
         NETWORK,
+    ),
+    Fault(
+        "the mask on unused slots is narrow",
+        "he/network/evaluate.c",
+        {"(random[i] * t + ": "((random[i] >> 4) * t + "},
+        NETWORK,
+    ),
+    Fault(
+        "a flood under he has no low bits",
+        "he/bfv/cpu.c",
+        {"(sum[i], random[i], word": "(sum[i], word ? 0 : random[i], word"},
+        "tests/test_bfv.c",
     ),
     Fault(
         "a reply under he is not re-randomised",
@@ -250,6 +268,18 @@ OBLIVIOUS_TRANSFER = [
         KNOWN_ANSWERS,
     ),
     Fault(
+        "all lanes and sessions have AES keys of zero",
+        "mpc/ot/ferret.c",
+        {"TD_TRY(td_random_bytes(keys, len_bytes));": ""},
+        SECRETS,
+    ),
+    Fault(
+        "the base OTs' scalars have 40 bits",
+        "mpc/ot/base_ot.c",
+        {"BN_priv_rand_range(scalar, EC_GROUP_get0_order(c->group))": "BN_rand(scalar, 40, 0, 0)"},
+        SECRETS,
+    ),
+    Fault(
         "delta has 16 secret bits",
         "mpc/ot/iknp.c",
         {"(*delta)[0] |= 1;": "*delta = (td_block){((*delta)[0] & 0x1ffff) | 1, 0};"},
@@ -303,6 +333,18 @@ EVALUATION = [
         "mpc/guard.c",
         {"i < words; i++)\n        message[i] ^=": "i < TAG_WORDS; i++) message[i] ^="},
         NONLINEAR,
+    ),
+    Fault(
+        "an output's key has 32 bits",
+        "mpc/guard.c",
+        {"bit < 64; bit++": "bit < 16; bit++"},
+        SECRETS,
+    ),
+    Fault(
+        "an output's key has no salt",
+        "mpc/guard.c",
+        {"memcpy(key + 2, offsets, 2 * sizeof *key);": "key[2] = key[3] = 0;"},
+        SECRETS,
     ),
     Fault(
         "spent material is not wiped",

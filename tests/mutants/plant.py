@@ -55,7 +55,9 @@ def first_failure(copy: Path, test: str) -> str | None:
     targets = [f"build/{name}" for name in ([test.removesuffix(".c")] if in_c else PROGRAMS)]
     done = run(copy, "make", "-s", "BUILD=build", "NVCC=", "WERROR=", *targets)
     if done.returncode == 0:
-        done = run(copy, *(targets if in_c else [sys.executable, "-m", "pytest", "-qx", test]))
+        done = run(
+            copy, *(targets if in_c else [sys.executable, "-m", "pytest", "-qx", *test.split()])
+        )
         failures = [x for x in done.stdout.splitlines() if x.startswith(("failure: ", "FAILED "))]
         if done.returncode == 0 or failures:
             return failures[0].split()[1].split("::")[-1] if failures else None

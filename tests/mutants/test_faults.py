@@ -11,4 +11,4 @@ pytestmark = pytest.mark.native
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
 def test_a_fault_still_applies(fault):
     source = (ROOT / fault.file).read_text()
-    assert planted(fault, source) != source and (ROOT / fault.test).is_file()
+    assert planted(fault, source) != source and (ROOT / fault.test.split()[0]).is_file()
