@@ -1,0 +1,115 @@
+/* transcript MODEL BATCH THREADS lan|wan: runs one batch between two parties in this process, task
+ * after task and with seeded randomness, and prints what it came to: the plan's hash, its cost, and
+ * hashes of what each party sent and of the results. */
+#include <inttypes.h>
+#include <openssl/bn.h>
+#include <openssl/sha.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "daemon/cost.h"
+#include "daemon/run.h"
+#include "tests/support/pair.h"
+#include "tests/support/plans.h"
+#include "tests/support/seeded.h"
+
+static _Thread_local uint64_t randomness;
+
+__typeof__(getrandom) __wrap_getrandom;
+ssize_t __wrap_getrandom(void *out, size_t len_bytes, unsigned flags) {
+    (void)flags;
+    seeded_fill(&randomness, out, len_bytes);
+    return (ssize_t)len_bytes;
+}
+
+__typeof__(BN_priv_rand_range) __wrap_BN_priv_rand_range;
+int __wrap_BN_priv_rand_range(BIGNUM *number, const BIGNUM *range) {
+    (void)range;
+    return BN_set_word(number, seeded_next(&randomness));
+}
+
+static td_devices devices[2];
+static td_served *served[2];
+static td_run *runs[2];
+
+static td_status party(td_party *me, void *context) {
+    (void)context;
+    td_run *run = runs[me->role];
+    td_keyring keyring = {0};
+    td_ot_pair ots[2] = {0};
+    atomic_bool stop = false;
+    td_worker w = {.party = *me,
+                   .devices = &devices[me->role],
+                   .keyring = &keyring,
+                   .ots = ots + 1,
+                   .stopping = &stop};
+    randomness = 100 + me->role;
+    TD_TRY(td_keyring_add(&keyring, &w, run->served));
+    TD_TRY(td_ot_pair_init(ots, me->channel, td_shape_lpn_set(run->plan->key.shape)));
+    TD_TRY(td_ot_pair_fork(ots, me->channel, ots + 1, 1));
+    for (td_task_kind kind = 0; kind < TD_TASK_KINDS; kind++)
+        for (uint32_t task = 0; task < run->plan->task_count[kind]; task++)
+            TD_TRY(td_task_run(&w, run, kind, task));
+    return TD_OK;
+}
+
+static void print_hash(const void *bytes, size_t len_bytes) {
+    uint8_t hash[SHA256_DIGEST_LENGTH];
+    SHA256(bytes, len_bytes, hash);
+    printf("%02x%02x%02x%02x ", hash[0], hash[1], hash[2], hash[3]);
+}
+
+static td_status act(const char *path, td_plan_key key) {
+    static uv_loop_t loop;
+    td_budget budget = {.loop = &loop, .limit_bytes = 1 << 30};
+    td_description *description;
+    for (td_role role = 0; role < 2; role++)
+        TD_TRY(td_devices_init(&devices[role],
+                               &(td_device_request){.choice = TD_DEVICE_CPU, .threads = 1}));
+    TD_TRY(td_description_open(path, &description));
+    TD_TRY(td_served_load(description, &devices[0], budget.limit_bytes, &served[0]));
+    TD_TRY(td_served_accept(served[0]->offer_bytes, served[0]->offer_len_bytes, &devices[1],
+                            &served[1]));
+    for (td_role role = 0; role < 2; role++) {
+        const td_plan *plan;
+        uint64_t needed_bytes;
+        randomness = role;
+        TD_TRY(get_plan(served[role], key, budget.limit_bytes, &needed_bytes, &plan));
+        TD_TRY(td_run_new(1, served[role], plan, &runs[role]));
+        TD_TRY(td_run_reserve(runs[role], &budget));
+    }
+    const td_run *run = runs[TD_DATA_OWNER];
+    const td_graph *graph = run->plan->graph;
+    randomness = 2;
+    for (const td_port *port = graph->inputs; port < graph->inputs + graph->input_count; port++)
+        for (size_t i = 0; i < key.batch * td_port_words(port); i++)
+            run->tensors[port->tensor][i] = seeded_next(&randomness) % 256;
+    test_pair_report report;
+    test_pair_run(party, NULL, true, &report);
+    TD_TRY(test_pair_status(&report));
+
+    td_cost cost;
+    TD_TRY(td_graph_cost(graph, key, &cost));
+    print_hash(run->plan->hash, sizeof run->plan->hash);
+    for (td_role role = 0; role < 2; role++)
+        print_hash(report.transcript[role], report.sent_bytes[role]);
+    print_hash(run->results, key.batch * run->plan->output_count * sizeof *run->results);
+    printf("%" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", cost.bytes,
+           cost.online_bytes, cost.rounds, cost.ots, cost.memory_bytes);
+    return TD_OK;
+}
+
+int main(int argc, char **argv) {
+    if (argc != 5) {
+        fputs("usage: transcript MODEL BATCH THREADS lan|wan\n", stderr);
+        return 2;
+    }
+    td_log_set_level(TD_LOG_ERROR);
+    td_plan_key key = {(uint32_t)strtoul(argv[2], NULL, 10), (uint32_t)strtoul(argv[3], NULL, 10),
+                       strcmp(argv[4], "wan") ? TD_SHAPE_RIPPLE : TD_SHAPE_TREE};
+    if (!act(argv[1], key).code)
+        return 0;
+    fprintf(stderr, "%s\n", td_error_text());
+    return 1;
+}
