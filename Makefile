@@ -36,7 +36,7 @@ ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.simd.c %/main.c,$(1))) \
 	$(foreach isa,$(ISAS),$(patsubst %.simd.c,$(BUILD)/obj/%.$(isa).o,$(filter %.simd.c,$(1))))
 # Examples are programs of their own, and absent.c stands in for CUDA code.
-SOURCES := $(sort $(shell find base net models he gpu mpc daemon client -name example -prune -o \
+SOURCES := $(sort $(shell find base net models he gpu mpc engine daemon client -name example -prune -o \
 	-name '*.c' -print -o -name '*.cu' -print))
 
 PROTOS := $(wildcard proto/*.proto)
@@ -58,7 +58,8 @@ endif
 LIBRARY := $(BUILD)/libtandem-internal.a
 PROGRAMS := $(BUILD)/bin/tandemd $(BUILD)/bin/tandem
 TEST_SUPPORT := $(BUILD)/libtest-support.a
-TESTS := $(patsubst tests/%.c,$(BUILD)/tests/%,$(wildcard tests/test_*.c))
+TEST_SOURCES := $(wildcard tests/*/test_*.c)
+TESTS := $(addprefix $(BUILD)/tests/,$(basename $(notdir $(TEST_SOURCES))))
 TOOLS := $(patsubst tests/tools/%.c,$(BUILD)/tests/%,$(wildcard tests/tools/*.c))
 BENCHMARKS := $(patsubst tests/bench/%.c,$(BUILD)/tests/%,$(wildcard tests/bench/*.c))
 
@@ -145,8 +146,11 @@ $(BUILD)/bin/tandemd: $(BUILD)/obj/daemon/main.o $(LIBRARY)
 	$(LINK)
 $(BUILD)/bin/tandem: $(BUILD)/obj/client/main.o $(LIBRARY)
 	$(LINK)
-$(TESTS): $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(TEST_SUPPORT) $(LIBRARY)
-	$(LINK) -lcmocka
+define test_rule
+$(BUILD)/tests/$(basename $(notdir $(1))): $(BUILD)/obj/$(1:.c=.o) $(TEST_SUPPORT) $(LIBRARY)
+	$$(LINK) -lcmocka
+endef
+$(foreach source,$(TEST_SOURCES),$(eval $(call test_rule,$(source))))
 $(TOOLS): $(BUILD)/tests/%: $(BUILD)/obj/tests/tools/%.o $(TEST_SUPPORT) $(LIBRARY)
 	$(LINK)
 $(BENCHMARKS): $(BUILD)/tests/%: $(BUILD)/obj/tests/bench/%.o $(TEST_SUPPORT) $(LIBRARY)

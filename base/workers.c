@@ -16,14 +16,14 @@ struct td_workers {
     pthread_mutex_t lock;
     pthread_cond_t posted, left;
     loop *loops; /* oldest first */
-    td_gate *gate;
+    td_throttle *throttle;
     bool urgent, stopping;
     unsigned started;
     pthread_t *threads;
 };
 
 static void take_items(loop *l, void *scratch) {
-    for (size_t i; (i = l->taken++) < l->count; td_gate_yield())
+    for (size_t i; (i = l->taken++) < l->count; td_throttle_yield())
         l->item(l->context, i, scratch);
 }
 
@@ -37,7 +37,7 @@ static loop *open_loop(const td_workers *w) {
 /* Joins a loop only once it holds a slot, or the loop's caller would wait for it to get one. A
  * thread that gets no memory reports false and leaves the items to the others. */
 static bool help(td_workers *w, td_scratch *scratch) {
-    td_gate_enter(w->gate, w->urgent);
+    td_throttle_enter(w->throttle, w->urgent);
     pthread_mutex_lock(&w->lock);
     bool able = true;
     for (loop *l; able && (l = open_loop(w));) {
@@ -51,7 +51,7 @@ static bool help(td_workers *w, td_scratch *scratch) {
             pthread_cond_broadcast(&w->left);
     }
     pthread_mutex_unlock(&w->lock);
-    td_gate_leave();
+    td_throttle_leave();
     return able;
 }
 
@@ -74,13 +74,14 @@ static void *work(void *argument) {
     return NULL;
 }
 
-td_status td_workers_new(unsigned threads, td_gate *gate, bool urgent, td_workers **workers) {
+td_status td_workers_new(unsigned threads, td_throttle *throttle, bool urgent,
+                         td_workers **workers) {
     TD_AUTO(td_workers_drop) td_workers *w = NULL;
     TD_ALLOC(w, 1);
     pthread_mutex_init(&w->lock, NULL);
     pthread_cond_init(&w->posted, NULL);
     pthread_cond_init(&w->left, NULL);
-    w->gate = gate;
+    w->throttle = throttle;
     w->urgent = urgent;
     TD_ALLOC(w->threads, threads);
     for (; w->started + 1 < threads; w->started++)
@@ -128,12 +129,12 @@ td_status td_workers_run(td_workers *w, td_scratch *own, size_t scratch_bytes, s
 
     take_items(&l, own->bytes);
 
-    td_gate_pause();
+    td_throttle_pause();
     pthread_mutex_lock(&w->lock);
     while (l.helpers)
         pthread_cond_wait(&w->left, &w->lock);
     *link_to(w, &l) = l.next;
     pthread_mutex_unlock(&w->lock);
-    td_gate_resume();
+    td_throttle_resume();
     return TD_OK;
 }

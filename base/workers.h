@@ -2,15 +2,16 @@
 #ifndef TD_BASE_WORKERS_H
 #define TD_BASE_WORKERS_H
 
-#include "base/gate.h"
+#include "base/throttle.h"
 
 typedef struct td_workers td_workers;
 
 /* `scratch` belongs to the thread that runs the item and has the size that the loop asked for. */
 typedef void td_item_fn(void *context, size_t index, void *scratch);
 
-/* A loop runs on its caller and threads - 1 others, which enter `gate` as `urgent` says. */
-TD_RESULT td_workers_new(unsigned threads, td_gate *gate, bool urgent, td_workers **workers);
+/* A loop runs on its caller and threads - 1 others, which enter `throttle` as `urgent` says. */
+TD_RESULT td_workers_new(unsigned threads, td_throttle *throttle, bool urgent,
+                         td_workers **workers);
 void td_workers_free(td_workers *workers);
 TD_DEFINE_DROP(td_workers)
 

@@ -11,7 +11,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "client/relay.h"
+#include "client/bench/relay.h"
 #include "client/system.h"
 
 static const double poll_seconds = 0.002;

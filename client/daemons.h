@@ -5,7 +5,7 @@
 #ifndef TD_CLIENT_DAEMONS_H
 #define TD_CLIENT_DAEMONS_H
 
-#include "client/remote.h"
+#include "client/library/remote.h"
 #include "client/trial.h"
 
 typedef struct td_daemons td_daemons;

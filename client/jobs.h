@@ -2,7 +2,7 @@
 #ifndef TD_CLIENT_JOBS_H
 #define TD_CLIENT_JOBS_H
 
-#include "client/results.h"
+#include "client/formats/results.h"
 #include "client/terminal.h"
 
 /* It points into the model. */

@@ -1,7 +1,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "client/commands.h"
+#include "client/commands/commands.h"
 #include "client/terminal.h"
 
 enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };

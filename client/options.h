@@ -6,7 +6,7 @@
 
 #include "base/status.h"
 #include "base/util.h"
-#include "net/grpc_client.h"
+#include "net/grpc/client.h"
 
 /* An option that was not given is zero. */
 typedef struct {

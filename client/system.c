@@ -13,7 +13,7 @@
 #include "base/memory.h"
 #include "base/util.h"
 
-td_status td_background_start(pthread_t *thread, void *(*run)(void *), void *context) {
+td_status td_side_thread_start(pthread_t *thread, void *(*run)(void *), void *context) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);

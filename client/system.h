@@ -8,7 +8,7 @@
 #include "base/status.h"
 
 /* The thread blocks every signal, so that handlers run on the main thread only. */
-TD_RESULT td_background_start(pthread_t *thread, void *(*run)(void *), void *context);
+TD_RESULT td_side_thread_start(pthread_t *thread, void *(*run)(void *), void *context);
 
 void td_pause_seconds(double seconds);
 

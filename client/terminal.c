@@ -92,7 +92,7 @@ td_progress *td_progress_new(void) {
         return NULL;
     *progress =
         (td_progress){.lock = PTHREAD_MUTEX_INITIALIZER, .stopping = PTHREAD_COND_INITIALIZER};
-    if (!td_background_start(&progress->thread, tick, progress).code)
+    if (!td_side_thread_start(&progress->thread, tick, progress).code)
         return progress;
     free(progress);
     return NULL;

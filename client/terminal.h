@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "client/remote.h"
+#include "client/library/remote.h"
 
 /* Writes control characters as \xNN, so that the text cannot steer the terminal. */
 void td_print_text(FILE *out, const char *text);

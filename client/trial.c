@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "client/document.h"
+#include "base/json_builder.h"
 #include "client/system.h"
-#include "net/tls.h"
+#include "net/tls/tls.h"
 
 enum { MAX_THREADS = 64, MAX_MESSAGE_MB = 2047 }; /* that a configuration may ask for */
 enum { MAX_SLOTS = 32768 };
@@ -61,17 +61,17 @@ td_status td_trial_write_keys(const td_trial *trial) {
 }
 
 /* Files are named relative to the configuration, so that the folder can move. */
-static void put_file(td_document *config, cJSON *parent, const char *key, const char *path) {
+static void put_file(td_json_builder *config, cJSON *parent, const char *key, const char *path) {
     td_put_text(config, parent, key, strrchr(path, '/') + 1);
 }
 
-static void put_loopback(td_document *config, cJSON *parent, const char *key, uint16_t port) {
+static void put_loopback(td_json_builder *config, cJSON *parent, const char *key, uint16_t port) {
     char address[32];
     snprintf(address, sizeof address, "127.0.0.1:%u", port);
     td_put_text(config, parent, key, address);
 }
 
-static td_status put_role(td_document *config, const td_trial *trial, td_trial_party party) {
+static td_status put_role(td_json_builder *config, const td_trial *trial, td_trial_party party) {
     cJSON *root = config->root;
     if (!trial->api_port) {
         char address[PATH_MAX + sizeof "unix:"];
@@ -97,7 +97,8 @@ static td_status put_role(td_document *config, const td_trial *trial, td_trial_p
     return TD_OK;
 }
 
-static void put_resources(td_document *config, const td_options *options, td_trial_party party) {
+static void put_resources(td_json_builder *config, const td_options *options,
+                          td_trial_party party) {
     const char *device =
         party == TD_TRIAL_MODEL_OWNER ? options->model_owner_device : options->data_owner_device;
     if (!device)
@@ -111,7 +112,7 @@ static void put_resources(td_document *config, const td_options *options, td_tri
 }
 
 /* `bench` sends its batch as one job, and under "he" a full run costs no more than one sample. */
-static void put_limits(td_document *config, const td_trial *trial) {
+static void put_limits(td_json_builder *config, const td_trial *trial) {
     uint32_t slots = trial->model->protocol == TD_PROTOCOL_HE ? MAX_SLOTS : 0;
     uint32_t batch = TD_MAX(trial->options->batch, slots);
     if (batch < 2)
@@ -122,7 +123,7 @@ static void put_limits(td_document *config, const td_trial *trial) {
 }
 
 td_status td_trial_write_config(const td_trial *trial, td_trial_party party, td_trial_mode mode) {
-    TD_AUTO(td_document_clear) td_document config = td_document_start();
+    TD_AUTO(td_json_builder_clear) td_json_builder config = td_json_builder_start();
     cJSON *identity = td_put_object(&config, config.root, "identity");
     put_file(&config, identity, "certificate", trial->paths[party][TD_TRIAL_CERTIFICATE]);
     put_file(&config, identity, "key", trial->paths[party][TD_TRIAL_KEY]);
@@ -133,6 +134,6 @@ td_status td_trial_write_config(const td_trial *trial, td_trial_party party, td_
         td_put_number(&config, config.root, "prepare_ahead", mode.prepare_ahead);
     if (mode.trace)
         put_file(&config, config.root, "trace", trial->paths[party][TD_TRIAL_TRACE]);
-    TD_TRY(td_document_check(&config));
+    TD_TRY(td_json_builder_check(&config));
     return td_json_write(trial->paths[party][TD_TRIAL_CONFIG], config.root);
 }

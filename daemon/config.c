@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "models/offer.h"
+#include "models/graph/offer.h"
 #include "net/address.h"
 
 enum { MAX_THREADS = 64, MAX_DEFAULT_THREADS = 16, MAX_PEERS = 4096, MAX_MODELS = 1024 };

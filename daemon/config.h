@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "models/description.h"
-#include "net/tls.h"
+#include "net/tls/tls.h"
 
 typedef enum { TD_DEVICE_AUTO, TD_DEVICE_CPU, TD_DEVICE_CUDA } td_device_choice;
 

@@ -2,15 +2,15 @@
 #ifndef TD_DAEMON_HOST_H
 #define TD_DAEMON_HOST_H
 
-#include "daemon/budget.h"
-#include "daemon/edition.h"
-#include "daemon/peer.h"
+#include "daemon/session/peer.h"
+#include "daemon/snapshot.h"
+#include "engine/budget.h"
 
 typedef struct {
     uv_loop_t *loop;
     const td_config *config; /* as at the start; its peers and models may be out of date */
-    td_edition *edition;
-    td_peer **peers; /* as in the edition */
+    td_snapshot *snapshot;
+    td_peer **peers; /* as in the snapshot */
     td_devices devices;
     td_budget budgets[2]; /* by role */
     bool draining;

@@ -5,10 +5,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/api.h"
-#include "daemon/edition.h"
+#include "daemon/api/api.h"
 #include "daemon/notify.h"
-#include "net/errand.h"
+#include "daemon/snapshot.h"
+#include "net/background.h"
 
 enum { PULSE_MS = 1000, STATUS_BYTES = 160 };
 
@@ -30,8 +30,8 @@ typedef struct {
     td_error error;
     char status[STATUS_BYTES]; /* as the service manager last heard it */
 
-    td_errand *reloading;
-    td_edition *loaded;
+    td_background *reloading;
+    td_snapshot *loaded;
     bool reload_again, reload_failed;
 } daemon_state;
 
@@ -157,7 +157,7 @@ static void on_loaded(void *context, td_status status) {
         if (!d->reload_again)
             td_notify("READY=1");
     }
-    td_edition_free(TD_TAKE(d->loaded));
+    td_snapshot_free(TD_TAKE(d->loaded));
     if (d->reload_again)
         reload(d);
 }
@@ -169,7 +169,7 @@ static void reload(daemon_state *d) {
     td_notify("RELOADING=1\nMONOTONIC_USEC=%" PRIu64, uv_hrtime() / 1000);
     if ((d->reload_again = d->reloading))
         return;
-    td_status status = td_errand_start(&d->loop, load, on_loaded, d, &d->reloading);
+    td_status status = td_background_start(&d->loop, load, on_loaded, d, &d->reloading);
     if (status.code)
         on_loaded(d, status);
 }

@@ -6,9 +6,9 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
-#include "daemon/api.h"
+#include "daemon/api/api.h"
 #include "daemon/lifecycle.h"
-#include "daemon/served.h"
+#include "engine/served.h"
 
 enum { EXIT_USAGE = 2, KEEP_GOING = -1 };
 

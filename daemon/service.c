@@ -4,9 +4,9 @@
 
 #include "base/clock.h"
 #include "base/trace.h"
-#include "daemon/booking.h"
-#include "daemon/data_owner.h"
-#include "daemon/model_owner.h"
+#include "daemon/data_owner/data_owner.h"
+#include "daemon/data_owner/runs.h"
+#include "daemon/model_owner/model_owner.h"
 
 enum { TICK_MS = 250, DAY_SECONDS = 86400, WARNING_DAYS = 14 };
 
@@ -21,7 +21,7 @@ struct td_service {
     td_model_state *model_states;
 };
 
-/* ---- Editions ---- */
+/* ---- Snapshots ---- */
 
 static void release_peers(td_peer **peers, size_t count) {
     for (size_t i = 0; i < count; i++)
@@ -30,7 +30,7 @@ static void release_peers(td_peer **peers, size_t count) {
 }
 
 static size_t peer_count(const td_host *host) {
-    return host->edition ? host->edition->config->peer_count : 0;
+    return host->snapshot ? host->snapshot->config->peer_count : 0;
 }
 
 static td_status find_or_make_peer(const td_host *host, const char *name, td_peer **peer) {
@@ -61,24 +61,24 @@ static td_status replace_peers(td_host *host, const td_config *config) {
         peers[i]->config = &config->peers[i];
         peers[i]->index = i;
         peers[i]->quota = config->peers[i].quota;
-        td_gate_weigh(host->devices.gate, &peers[i]->account, config->peers[i].share);
+        td_throttle_weigh(host->devices.throttle, &peers[i]->account, config->peers[i].share);
     }
     return TD_OK;
 }
 
-td_status td_service_adopt(td_service *service, td_edition *edition) {
+td_status td_service_adopt(td_service *service, td_snapshot *snapshot) {
     td_host *host = &service->host;
-    TD_TRY(replace_peers(host, edition->config));
-    TD_AUTO(td_edition_drop) td_edition *before = host->edition;
-    host->edition = edition;
-    bool new_identity = before && !td_tls_same_identity(before->tls, edition->tls);
+    TD_TRY(replace_peers(host, snapshot->config));
+    TD_AUTO(td_snapshot_drop) td_snapshot *before = host->snapshot;
+    host->snapshot = snapshot;
+    bool new_identity = before && !td_tls_same_identity(before->tls, snapshot->tls);
     td_model_owner_review(&service->model_owner, new_identity);
     td_data_owner_review(&service->data_owner, new_identity);
     service->next_warning = 0;
     return TD_OK;
 }
 
-td_status td_service_load(td_service *service, td_config *given, td_edition **loaded) {
+td_status td_service_load(td_service *service, td_config *given, td_snapshot **loaded) {
     TD_AUTO(td_config_drop) td_config *config = given;
     td_host *host = &service->host;
     TD_REQUIRE(!config->listen == !host->config->listen && !config->api == !host->config->api,
@@ -87,12 +87,12 @@ td_status td_service_load(td_service *service, td_config *given, td_edition **lo
     TD_REQUIRE(td_config_dialled(host->config) || !td_config_dialled(config), TD_EINVAL,
                "%s: the first peer with an \"address\" adds a role, which needs a restart",
                config->path);
-    TD_AUTO(td_edition_drop) td_edition *edition = NULL;
-    TD_TRY(td_edition_new(config, host->edition, &host->devices,
-                          host->budgets[TD_MODEL_OWNER].limit_bytes, &edition));
-    edition->owned = TD_TAKE(config);
-    TD_TRY(td_tls_check_own_dates(edition->tls));
-    *loaded = TD_TAKE(edition);
+    TD_AUTO(td_snapshot_drop) td_snapshot *snapshot = NULL;
+    TD_TRY(td_snapshot_new(config, host->snapshot, &host->devices,
+                           host->budgets[TD_MODEL_OWNER].limit_bytes, &snapshot));
+    snapshot->owned = TD_TAKE(config);
+    TD_TRY(td_tls_check_own_dates(snapshot->tls));
+    *loaded = TD_TAKE(snapshot);
     return TD_OK;
 }
 
@@ -104,7 +104,7 @@ void td_service_count_reload(td_service *service, td_status outcome) {
 
 static void on_freed_for_peers(td_budget *budget) {
     td_service *service = TD_CONTAINER(budget, td_service, host.budgets[TD_MODEL_OWNER]);
-    td_room_grant(&service->model_owner.guests);
+    td_grants_grant(&service->model_owner.sessions);
 }
 
 static void on_freed_for_jobs(td_budget *budget) {
@@ -124,7 +124,7 @@ static void share_memory(td_host *host) {
 
 /* Daily, and when our certificate expires. The daemon goes on, since a reload can mend it. */
 static void warn_of_dates(td_service *service) {
-    const td_tls *tls = service->host.edition->tls;
+    const td_tls *tls = service->host.snapshot->tls;
     time_t now = time(NULL);
     if (now < service->next_warning)
         return;
@@ -150,7 +150,7 @@ static void on_tick(uv_timer_t *timer) {
 td_status td_service_new(uv_loop_t *loop, const td_config *config, td_service **made) {
     TD_ALLOC(*made, 1);
     td_service *service = *made;
-    td_host *host = service->model_owner.guests.host = &service->host;
+    td_host *host = service->model_owner.sessions.host = &service->host;
     host->loop = loop;
     host->config = config;
     share_memory(host);
@@ -163,11 +163,11 @@ td_status td_service_new(uv_loop_t *loop, const td_config *config, td_service **
     TD_TRY(
         td_devices_init(&host->devices, &(td_device_request){config->device, config->threads,
                                                              config->cards, config->card_count}));
-    TD_AUTO(td_edition_drop) td_edition *edition = NULL;
-    TD_TRY(td_edition_new(config, NULL, &host->devices, host->budgets[TD_MODEL_OWNER].limit_bytes,
-                          &edition));
-    TD_TRY(td_service_adopt(service, edition));
-    edition = NULL;
+    TD_AUTO(td_snapshot_drop) td_snapshot *snapshot = NULL;
+    TD_TRY(td_snapshot_new(config, NULL, &host->devices, host->budgets[TD_MODEL_OWNER].limit_bytes,
+                           &snapshot));
+    TD_TRY(td_service_adopt(service, snapshot));
+    snapshot = NULL;
     uv_timer_start(&service->tick, on_tick, 0, TICK_MS);
     return config->listen ? td_model_owner_listen(&service->model_owner) : TD_OK;
 }
@@ -178,7 +178,7 @@ void td_service_drain(td_service *service) {
 }
 
 bool td_service_idle(const td_service *service) {
-    return !service->data_owner.jobs && !service->model_owner.guests.first;
+    return !service->data_owner.jobs && !service->model_owner.sessions.first;
 }
 
 td_status td_service_check_devices(const td_service *service) {
@@ -198,7 +198,7 @@ void td_service_stop(td_service *service) {
 void td_service_free(td_service *service) {
     td_host *host = &service->host;
     release_peers(host->peers, peer_count(host));
-    td_edition_free(host->edition);
+    td_snapshot_free(host->snapshot);
     td_budget_clear(&host->budgets[TD_MODEL_OWNER]);
     td_budget_clear(&host->budgets[TD_DATA_OWNER]);
     td_devices_clear(&host->devices);
@@ -218,15 +218,15 @@ td_status td_service_find(td_service *service, const char *name, const td_offer 
         size_t len = strlen(d->peer->name);
         if (slash && (name + len != slash || strncmp(name, d->peer->name, len) != 0))
             continue;
-        const td_partner *p = td_dialler_ready(d);
+        const td_data_owner_session *p = td_dialler_ready(d);
         away = p ? away : d;
-        for (size_t m = 0; p && m < p->session.model_count; m++) {
-            if (strcmp(p->session.models[m]->offer->name, model) != 0)
+        for (size_t m = 0; p && m < p->base.model_count; m++) {
+            if (strcmp(p->base.models[m]->offer->name, model) != 0)
                 continue;
             TD_REQUIRE(!found, TD_EINVAL, "peers %s and %s both offer \"%s\"; ask for PEER/%s",
                        found->peer->name, d->peer->name, model, model);
             found = d;
-            *offer = p->session.models[m]->offer;
+            *offer = p->base.models[m]->offer;
         }
     }
     TD_REQUIRE(found || !away, TD_EUNAVAILABLE, "peer %s is not connected: %s", away->peer->name,
@@ -240,9 +240,9 @@ td_status td_service_submit(td_service *service, const td_offer *offer, uint32_t
                             const uint64_t *const *inputs, td_job_done *done, void *context,
                             td_job **job) {
     for (const td_dialler *d = service->data_owner.diallers; d; d = d->next) {
-        td_partner *p = td_dialler_ready(d);
-        for (uint32_t m = 0; p && m < p->session.model_count; m++)
-            if (p->session.models[m]->offer == offer)
+        td_data_owner_session *p = td_dialler_ready(d);
+        for (uint32_t m = 0; p && m < p->base.model_count; m++)
+            if (p->base.models[m]->offer == offer)
                 return td_data_owner_submit(&service->data_owner, p, m, samples, inputs, done,
                                             context, job);
     }
@@ -254,7 +254,7 @@ td_status td_service_submit(td_service *service, const td_offer *offer, uint32_t
 static const td_session *session_with(const td_service *service, const td_peer *peer) {
     const td_dialler *dialler = td_data_owner_dialler(&service->data_owner, peer);
     return dialler ? (const td_session *)td_dialler_ready(dialler)
-                   : td_model_owner_session(&service->model_owner, peer);
+                   : td_model_owner_ready_session(&service->model_owner, peer);
 }
 
 static td_peer_state describe_peer(const td_service *service, const td_peer *peer,
@@ -280,8 +280,8 @@ static td_peer_state describe_peer(const td_service *service, const td_peer *pee
                                      .cpu_layers = served->layers[TD_ON_CPU],
                                      .gpu_products = served->gpu_products};
         if (dialler) {
-            const td_partner *p = (const td_partner *)s;
-            models[m].prepared_jobs = td_booking_prepared(p, served);
+            const td_data_owner_session *p = (const td_data_owner_session *)s;
+            models[m].prepared_jobs = td_runs_prepared(p, served);
             models[m].peer_gpu_layers = p->remote[m].peer_layers[TD_ON_GPU];
             models[m].peer_cpu_layers = p->remote[m].peer_layers[TD_ON_CPU];
         }
@@ -308,7 +308,7 @@ td_status td_service_describe(td_service *service, td_service_state *state) {
 
     td_backend *best = host->devices.backends[td_devices_best(&host->devices)];
     *state = (td_service_state){.ready = !host->draining &&
-                                         !td_tls_check_own_dates(host->edition->tls).code,
+                                         !td_tls_check_own_dates(host->snapshot->tls).code,
                                 .peers = service->peer_states,
                                 .peer_count = peers,
                                 .device = best->kind,
@@ -322,7 +322,7 @@ td_status td_service_describe(td_service *service, td_service_state *state) {
                                 .draining = host->draining,
                                 .reloads = service->reloads,
                                 .failed_reloads = service->failed_reloads,
-                                .certificate_expiry = td_tls_expiry(host->edition->tls)};
+                                .certificate_expiry = td_tls_expiry(host->snapshot->tls)};
 
     memcpy(state->refusals, host->refusals, sizeof state->refusals);
     for (size_t i = 0, used = 0; i < peers; used += service->peer_states[i++].model_count) {

@@ -6,12 +6,12 @@
 #include <uv.h>
 
 #include "base/histogram.h"
-#include "daemon/devices.h"
-#include "models/offer.h"
+#include "engine/devices/devices.h"
+#include "models/graph/offer.h"
 
 typedef struct td_service td_service;
 typedef struct td_job td_job;
-typedef struct td_edition td_edition;
+typedef struct td_snapshot td_snapshot;
 
 /* Loads the models, opens the devices, listens, and starts to connect. `config` outlives it.
  * A service that is set must be stopped and freed even if this fails. */
@@ -31,9 +31,9 @@ void td_service_stop(td_service *service);
 void td_service_free(td_service *service);
 
 /* Reloading, one at a time. The first runs on any thread and changes nothing; it takes `config`
- * even if it fails. The second puts the edition in force and takes it, unless it fails. */
-TD_RESULT td_service_load(td_service *service, td_config *config, td_edition **edition);
-TD_RESULT td_service_adopt(td_service *service, td_edition *edition);
+ * even if it fails. The second puts the snapshot in force and takes it, unless it fails. */
+TD_RESULT td_service_load(td_service *service, td_config *config, td_snapshot **snapshot);
+TD_RESULT td_service_adopt(td_service *service, td_snapshot *snapshot);
 void td_service_count_reload(td_service *service, td_status outcome);
 
 /* A model that a peer offers. `name` is NAME or PEER/NAME. Fails with TD_ENOTFOUND, with
@@ -103,7 +103,7 @@ typedef enum {
     TD_REFUSED_MEMORY,
     TD_REFUSED_DRAINING,
     TD_REFUSALS
-} td_refusal;
+} td_refusal_reason;
 #define TD_REFUSAL_NAMES                                                                           \
     "certificate", "handshake", "connections", "graph", "queue", "quota", "memory", "draining"
 

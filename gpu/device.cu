@@ -112,7 +112,7 @@ static td_gpu_space *take_space(td_gpu *gpu, bool plain) {
     pthread_mutex_lock(&gpu->lock);
     bool waits = !gpu->idle[plain] && gpu->spaces[plain] == MAX_SPACES;
     if (waits)
-        td_gate_pause();
+        td_throttle_pause();
     while (!gpu->idle[plain] && gpu->spaces[plain] == MAX_SPACES)
         pthread_cond_wait(&gpu->returned, &gpu->lock);
     td_gpu_space *space = gpu->idle[plain];
@@ -122,7 +122,7 @@ static td_gpu_space *take_space(td_gpu *gpu, bool plain) {
         space->index = gpu->spaces[plain]++;
     pthread_mutex_unlock(&gpu->lock);
     if (waits)
-        td_gate_resume();
+        td_throttle_resume();
     return space;
 }
 
@@ -235,10 +235,10 @@ td_status td_gpu_finish(td_gpu_call *call, size_t secret_bytes) {
         TD_CUDA(cudaMemsetAsync(call->memory, 0, secret_bytes, call->stream));
     double finished = 0;
     if (!call->plain) {
-        td_gate_pause();
+        td_throttle_pause();
         cudaError_t work = cudaEventSynchronize(space->marks[FINISHED]);
         finished = td_clock_seconds();
-        td_gate_resume();
+        td_throttle_resume();
         TD_CUDA(work);
     }
     for (unsigned i = 0; i < call->chunk_count; i++) {

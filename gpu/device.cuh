@@ -10,8 +10,8 @@ extern "C" {
 #include "base/random.h"
 #include "gpu/gpu.h"
 #include "he/bfv/ops.h"
-#include "he/coefficient.h"
-#include "he/sampling.h"
+#include "he/cheetah/coefficient.h"
+#include "he/ring/sampling.h"
 }
 
 #define TD_CUDA(call)                                                                              \
@@ -122,14 +122,14 @@ void td_gpu_call_end(td_gpu_call *call);
 TD_RESULT td_gpu_resident_new(td_backend *backend, size_t len_bytes, td_resident **resident);
 void td_gpu_release_spaces(td_gpu *gpu);
 
-/* gpu/bfv_queue.cu */
+/* gpu/bfv/queue.cu */
 extern const td_bfv_ops td_gpu_bfv_ops;
 
 /* gpu/pin.cu */
 td_status td_gpu_pin_new(td_backend *b, void *block, size_t len_bytes, td_resident **pin);
 bool td_gpu_is_pinned(const void *bytes, size_t len_bytes);
 
-/* gpu/keys.cu */
+/* gpu/cheetah/keys.cu */
 td_status td_gpu_secret_new(td_backend *b, const td_he_params *params, const td_seed *seed,
                             td_he_secret **secret);
 td_status td_gpu_keys_export(td_backend *b, const td_he_secret *secret, const td_seed *seed,
@@ -137,8 +137,8 @@ td_status td_gpu_keys_export(td_backend *b, const td_he_secret *secret, const td
 td_status td_gpu_keys_import(td_backend *b, const td_he_params *params, const uint64_t *wire,
                              td_he_keys **keys);
 
-/* gpu/pack.cu. A wave is a run of leaves (see td_padded_leaves), each a ciphertext mod qP: its b
- * and then its a, reduced, in the NTT domain. */
+/* gpu/cheetah/pack.cu. A wave is a run of leaves (see td_padded_leaves), each a ciphertext mod qP:
+ * its b and then its a, reduced, in the NTT domain. */
 struct td_gpu_wave {
     uint32_t *leaves;
     uint32_t *digits; /* TD_HE_LIMBS limbs for every two leaves */
@@ -149,7 +149,7 @@ struct td_gpu_wave {
 void td_gpu_pack(cudaStream_t stream, const td_gpu_resident *keys, td_gpu_wave wave, uint32_t log_g,
                  uint32_t log_pack);
 
-/* gpu/encrypt.cu, apply.cu and product.cu */
+/* gpu/cheetah/encrypt.cu, apply.cu and product.cu */
 td_status td_gpu_encrypt(td_backend *b, const td_he_secret *secret, const td_piece *piece,
                          const td_seed *mask, const td_seed *seed, uint64_t *request);
 td_status td_gpu_decrypt(td_backend *b, const td_he_secret *secret, const td_piece *piece,

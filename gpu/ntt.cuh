@@ -14,7 +14,7 @@ enum { LOG_N = 13, N = 1 << LOG_N, THREADS = 512, RUN = 16 };
  * below root r, in heap order from 1, make up column r. */
 enum { ROOT_NODES = 1024, ROOT_TABLE = 8 * ROOT_NODES };
 
-/* gpu/keys.cu. Fills a limb's two tables, for one of its pieces (gpu/bfv.cuh). */
+/* gpu/cheetah/keys.cu. Fills a limb's two tables, for one of its pieces (gpu/bfv/bfv.cuh). */
 void td_gpu_arrange_roots(uint4 *tables, const td_he_params *params, uint32_t l, uint32_t piece);
 
 #define TD_DEVICE static __device__ __forceinline__

@@ -1,19 +1,19 @@
 /* The linear layers' back end: one table of functions, filled by the CPU and by CUDA. Given the
- * same seeds both give the same bytes. Calls take a piece of a layer (he/tiling.h), block until it
- * is done, and may come from many threads at once. Wire buffers are aligned to 8 bytes.
+ * same seeds both give the same bytes. Calls take a piece of a layer (he/cheetah/tiling.h), block
+ * until it is done, and may come from many threads at once. Wire buffers are aligned to 8 bytes.
  *
  * Cheetah's product (Huang, Lu, Hong, Ding 2022) on a random mask r; semi-honest:
  *   data owner    encrypt: request = Enc(r)
  *   model owner   apply:   reply = Enc(W r - s) for a fresh uniform s, re-randomised and flooded
  *   data owner    decrypt: W r - s
  * Learns: the model owner sees RLWE samples; the data owner sees W r - s, which is uniform, and
- * noise within the distance that he/noise.h computes of noise that does not depend on W.
+ * noise within the distance that he/cheetah/noise.h computes of noise that does not depend on W.
  * Every `seed` must be fresh and secret. */
 #ifndef TD_HE_BACKEND_H
 #define TD_HE_BACKEND_H
 
-#include "base/gate.h"
-#include "he/tiling.h"
+#include "base/throttle.h"
+#include "he/cheetah/tiling.h"
 
 typedef struct td_backend td_backend;
 
@@ -67,8 +67,8 @@ struct td_backend {
     void (*destroy)(td_backend *b);
 };
 
-/* `gate` may be NULL. */
-TD_RESULT td_backend_cpu_new(unsigned threads, td_gate *gate, td_backend **backend);
+/* `throttle` may be NULL. */
+TD_RESULT td_backend_cpu_new(unsigned threads, td_throttle *throttle, td_backend **backend);
 
 static inline __attribute__((unused)) void td_backend_free(td_backend *backend) {
     if (backend)

@@ -3,8 +3,8 @@
 #define TD_MODELS_DESCRIPTION_H
 
 #include "base/json.h"
-#include "models/graph.h"
-#include "models/metadata.h"
+#include "models/graph/graph.h"
+#include "models/graph/metadata.h"
 
 /* The keys of "format", as bits. */
 enum {

@@ -3,7 +3,7 @@
 #define TD_MODELS_MODEL_H
 
 #include "models/description.h"
-#include "models/offer.h"
+#include "models/graph/offer.h"
 
 /* What a td_layer holds, in its layout and scale, before rounding. Secret memory. */
 typedef struct {

@@ -82,8 +82,8 @@ static signal add_tree(td_circuit *c, uint32_t first, uint32_t end, signal carry
 /* The result starts as zero on the whole ring, and the opposite of the sign is added to it. */
 static void build_step(td_circuit *c) {
     uint32_t bits = c->spec.magnitude_bits;
-    signal sign = c->spec.shape == TD_SHAPE_RIPPLE ? add_ripple(c, 0, bits, nothing, false)
-                                                   : add_tree(c, 0, bits, nothing);
+    signal sign = c->spec.shape == TD_CIRCUIT_RIPPLE ? add_ripple(c, 0, bits, nothing, false)
+                                                     : add_tree(c, 0, bits, nothing);
     c->width = bits + 1;
     c->narrow = c->spec.ring_bits;
     c->sign = sign.wire;
@@ -106,7 +106,7 @@ void td_circuit_build(td_circuit *c, const td_truncation *spec) {
     c->width = TD_MAX(last + 1, c->dropped + c->narrow);
 
     signal low, sign, top;
-    if (spec->shape == TD_SHAPE_RIPPLE) {
+    if (spec->shape == TD_CIRCUIT_RIPPLE) {
         bool both = spec->relu && spec->guard;
         low = add_ripple(c, 0, c->dropped, nothing, false);
         top = add_ripple(c, c->dropped, last, low, both);

@@ -12,14 +12,14 @@
 typedef enum {
     /* Leaves of 3 bits in a chain, each taking the last one's carry as a fourth choice, with the
      * roles swapping at each so that it costs one flight. Fewest OTs and bytes. */
-    TD_SHAPE_RIPPLE,
+    TD_CIRCUIT_RIPPLE,
     /* All leaves at once, then a tree of AND gates. Fewest flights. */
-    TD_SHAPE_TREE,
-} td_shape;
+    TD_CIRCUIT_TREE,
+} td_circuit_shape;
 
 /* A slow link is worth the larger LPN set, which sends less. */
-TD_SHARED uint32_t td_shape_lpn_set(td_shape shape) {
-    return shape == TD_SHAPE_TREE;
+TD_SHARED uint32_t td_circuit_lpn_set(td_circuit_shape shape) {
+    return shape == TD_CIRCUIT_TREE;
 }
 
 /* Inputs are in [-2^(shift + magnitude), 2^(shift + magnitude)), or with `guard` are flagged. */
@@ -27,7 +27,7 @@ typedef struct {
     uint32_t ring_bits, shift, magnitude_bits;
     bool relu, guard;
     bool fast; /* skip the dropped bits' carry: one party rounds its share up, the other down */
-    td_shape shape;
+    td_circuit_shape shape;
     bool step; /* gives 1 for an input of 0 or more, else 0; no shift, relu or guard */
 } td_truncation;
 

@@ -2,7 +2,7 @@
 
 #include "base/bits.h"
 #include "base/random.h"
-#include "he/sampling.h"
+#include "he/ring/sampling.h"
 
 enum { RUN = 2048 }; /* a multiple of 64, so that runs pack into whole words */
 

@@ -15,7 +15,7 @@ export RUFF_CACHE_DIR=$build/ruff-cache MYPY_CACHE_DIR=$build/mypy-cache
 
 # The largest first, so that no core is left with a long file at the end.
 sources() {
-    find base client daemon gpu he models mpc net tests -type f -regextype egrep \
+    find base client daemon engine gpu he models mpc net tests -type f -regextype egrep \
         -regex ".*\.($1)" -printf '%s %p\n' | sort -rn | cut -d ' ' -f 2-
 }
 

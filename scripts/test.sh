@@ -107,7 +107,7 @@ start_suite pytest run_pytest "$build"
 start_suite pytest.sanitized run_pytest "$build/sanitized" -m "not native"
 start_suite pytest.threads run_pytest "$build/threads" -m threads
 for variant in sanitized threads ""; do
-    for source in tests/test_*.c; do
+    for source in tests/*/test_*.c; do
         name=$(basename "$source" .c)
         if [[ $variant != threads || -x $build/threads/tests/$name ]]; then
             start_suite "$name${variant:+.$variant}" run_cmocka "$build/$variant/tests/$name"

@@ -1,10 +1,10 @@
-/* The stable face of client/remote.h, which the `tandem` command uses directly. */
+/* The stable face of client/library/remote.h, which the `tandem` command uses directly. */
 #include "client/library/tandem.h"
 
 #include <string.h>
 
-#include "client/remote.h"
-#include "net/grpc_wire.h"
+#include "client/library/remote.h"
+#include "net/grpc/wire.h"
 
 struct tandem_model {
     char *name;

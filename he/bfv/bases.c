@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "he/bfv/engine.h"
-#include "he/primes.h"
+#include "he/ring/primes.h"
 
 struct td_bfv_table {
     td_bfv_table *next;

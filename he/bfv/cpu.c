@@ -1,11 +1,13 @@
 /* The passes of he/bfv/ops.h on the CPU back end's threads. An operand is the NTT, times 2^32. */
-#include "he/cpu/cpu.h"
+#include "he/cpu.h"
+#include "base/random.h"
+#include "he/ring/polynomials.h"
 
 #include <string.h>
 
 #include "base/bits.h"
 #include "he/bfv/kernels.h"
-#include "he/primes.h"
+#include "he/ring/primes.h"
 
 enum { STAGING_WORDS = 1 << 20, BLOCK = 8 * TD_BFV_STRIP, MIX_FILTERS = 64, DOT_TERMS = 4 };
 
@@ -132,15 +134,15 @@ static uint32_t *operand_of(const limb *l, td_bfv_span span) {
 static void forward(const limb *l, uint32_t *out, const uint32_t *in) {
     if (out != in)
         memcpy(out, in, 4 * l->n);
-    td_cpu_kernels()->forward(l->ring, 0, out, 0, l->n, l->ring->c.log_n);
+    td_ntt()->forward(l->ring, 0, out, 0, l->n, l->ring->c.log_n);
 }
 
 /* The inverse NTT, times `factor`. */
 static void backward(const limb *l, uint32_t *x, uint32_t factor) {
     uint32_t p = l->prime->p;
-    td_cpu_kernels()->backward(l->ring, 0, x);
-    td_cpu_kernels()->scale(l->ring, 0, x,
-                            td_factor_of(td_mod_mul(factor, l->ring->c.limbs[0].n_inverse, p), p));
+    td_ntt()->backward(l->ring, 0, x);
+    td_ntt()->scale(l->ring, 0, x,
+                    td_factor_of(td_mod_mul(factor, l->ring->c.limbs[0].n_inverse, p), p));
 }
 
 static void pack_limb(const limb *l) {
@@ -155,7 +157,7 @@ static td_status pack(td_bfv_queue *q, td_bfv_batch batch, td_bfv_span wire, td_
 static void unpack_limb(const limb *l) {
     const td_bfv_span *spans = l->pass;
     td_unpack32(limb_of(l, spans[0]), packed_limb_of(l, spans[1]), l->n, TD_PRIME_BITS);
-    td_cpu_kernels()->scale(l->ring, 0, limb_of(l, spans[0]), l->prime->one);
+    td_ntt()->scale(l->ring, 0, limb_of(l, spans[0]), l->prime->one);
 }
 
 static td_status unpack(td_bfv_queue *q, td_bfv_batch batch, td_bfv_span out, td_bfv_span wire) {
@@ -165,7 +167,7 @@ static td_status unpack(td_bfv_queue *q, td_bfv_batch batch, td_bfv_span out, td
 static void transform_limb(const limb *l) {
     const td_bfv_span *spans = l->pass;
     forward(l, operand_of(l, spans[0]), limb_of(l, spans[1]));
-    td_cpu_kernels()->scale(l->ring, 0, operand_of(l, spans[0]), l->prime->word);
+    td_ntt()->scale(l->ring, 0, operand_of(l, spans[0]), l->prime->word);
 }
 
 static td_status transform(td_bfv_queue *q, td_bfv_batch batch, td_bfv_span out, td_bfv_span in) {
@@ -254,7 +256,7 @@ static void dot_limb(const limb *l) {
     uint32_t sign = pass->negate ? l->prime->p - 1 : 1;
     if (pass->outputs == 1) {
         take_term(l, 0, b);
-        td_cpu_kernels()->multiply(l->ring, 0, b, operand);
+        td_ntt()->multiply(l->ring, 0, b, operand);
         backward(l, b, sign);
         return;
     }
@@ -269,7 +271,7 @@ static void dot_limb(const limb *l) {
             some.b[some.terms] = operand + 2 * d * pass->operand_pitch;
             some.a[some.terms] = some.b[some.terms] + pass->operand_pitch;
         }
-        td_cpu_kernels()->dot(l->ring, 0, &some, 0, l->n, b, a);
+        td_ntt()->dot(l->ring, 0, &some, 0, l->n, b, a);
     }
     backward(l, b, sign);
     backward(l, a, sign);

@@ -1,4 +1,4 @@
-/* The CPU's loops for BFV beside those of he/cpu/kernels.h, compiled once for each instruction set.
+/* The CPU's loops for BFV beside those of he/ring/ntt.h, compiled once for each instruction set.
  */
 #ifndef TD_HE_BFV_KERNELS_H
 #define TD_HE_BFV_KERNELS_H

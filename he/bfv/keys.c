@@ -5,7 +5,7 @@
 
 #include "base/random.h"
 #include "he/bfv/engine.h"
-#include "he/primes.h"
+#include "he/ring/primes.h"
 
 enum { SEED_WORDS = sizeof(td_seed) / 4 };
 

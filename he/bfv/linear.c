@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "he/bfv/engine.h"
-#include "he/primes.h"
+#include "he/ring/primes.h"
 
 td_status td_bfv_blend_by(td_bfv *e, td_bfv_batch batch, td_bfv_blend pass, int64_t scalar) {
     for (uint32_t k = 0; k < batch.limbs; k++) {

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "he/sampling.h"
+#include "he/ring/sampling.h"
 
 #define ERROR_VARIANCE (TD_ERROR_COINS / 2.0)
 #define ROUNDING_VARIANCE (1.0 / 12)

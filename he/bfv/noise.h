@@ -23,7 +23,7 @@ double td_bfv_noise_key_switch(const td_bfv_spec *spec, uint32_t limbs, double n
 double td_bfv_noise_drop(const td_bfv_spec *spec, uint32_t limbs, double noise);
 
 /* log2 of the statistical distance that td_bfv_flood leaves over `count` ciphertexts. At or below
- * -TD_STATISTICAL_BITS (he/noise.h) they also decrypt, but for that probability. */
+ * -TD_STATISTICAL_BITS (he/cheetah/noise.h) they also decrypt, but for that probability. */
 double td_bfv_flood_distance(const td_bfv_spec *spec, uint32_t limbs, double noise, double count);
 /* The fewest limbs that a flooded ciphertext can be dropped to and still decrypt. */
 uint32_t td_bfv_reply_limbs(const td_bfv_spec *spec);

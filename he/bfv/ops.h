@@ -6,7 +6,7 @@
 
 #include "he/backend.h"
 #include "he/bfv/params.h"
-#include "he/sampling.h"
+#include "he/ring/sampling.h"
 
 /* Item i starts at words + i * pitch, and its limbs follow each other. */
 typedef struct {

@@ -1,7 +1,7 @@
 #include "he/bfv/params.h"
 
 #include "he/bfv/slots.h"
-#include "he/primes.h"
+#include "he/ring/primes.h"
 
 uint32_t td_bfv_secure_limbs(uint32_t log_n) {
     return td_secure_modulus_bits(log_n) / TD_PRIME_BITS;

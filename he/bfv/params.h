@@ -4,7 +4,7 @@
 #ifndef TD_HE_BFV_PARAMS_H
 #define TD_HE_BFV_PARAMS_H
 
-#include "he/params.h"
+#include "he/ring/params.h"
 
 #define TD_BFV_MIN_LOG_N 12
 #define TD_BFV_MAX_LOG_N 15

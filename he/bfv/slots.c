@@ -1,7 +1,7 @@
 #include "he/bfv/slots.h"
 
 #include "he/bfv/bfv.h"
-#include "he/primes.h"
+#include "he/ring/primes.h"
 
 typedef unsigned __int128 u128;
 

@@ -2,9 +2,9 @@
 
 #include <math.h>
 
-#include "models/finish.h"
-#include "models/reference.h"
-#include "models/values.h"
+#include "models/graph/finish.h"
+#include "models/graph/reference.h"
+#include "models/graph/values.h"
 
 /* In products; a value that is moved or compared counts as several. */
 #define QUICK_WORK 1e10

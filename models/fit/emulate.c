@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "models/fit/panel.h"
+#include "models/fit/real_product.h"
 
 struct td_emulation {
     const td_model *model;
@@ -111,7 +111,7 @@ static void multiply_block(void *context, size_t item, void *scratch) {
     for (size_t tap = 0; tap < fan_in; tap += DEPTH) {
         size_t taps = TD_MIN(DEPTH, fan_in - tap);
         gather(p->conv, planes, position, columns, tap, taps, panel);
-        TD_DISPATCH(td_real_panel)
+        TD_DISPATCH(td_real_product)
         (p->weights, channel * fan_in + tap, fan_in, rows, taps, panel, columns, sums);
     }
     for (size_t r = 0; r < rows; r++)

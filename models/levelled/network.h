@@ -7,7 +7,7 @@
 #ifndef TD_MODELS_LEVELLED_NETWORK_H
 #define TD_MODELS_LEVELLED_NETWORK_H
 
-#include "models/graph.h"
+#include "models/graph/graph.h"
 #include "models/levelled/wide.h"
 
 #define TD_LEVELLED_MAX_NODES 64

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "models/values.h"
+#include "models/graph/values.h"
 
 td_status td_builder_new(const td_format *format, td_builder **builder) {
     TD_AUTO(td_builder_drop) td_builder *made = NULL;

@@ -9,7 +9,7 @@
 
 #include <math.h>
 
-#include "models/values.h"
+#include "models/graph/values.h"
 
 enum { MAX_KNOTS = 7, LAST_KNOT_BELOW = 16, SLOPE_BITS = 13, RAMP_BITS = 12, RESULT_BITS = 20 };
 

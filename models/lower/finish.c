@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "models/local.h"
+#include "models/graph/local.h"
 
 typedef struct {
     bool live;

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "models/values.h"
+#include "models/graph/values.h"
 
 /* Weights of up to 2^this keep within the norm. */
 static int largest_exponent(const td_format *format) {

@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "models/graph/values.h"
 #include "models/onnx/framing.h"
-#include "models/values.h"
 
 /* A stored byte may become 8 as a double, after a copy by the parser and before one by folding.
  * The parser alone needs more for a forest's millions of short fields. */
@@ -183,7 +183,7 @@ static stored typed_field(const Onnx__Tensor *tensor) {
 static size_t element_bytes(int32_t data_type) {
     td_type real;
     if (td_onnx_real_type(data_type, &real))
-        return td_type_bytes(real);
+        return (size_t)td_type_element(real).bytes;
     if (data_type == TD_ONNX_INT64 || data_type == TD_ONNX_INT32)
         return data_type == TD_ONNX_INT64 ? 8 : 4;
     return data_type == TD_ONNX_BOOL || data_type == TD_ONNX_UINT8 || data_type == TD_ONNX_INT8;
@@ -194,14 +194,14 @@ static void decode(int32_t data_type, stored from, size_t count, double *values)
     bool is_real = td_onnx_real_type(data_type, &real);
     size_t size = element_bytes(data_type);
     if (is_real && from.stride_bytes == size) {
-        td_type_read(real, from.data, count, values);
+        td_elements_load(td_type_element(real), from.data, count, values);
         return;
     }
     for (size_t i = 0; i < count; i++) {
         uint64_t word = 0;
         memcpy(&word, (const uint8_t *)from.data + i * from.stride_bytes, size);
         if (is_real)
-            td_type_read(real, &word, 1, &values[i]);
+            td_elements_load(td_type_element(real), &word, 1, &values[i]);
         else
             values[i] = (double)td_signed(word, 8 * (unsigned)size + (data_type == TD_ONNX_UINT8));
     }

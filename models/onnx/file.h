@@ -2,7 +2,7 @@
 #ifndef TD_MODELS_ONNX_FILE_H
 #define TD_MODELS_ONNX_FILE_H
 
-#include "models/arena.h"
+#include "models/graph/arena.h"
 #include "models/onnx/shape.h"
 #include "proto/onnx.pb-c.h"
 

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "models/values.h"
+#include "models/graph/values.h"
 
 static td_status read_tensor(const td_step *step, const Onnx__Attribute *given, td_value *value) {
     TD_REQUIRE(given->tensor, TD_EINVAL, "its value is missing");
@@ -69,8 +69,8 @@ static double as_element(int32_t data_type, double value) {
     uint64_t element;
     if (!td_onnx_real_type(data_type, &type))
         return data_type == TD_ONNX_BOOL ? value != 0 : trunc(value);
-    td_type_write(type, &value, 1, &element);
-    td_type_read(type, &element, 1, &value);
+    td_elements_store(td_type_element(type), &value, 1, &element);
+    td_elements_load(td_type_element(type), &element, 1, &value);
     return value;
 }
 

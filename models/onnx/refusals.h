@@ -2,7 +2,7 @@
 #ifndef TD_MODELS_ONNX_REFUSALS_H
 #define TD_MODELS_ONNX_REFUSALS_H
 
-#include "models/arena.h"
+#include "models/graph/arena.h"
 
 typedef struct td_refusal {
     const char *domain, *kind; /* the operator, or "" and "input" */

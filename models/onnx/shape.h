@@ -2,7 +2,7 @@
 #ifndef TD_MODELS_ONNX_SHAPE_H
 #define TD_MODELS_ONNX_SHAPE_H
 
-#include "models/graph.h"
+#include "models/graph/graph.h"
 
 #define TD_MAX_AXES (TD_MAX_RANK + 1)
 

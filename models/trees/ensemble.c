@@ -99,12 +99,12 @@ td_status td_ensemble_add_tree(td_ensemble *e, uint32_t root) {
     return TD_OK;
 }
 
-td_status td_ensemble_add_stage(td_ensemble *e, td_stage stage) {
+td_status td_ensemble_add_stage(td_ensemble *e, td_transform stage) {
     TD_REQUIRE(e->stage_count < TD_MAX_STAGES, TD_ELIMIT, "more than %u steps before the trees",
                TD_MAX_STAGES);
-    bool scales = stage.op == TD_STAGE_MULTIPLY || stage.op == TD_STAGE_DIVIDE;
+    bool scales = stage.op == TD_TRANSFORM_MULTIPLY || stage.op == TD_TRANSFORM_DIVIDE;
     stage.width = stage.places ? stage.width : e->features;
-    for (uint32_t f = 0; stage.op != TD_STAGE_KEEP && f < stage.width; f++) {
+    for (uint32_t f = 0; stage.op != TD_TRANSFORM_KEEP && f < stage.width; f++) {
         double constant = stage.constants[f * stage.step];
         TD_REQUIRE(isfinite(constant) && (!scales || constant != 0), TD_EUNSUPPORTED,
                    "the constant for feature %u must be finite, and a scale not zero", f);
@@ -171,19 +171,19 @@ td_status td_ensemble_mirror(td_ensemble *e, double sum) {
 /* A double has over twice a float's bits, so one operation on floats, done in doubles and then
  * rounded, gives what float arithmetic gives. */
 double td_ensemble_stage(const td_ensemble *e, uint32_t feature, double value) {
-    for (const td_stage *s = e->stages; s < e->stages + e->stage_count; s++) {
+    for (const td_transform *s = e->stages; s < e->stages + e->stage_count; s++) {
         uint32_t place = s->places ? s->places[feature] : feature;
         if (place >= s->width)
             continue;
-        double constant = s->op == TD_STAGE_KEEP ? 0 : s->constants[place * s->step];
+        double constant = s->op == TD_TRANSFORM_KEEP ? 0 : s->constants[place * s->step];
         switch (s->op) {
-        case TD_STAGE_KEEP: break;
-        case TD_STAGE_ADD: value += constant; break;
-        case TD_STAGE_SUBTRACT: value -= constant; break;
-        case TD_STAGE_MULTIPLY: value *= constant; break;
-        case TD_STAGE_DIVIDE: value /= constant; break;
-        case TD_STAGE_IMPUTE: value = isnan(value) ? constant : value; break;
-        case TD_STAGE_FLUSH: value = fabs(value) <= constant ? 0 : value; break;
+        case TD_TRANSFORM_KEEP: break;
+        case TD_TRANSFORM_ADD: value += constant; break;
+        case TD_TRANSFORM_SUBTRACT: value -= constant; break;
+        case TD_TRANSFORM_MULTIPLY: value *= constant; break;
+        case TD_TRANSFORM_DIVIDE: value /= constant; break;
+        case TD_TRANSFORM_IMPUTE: value = isnan(value) ? constant : value; break;
+        case TD_TRANSFORM_FLUSH: value = fabs(value) <= constant ? 0 : value; break;
         }
         value = s->single ? (float)value : value;
     }

@@ -5,7 +5,7 @@
 #ifndef TD_MODELS_TREES_ENSEMBLE_H
 #define TD_MODELS_TREES_ENSEMBLE_H
 
-#include "models/graph.h"
+#include "models/graph/graph.h"
 
 #define TD_MAX_TREES (1u << 16)
 #define TD_MAX_FEATURES (1u << 18)
@@ -28,18 +28,18 @@ typedef struct {
 } td_leaf_term;
 
 typedef enum {
-    TD_STAGE_KEEP,
-    TD_STAGE_ADD,
-    TD_STAGE_SUBTRACT,
-    TD_STAGE_MULTIPLY,
-    TD_STAGE_DIVIDE,
-    TD_STAGE_IMPUTE, /* NaN becomes the constant */
-    TD_STAGE_FLUSH,  /* what is no larger than the constant in magnitude becomes zero */
-} td_stage_op;
+    TD_TRANSFORM_KEEP,
+    TD_TRANSFORM_ADD,
+    TD_TRANSFORM_SUBTRACT,
+    TD_TRANSFORM_MULTIPLY,
+    TD_TRANSFORM_DIVIDE,
+    TD_TRANSFORM_IMPUTE, /* NaN becomes the constant */
+    TD_TRANSFORM_FLUSH,  /* what is no larger than the constant in magnitude becomes zero */
+} td_transform_op;
 
 /* A monotone step that each feature takes before the trees see it. */
 typedef struct {
-    td_stage_op op;
+    td_transform_op op;
     bool single;             /* the result is rounded to float32 */
     const double *constants; /* must outlive the ensemble */
     size_t step;             /* from one feature's constant to the next: 0 or 1 */
@@ -47,7 +47,7 @@ typedef struct {
      */
     const uint32_t *places;
     uint32_t width;
-} td_stage;
+} td_transform;
 
 typedef enum {
     TD_TASK_REGRESSION,
@@ -58,7 +58,7 @@ typedef enum {
 typedef struct {
     uint32_t features, scores;
     td_ensemble_task task;
-    td_stage stages[TD_MAX_STAGES];
+    td_transform stages[TD_MAX_STAGES];
     uint32_t stage_count;
 
     td_tree_node *nodes;
@@ -92,7 +92,7 @@ TD_RESULT td_ensemble_add_node(td_ensemble *e, td_tree_node node);
 TD_RESULT td_ensemble_add_cut(td_ensemble *e, double cut);
 TD_RESULT td_ensemble_add_term(td_ensemble *e, double score, double value);
 TD_RESULT td_ensemble_add_tree(td_ensemble *e, uint32_t root);
-TD_RESULT td_ensemble_add_stage(td_ensemble *e, td_stage stage);
+TD_RESULT td_ensemble_add_stage(td_ensemble *e, td_transform stage);
 /* For a pass that rewrites nodes: the cut belongs to none yet. */
 TD_RESULT td_ensemble_append_cut(td_ensemble *e, double cut);
 

@@ -3,8 +3,8 @@
 #include <assert.h>
 #include <math.h>
 
-/* Sizes are multiples of a large power of two, which lets he/tiling.h fold the layers. A block
- * leaves room for its overlap and its carries within 256 inputs. */
+/* Sizes are multiples of a large power of two, which lets he/cheetah/tiling.h fold the layers. A
+ * block leaves room for its overlap and its carries within 256 inputs. */
 enum { SIZE_STEP = 32, MAX_SQUARE = 512, BLOCK_SIZE = 224, MAX_PENDING = 32 };
 
 /* A square matrix takes comparisons in any order, so a tree makes each only once. Returns its slot,

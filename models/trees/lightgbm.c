@@ -191,7 +191,8 @@ static td_status read_header(td_text header, td_ensemble *e, double *gain) {
     TD_TRY(find_number(header, "num_tree_per_iteration", &scores));
     TD_TRY(td_ensemble_begin(e, last_feature + 1, scores));
     TD_TRY(td_ensemble_add_input(e, TD_TREES_INPUT, TD_TYPE_FP64, e->features));
-    TD_TRY(td_ensemble_add_stage(e, (td_stage){.op = TD_STAGE_FLUSH, .constants = &zero_limit}));
+    TD_TRY(td_ensemble_add_stage(
+        e, (td_transform){.op = TD_TRANSFORM_FLUSH, .constants = &zero_limit}));
     td_text names = find(header, "feature_names");
     for (td_text name; (name = td_text_next(&names, ' ')).at;)
         TD_TRY_IN(td_names_append(&e->columns, name.at, (size_t)(name.end - name.at)),

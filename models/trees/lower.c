@@ -7,7 +7,7 @@
 
 /* The difference of two keys, or of two halves of keys, lies in [-2^KEY_BITS, 2^KEY_BITS). */
 enum { KEY_BITS = 32, MIN_RING_BITS = 40, MAX_SCORE_BITS = 52 };
-/* What he/tiling.h can take: inputs to one output, and outputs of one group. */
+/* What he/cheetah/tiling.h can take: inputs to one output, and outputs of one group. */
 enum { MAX_SLOTS = 1 << 21, GROUP_OUTPUTS = 1 << 16 };
 
 typedef struct {

@@ -15,7 +15,7 @@ typedef struct {
 
 static td_status trace(reader *r, branch *b);
 
-static td_status add_stage(reader *r, const branch *b, td_stage stage) {
+static td_status add_stage(reader *r, const branch *b, td_transform stage) {
     stage.single = b->type == TD_TYPE_FP32;
     stage.places = b->places;
     stage.width = b->width;
@@ -24,7 +24,7 @@ static td_status add_stage(reader *r, const branch *b, td_stage stage) {
 
 static td_status cast(reader *r, branch *b, td_type type) {
     b->type = type;
-    return add_stage(r, b, (td_stage){.op = TD_STAGE_KEEP});
+    return add_stage(r, b, (td_transform){.op = TD_TRANSFORM_KEEP});
 }
 
 /* A Scaler and the trees read integers as float32. */
@@ -33,7 +33,7 @@ static td_status make_real(reader *r, branch *b) {
 }
 
 static td_status add_listed_stage(reader *r, const branch *b, const Onnx__Node *node,
-                                  const char *name, td_stage_op op) {
+                                  const char *name, td_transform_op op) {
     const Onnx__Attribute *a = td_onnx_attribute(node, name);
     TD_REQUIRE(a && (a->n_reals == 1 || a->n_reals == b->width), TD_EINVAL,
                "'%s' must hold 1 or %u reals", name, b->width);
@@ -41,7 +41,7 @@ static td_status add_listed_stage(reader *r, const branch *b, const Onnx__Node *
     TD_ARENA_ALLOC(&r->file->arena, constants, a->n_reals);
     for (size_t i = 0; i < a->n_reals; i++)
         constants[i] = a->reals[i];
-    return add_stage(r, b, (td_stage){op, .constants = constants, .step = a->n_reals > 1});
+    return add_stage(r, b, (td_transform){op, .constants = constants, .step = a->n_reals > 1});
 }
 
 static td_status read_stage(reader *r, branch *b, const Onnx__Node *node) {
@@ -49,7 +49,7 @@ static td_status read_stage(reader *r, branch *b, const Onnx__Node *node) {
     for (size_t i = 0; i < TD_COUNT(arithmetic); i++) {
         if (!is(node, arithmetic[i]))
             continue;
-        td_stage stage = {.op = (td_stage_op)(TD_STAGE_ADD + i)};
+        td_transform stage = {.op = (td_transform_op)(TD_TRANSFORM_ADD + i)};
         TD_REQUIRE(b->type == TD_TYPE_FP32 || b->type == TD_TYPE_FP64, TD_EUNSUPPORTED,
                    "it must compute in float32 or float64");
         TD_TRY(operand(r, node, b->width, &stage.constants, &stage.step));
@@ -57,14 +57,14 @@ static td_status read_stage(reader *r, branch *b, const Onnx__Node *node) {
     }
     if (is(node, "Scaler")) { /* its result is always float32 */
         TD_TRY(make_real(r, b));
-        TD_TRY(add_listed_stage(r, b, node, "offset", TD_STAGE_SUBTRACT));
+        TD_TRY(add_listed_stage(r, b, node, "offset", TD_TRANSFORM_SUBTRACT));
         b->type = TD_TYPE_FP32;
-        return add_listed_stage(r, b, node, "scale", TD_STAGE_MULTIPLY);
+        return add_listed_stage(r, b, node, "scale", TD_TRANSFORM_MULTIPLY);
     }
     if (is(node, "Imputer")) {
         const Onnx__Attribute *replaced = td_onnx_attribute(node, "replaced_value_float");
         TD_REQUIRE(replaced && isnan(replaced->real), TD_EUNSUPPORTED, "it must replace NaN");
-        return add_listed_stage(r, b, node, "imputed_value_floats", TD_STAGE_IMPUTE);
+        return add_listed_stage(r, b, node, "imputed_value_floats", TD_TRANSFORM_IMPUTE);
     }
     if (is(node, "Cast")) {
         int64_t to = integer(node, "to", 0);

@@ -1,5 +1,5 @@
-/* An ensemble's splits as comparisons of the input's keys (models/encoding.h), with the stages
- * before the trees folded into them. */
+/* An ensemble's splits as comparisons of the input's keys (models/graph/encoding.h), with the
+ * stages before the trees folded into them. */
 #ifndef TD_MODELS_TREES_SPLITS_H
 #define TD_MODELS_TREES_SPLITS_H
 

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "base/gate.h"
 #include "base/random.h"
+#include "base/throttle.h"
 #include "mpc/ot/iknp.h"
 
 const td_lpn_set td_lpn_sets[TD_LPN_SETS] = {{2400, 16, 9}, {2800, 17, 10}};
@@ -106,7 +106,7 @@ static void grow_tree(td_ferret *f, td_quad **message) {
     f->run = (td_ot_run){patch, path, nodes, f->base, 0, f->width, NULL};
     f->taken = 0;
     f->tree++;
-    td_gate_yield();
+    td_throttle_yield();
 }
 
 static const td_ot_run *run_of_tree(td_ferret *f) {

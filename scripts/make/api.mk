@@ -13,9 +13,9 @@ $(LIBRARY): $(BUILD)/obj/proto/descriptors.o
 
 # The C client library, from objects of its own that hide all but what tandem.h declares.
 SONAME := libtandem.so.1
-SHARED_SOURCES := client/library/tandem client/remote client/remote_job client/array \
-	$(addprefix net/,grpc_client grpc_tls grpc_wire http2 message buffer pem socket address) \
-	$(addprefix base/,status memory file half utf8) proto/inference.pb-c proto/tandem.pb-c
+SHARED_SOURCES := $(addprefix client/library/,tandem remote remote_job array) \
+	$(addprefix net/,grpc/client grpc/tls grpc/wire grpc/http2 tls/pem message buffer socket address) \
+	$(addprefix base/,status memory file element half utf8) proto/inference.pb-c proto/tandem.pb-c
 SHARED_LDLIBS := $(shell pkg-config --libs openssl libprotobuf-c libnghttp2 2>/dev/null) -lm
 HELP += "make library|build the C client library, $(BUILD)/lib/$(SONAME)"
 

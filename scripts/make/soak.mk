@@ -5,7 +5,7 @@ HELP += "make soak|kill the daemons 100 times, then run 10,000 jobs from 32 call
 soak:
 	@scripts/setup.sh test $(BUILD)
 	@$(MAKE) --no-print-directory programs $(BUILD)/tests/faulty_tandemd
-	@TANDEM_SOAK=1 TANDEM_BUILD=$(BUILD) $(BUILD)/venv/bin/python -m pytest -s tests/test_service_soak.py
+	@TANDEM_SOAK=1 TANDEM_BUILD=$(BUILD) $(BUILD)/venv/bin/python -m pytest -s tests/system/test_service_soak.py
 
 FAULT_POINTS := td_gpu_count td_backend_cuda_new td_backend_cpu_new td_control_send \
 	td_plan_new getaddrinfo

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "gpu/gpu.h"
-#include "he/cpu/cpu.h"
+#include "he/cheetah/cpu.h"
 #include "tests/support/layer.h"
 #include "tests/support/timing.h"
 
@@ -81,7 +81,7 @@ static td_status measure_cpu(const test_keys *k, td_gpu_rates *rates) {
                      words + 2 * ciphertext);
     double middle = td_clock_seconds();
     for (int i = 0; i < 20 * COUNT; i++)
-        td_cpu_kernels()->forward(k->params, 0, words, 0, n, k->params->c.log_n);
+        td_ntt()->forward(k->params, 0, words, 0, n, k->params->c.log_n);
     *rates = (td_gpu_rates){(td_clock_seconds() - middle) / 20 / COUNT, (middle - start) / COUNT};
     return TD_OK;
 }

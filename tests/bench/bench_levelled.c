@@ -13,10 +13,10 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/workers.h"
-#include "daemon/devices.h"
+#include "engine/devices/devices.h"
 #include "gpu/gpu.h"
+#include "models/graph/values.h"
 #include "models/levelled/reference.h"
-#include "models/values.h"
 #include "tests/support/exchange.h"
 
 #define CPU_BYTES ((uint64_t)16 << 30)
@@ -56,7 +56,8 @@ static td_status read_inputs(bench *b, const char *path) {
     TD_ALLOC(reals, count);
     TD_ALLOC(b->inputs, slots * count);
     for (size_t s = 0; s < slots; s++) {
-        td_type_read(TD_TYPE_FP32, bytes + s % samples * count * sizeof(float), count, reals);
+        td_elements_load(td_type_element(TD_TYPE_FP32), bytes + s % samples * count * sizeof(float),
+                         count, reals);
         TD_TRY(td_values_encode(&graph->format, graph->inputs, reals, 1, b->inputs + s * count));
     }
     return TD_OK;
@@ -98,7 +99,7 @@ static td_status write_outputs(const bench *b, const char *path) {
         ring[i] = td_levelled_word(b->integers + i * words, words);
     td_values_decode(&graph->format, graph->outputs, ring, b->exchange.batch, reals);
     count = b->exchange.batch * td_port_count(graph->outputs);
-    td_type_write(TD_TYPE_FP32, reals, count, ring);
+    td_elements_store(td_type_element(TD_TYPE_FP32), reals, count, ring);
     return td_file_write(path, ring, count * sizeof(float), 0644);
 }
 

@@ -20,7 +20,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "daemon/session.h"
+#include "daemon/session/session.h"
 #include "gpu/gpu.h"
 #include "he/bfv/ops.h"
 
@@ -115,10 +115,10 @@ td_status __wrap_td_gpu_count(unsigned *count) {
     return TD_OK;
 }
 
-td_status __wrap_td_backend_cpu_new(unsigned threads, td_gate *gate, td_backend **backend) {
+td_status __wrap_td_backend_cpu_new(unsigned threads, td_throttle *throttle, td_backend **backend) {
     if (prctl(PR_GET_DUMPABLE))
         abort();
-    TD_TRY(__real_td_backend_cpu_new(threads, gate, backend));
+    TD_TRY(__real_td_backend_cpu_new(threads, throttle, backend));
     honest = **backend;
     (*backend)->secret_new = secret_new;
     (*backend)->keys_import = keys_import;

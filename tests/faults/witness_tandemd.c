@@ -1,7 +1,7 @@
 /* tandemd, but it tells where all its randomness comes from and goes: a line for each event, in the
  * file that $TANDEM_LEDGER names. The linker puts these functions in front of the real ones. A line
  * is the event, the thread, up to three numbers, and up to two strings of bytes in hexadecimal.
- * tests/test_secrets.py reads them. */
+ * tests/system/test_secrets.py reads them. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <openssl/bn.h>
@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "he/bfv/bfv.h"
-#include "he/cpu/cpu.h"
+#include "he/cheetah/cpu.h"
 #include "mpc/ot/ferret.h"
 #include "mpc/ot/iknp.h"
 #include "mpc/reshare.h"

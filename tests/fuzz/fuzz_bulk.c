@@ -5,8 +5,8 @@
  * a byte n and the n bytes after it, repeated until the read is full. */
 #include <string.h>
 
-#include "daemon/pipeline.h"
-#include "net/handover.h"
+#include "engine/pipeline.h"
+#include "net/peer/handover.h"
 #include "tests/fuzz/tiny_host.h"
 #include "tests/support/plans.h"
 
@@ -79,20 +79,20 @@ static bool is_over(td_pipeline *pipeline, const td_run *run, td_role role, td_t
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len_bytes) {
-    if (!host.edition) {
+    if (!host.snapshot) {
         tiny_host_start();
         host.budgets[0].freed = on_freed;
     }
     if (!len_bytes)
         return 0;
     td_role role = *bytes & 1 ? TD_DATA_OWNER : TD_MODEL_OWNER;
-    td_plan_key key = {3, 1, *bytes & 2 ? TD_SHAPE_TREE : TD_SHAPE_RIPPLE};
+    td_plan_key key = {3, 1, *bytes & 2 ? TD_CIRCUIT_TREE : TD_CIRCUIT_RIPPLE};
     /* The lanes that first make keys or OTs are slow, and so are rare. */
     td_task_kind kind = *bytes >> 2 == 1   ? TD_TASK_HE
                         : *bytes >> 2 == 2 ? TD_TASK_OT
                                            : TD_TASK_EVALUATE;
 
-    td_served *served = host.edition->models[0]->served;
+    td_served *served = host.snapshot->models[0]->served;
     const td_plan *plan;
     uint64_t needed_bytes;
     td_run *run;

@@ -5,8 +5,8 @@
  * is a local event, which the next byte chooses. */
 #include <string.h>
 
-#include "daemon/data_owner.h"
-#include "daemon/model_owner.h"
+#include "daemon/data_owner/data_owner.h"
+#include "daemon/model_owner/model_owner.h"
 #include "net/message.h"
 #include "tests/fuzz/tiny_host.h"
 #include "tests/support/sample_offer.h"
@@ -93,14 +93,14 @@ static td_data_owner data_owner;
 static unsigned jobs_open;
 
 static td_session *session(void) {
-    if (model_owner.guests.first)
-        return &model_owner.guests.first->session;
-    return data_owner.diallers ? (td_session *)data_owner.diallers->partners : NULL;
+    if (model_owner.sessions.first)
+        return &model_owner.sessions.first->base;
+    return data_owner.diallers ? (td_session *)data_owner.diallers->sessions : NULL;
 }
 
 static void on_freed(td_budget *budget) {
     (void)budget;
-    td_room_grant(&model_owner.guests);
+    td_grants_grant(&model_owner.sessions);
     td_data_owner_schedule(&data_owner);
 }
 
@@ -108,7 +108,7 @@ static void settle(void) {
     if (session() && session()->pipeline)
         uv_async_send(&session()->wake);
     for (int quiet = 0; quiet < 2;) {
-        bool busy = session() && session()->errand;
+        bool busy = session() && session()->background;
         uv_run(&loop, busy ? UV_RUN_ONCE : UV_RUN_NOWAIT);
         quiet = busy ? 0 : quiet + 1;
     }
@@ -125,13 +125,13 @@ static void deliver(const td_control *message) {
 /* No fuzzer can guess a plan's hash, so an Open without one gets it. */
 static void deliver_frame(const uint8_t *bytes, size_t len_bytes) {
     TD_AUTO(td_message_drop) td_control *message = NULL;
-    td_served *served = host.edition->models[0]->served;
+    td_served *served = host.snapshot->models[0]->served;
     TD_AUTO(td_plan_drop) td_plan *plan = NULL;
     uint64_t needed_bytes;
     if (!td_control_read(bytes, len_bytes, &message).code &&
         message->body_case == TANDEM__PEER__CONTROL__BODY_OPEN) {
         Tandem__Peer__Open open = *message->open;
-        td_plan_key key = {open.batch, 1, open.tree_shape ? TD_SHAPE_TREE : TD_SHAPE_RIPPLE};
+        td_plan_key key = {open.batch, 1, open.tree_shape ? TD_CIRCUIT_TREE : TD_CIRCUIT_RIPPLE};
         if (!open.plan_hash.len && open.batch >= 1 && open.batch <= host.config->limits.batch &&
             !td_served_make_plan(served, key, 1 << 20, &needed_bytes, &plan).code)
             open.plan_hash = (ProtobufCBinaryData){sizeof plan->hash, plan->hash};
@@ -151,10 +151,10 @@ static void on_done(void *context, const td_job_result *result) {
 
 static void submit(uint32_t samples) {
     static const uint64_t zeros[MAX_INPUT_WORDS];
-    td_partner *p = data_owner.diallers ? td_dialler_ready(data_owner.diallers) : NULL;
-    if (!p || !p->session.model_count)
+    td_data_owner_session *p = data_owner.diallers ? td_dialler_ready(data_owner.diallers) : NULL;
+    if (!p || !p->base.model_count)
         return;
-    const td_graph *graph = p->session.models[0]->offer->graph;
+    const td_graph *graph = p->base.models[0]->offer->graph;
     TD_AUTO(td_drop) const uint64_t **inputs = td_calloc(graph->input_count, sizeof *inputs);
     for (uint32_t i = 0; i < graph->input_count; i++) {
         if (td_port_words(&graph->inputs[i]) > MAX_INPUT_WORDS / samples)
@@ -214,7 +214,7 @@ static void greet(uint8_t flags, const uint8_t *rest, size_t len_bytes) {
 
 static void connect_peer(uint8_t flags) {
     control = (td_link){0};
-    model_owner = (td_model_owner){.guests.host = &host};
+    model_owner = (td_model_owner){.sessions.host = &host};
     td_data_owner_init(&data_owner, &host);
     if (flags & AS_DATA_OWNER) {
         td_data_owner_review(&data_owner, false);
@@ -229,7 +229,7 @@ static void connect_peer(uint8_t flags) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len_bytes) {
     static td_peer *peer;
-    if (!host.edition) {
+    if (!host.snapshot) {
         tiny_host_start();
         host.budgets[0].freed = host.budgets[1].freed = on_freed;
         host.peers = &peer;

@@ -1,7 +1,7 @@
 /* The first byte chooses what the model and the options ask for, and the rest is the file. */
 #include <math.h>
 
-#include "client/csv/read.h"
+#include "client/formats/csv/read.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len_bytes);
 

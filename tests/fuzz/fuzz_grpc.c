@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "daemon/api_calls.h"
-#include "net/grpc_wire.h"
-#include "net/http2.h"
+#include "daemon/api/calls.h"
+#include "net/grpc/http2.h"
+#include "net/grpc/wire.h"
 #include "tests/support/fake_service.h"
 
 enum { OPEN, MESSAGE, DATA, END, RESET, WIRE, SERVICE, DRAIN, SCRAPE, KINDS };

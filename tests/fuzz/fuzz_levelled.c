@@ -2,8 +2,8 @@
  * are walked as the model owner walks them, and every input must be in its ring when it is read. */
 #include <stdlib.h>
 
-#include "he/network/tiles.h"
-#include "models/offer.h"
+#include "engine/levelled/tiles.h"
+#include "models/graph/offer.h"
 
 enum { MAX_TERMS = 1 << 16 }; /* in a layer */
 

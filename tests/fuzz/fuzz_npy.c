@@ -1,4 +1,4 @@
-#include "client/npy.h"
+#include "client/formats/npy.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len_bytes);
 

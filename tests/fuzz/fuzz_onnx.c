@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "models/graph/reference.h"
 #include "models/onnx/import.h"
 #include "models/onnx/operators.h"
-#include "models/reference.h"
 #include "tests/fuzz/sandbox.h"
 #include "tests/support/seeded.h"
 

@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "models/reference.h"
+#include "models/graph/reference.h"
+#include "models/graph/values.h"
 #include "models/source.h"
 #include "models/trees/lower.h"
-#include "models/values.h"
 #include "tests/support/seeded.h"
 
 enum { LIMIT_BYTES = 4 << 20, ROWS = 4 };

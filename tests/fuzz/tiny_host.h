@@ -36,7 +36,7 @@ static inline void tiny_host_start(void) {
         host.budgets[role] = (td_budget){.loop = &loop, .limit_bytes = 1 << 20};
     must(td_devices_init(&host.devices,
                          &(td_device_request){.choice = TD_DEVICE_CPU, .threads = 1}));
-    must(td_edition_new(config, NULL, &host.devices, 1 << 20, &host.edition));
+    must(td_snapshot_new(config, NULL, &host.devices, 1 << 20, &host.snapshot));
 }
 
 #endif

@@ -13,53 +13,53 @@ class Fault(NamedTuple):
     test: str  # a C test's source, or pytest's arguments
 
 
-SECRETS = "tests/test_secrets.py"
-KNOWN_ANSWERS = "tests/test_ot_known_answers.py"
-CONSTANT_TIME = "tests/test_constant_time.py -k nonlinear-avx2"
-OT = "tests/test_ot.c"
-NONLINEAR = "tests/test_nonlinear.c"
-ARITHMETIC = "tests/test_he_arithmetic.c"
-LAYERS = "tests/test_he_layers.c"
-NETWORK = "tests/test_network.c"
-PRIVACY = "tests/test_privacy.c"
-PEER = "tests/test_peer_offers.c"
+SECRETS = "tests/system/test_secrets.py"
+KNOWN_ANSWERS = "tests/mpc/test_ot_known_answers.py"
+CONSTANT_TIME = "tests/system/test_constant_time.py -k nonlinear-avx2"
+OT = "tests/mpc/test_ot.c"
+NONLINEAR = "tests/mpc/test_nonlinear.c"
+ARITHMETIC = "tests/he/test_he_arithmetic.c"
+LAYERS = "tests/he/test_he_layers.c"
+NETWORK = "tests/engine/test_network.c"
+PRIVACY = "tests/engine/test_privacy.c"
+PEER = "tests/daemon/test_peer_offers.c"
 
 DRAW_SEED = "TD_TRY(td_random_bytes(&seed, sizeof seed));"
 
 CHEETAH = [
     Fault(
         "the BFV secret comes from a seed of zeros",
-        "daemon/tasks.c",
+        "engine/cheetah/protocol.c",
         {"TD_TRY(td_random_bytes(&secret, sizeof secret));": ""},
         SECRETS,
     ),
     Fault(
         "the keys' errors come from the secret's seed",
-        "daemon/tasks.c",
+        "engine/cheetah/protocol.c",
         {"TD_TRY(td_random_bytes(&errors, sizeof errors));": "errors = secret;"},
         SECRETS,
     ),
     Fault(
         "the model owner's shares and floods come from a seed of zeros",
-        "daemon/tasks.c",
+        "engine/cheetah/protocol.c",
         {DRAW_SEED: f"if (w->party.role == TD_DATA_OWNER) {DRAW_SEED}"},
         SECRETS,
     ),
     Fault(
         "a piece's seed has 64 random bits",
-        "daemon/tasks.c",
+        "engine/cheetah/protocol.c",
         {DRAW_SEED: "TD_TRY(td_random_bytes(&seed, 8));"},
         SECRETS,
     ),
     Fault(
         "all tensors have one mask",
-        "daemon/tasks.c",
+        "engine/cheetah/protocol.c",
         {"(run->mask, node->inputs[0])": "(run->mask, 0)", "(run->mask, i)": "(run->mask, 0)"},
         SECRETS,
     ),
     Fault(
         "all runs have one mask",
-        "daemon/run.c",
+        "engine/run.c",
         {
             "TD_TRY(td_random_bytes(run->mask, sizeof *run->mask));": "static td_seed kept;"
             "if (!*(uint64_t *)&kept) TD_TRY(td_random_bytes(&kept, sizeof kept));"
@@ -69,31 +69,31 @@ CHEETAH = [
     ),
     Fault(
         "all results have one re-randomiser",
-        "he/cpu/apply.c",
+        "he/cheetah/apply.c",
         {"rerandomise(w, result, ciphertext": "rerandomise(w, 0, ciphertext"},
         LAYERS,
     ),
     Fault(
         "all results have one error in their re-randomiser",
-        "he/cpu/apply.c",
+        "he/cheetah/apply.c",
         {"TD_STREAM_ERROR, result, errors": "TD_STREAM_ERROR, 0, errors"},
         SECRETS,
     ),
     Fault(
         "results are not re-randomised",
-        "he/cpu/apply.c",
-        {"k->dot(params, l, &dot, 0, n, b, a);": ""},
+        "he/cheetah/apply.c",
+        {"td_ntt()->dot(params, l, &dot, 0, n, b, a);": ""},
         ARITHMETIC,
     ),
     Fault(
         "all channels have one share and one flood",
-        "he/cpu/apply.c",
+        "he/cheetah/apply.c",
         {"0), at * unit, flood": "0), 0, flood"},
         LAYERS,
     ),
     Fault(
         "results are not flooded",
-        "he/coefficient.h",
+        "he/cheetah/coefficient.h",
         {
             "(uint64_t)word + minus_quarter;": "i < dropped / 32 ? 0 : "
             "i == dropped / 32 ? word >> dropped % 32 << dropped % 32 : word;"
@@ -102,25 +102,25 @@ CHEETAH = [
     ),
     Fault(
         "a flood has no low bits",
-        "he/coefficient.h",
+        "he/cheetah/coefficient.h",
         {"(uint64_t)word + minus_quarter;": "(uint64_t)(i ? word : 0) + minus_quarter;"},
         ARITHMETIC,
     ),
     Fault(
         "all ciphertexts of a request have one error",
-        "he/cpu/encrypt.c",
+        "he/cheetah/encrypt.c",
         {"TD_STREAM_ERROR, (uint32_t)index, errors": "TD_STREAM_ERROR, 0, errors"},
         SECRETS,
     ),
     Fault(
         "requests have no error",
-        "he/coefficient.h",
+        "he/cheetah/coefficient.h",
         {"negative + (uint32_t)error, p)": "negative, p)"},
         ARITHMETIC,
     ),
     Fault(
         "the keys have no error",
-        "he/cpu/keys.c",
+        "he/cheetah/keys.c",
         {"td_mod_finish(b[i], prime->p) + prime->p - as[i]": "prime->p - as[i]"},
         ARITHMETIC,
     ),
@@ -129,43 +129,43 @@ CHEETAH = [
 LEVELLED = [
     Fault(
         "the secret of he comes from a seed of zeros",
-        "daemon/levelled.c",
+        "engine/levelled/protocol.c",
         {"TD_TRY(td_random_bytes(&keys->secret, sizeof keys->secret));": ""},
         SECRETS,
     ),
     Fault(
         "the masks and floods of he come from a seed of zeros",
-        "daemon/levelled.c",
+        "engine/levelled/protocol.c",
         {DRAW_SEED: ""},
         SECRETS,
     ),
     Fault(
         "every chunk is encrypted under a seed of zeros",
-        "he/network/query.c",
+        "engine/levelled/query.c",
         {f"{DRAW_SEED}\n            fill_slots": "fill_slots"},
         SECRETS,
     ),
     Fault(
         "all values of a reply have one flood",
-        "he/network/evaluate.c",
+        "engine/levelled/evaluate.c",
         {"(e->seed, 2 * index + 1)": "(e->seed, 1)"},
         SECRETS,
     ),
     Fault(
         "all values of a reply have one mask on their unused slots",
-        "he/network/evaluate.c",
+        "engine/levelled/evaluate.c",
         {"(e->seed, 2 * index)": "(e->seed, 0)"},
         SECRETS,
     ),
     Fault(
         "unused slots are not masked",
-        "he/network/evaluate.c",
+        "engine/levelled/evaluate.c",
         {"TD_TRY(mask_unused_slots(e, result, &mask));": ""},
         NETWORK,
     ),
     Fault(
         "the mask on unused slots is narrow",
-        "he/network/evaluate.c",
+        "engine/levelled/evaluate.c",
         {"(random[i] * t + ": "((random[i] >> 4) * t + "},
         NETWORK,
     ),
@@ -173,7 +173,7 @@ LEVELLED = [
         "a flood under he has no low bits",
         "he/bfv/cpu.c",
         {"(sum[i], random[i], word": "(sum[i], word ? 0 : random[i], word"},
-        "tests/test_bfv.c",
+        "tests/he/test_bfv.c",
     ),
     Fault(
         "a reply under he is not re-randomised",
@@ -197,7 +197,7 @@ LEVELLED = [
     ),
     Fault(
         "one run under he may use up the 40 bits",
-        "he/network/program.h",
+        "engine/levelled/program.h",
         {"TD_RUN_DISTANCE_BITS 60": "TD_RUN_DISTANCE_BITS 40"},
         NETWORK,
     ),
@@ -354,7 +354,7 @@ EVALUATION = [
     ),
     Fault(
         "the retired peer protocol is accepted",
-        "daemon/version.h",
+        "daemon/session/version.h",
         {"TD_OLDEST_PROTOCOL_VERSION 3": "TD_OLDEST_PROTOCOL_VERSION 2"},
         PEER,
     ),

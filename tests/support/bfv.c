@@ -4,7 +4,7 @@
 #include <openssl/bn.h>
 
 #include "he/bfv/engine.h"
-#include "he/primes.h"
+#include "he/ring/primes.h"
 #include "tests/support/seeded.h"
 
 td_seed test_rig_seed(test_rig *rig) {

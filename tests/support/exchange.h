@@ -1,9 +1,10 @@
-/* One run of he/network/network.h in one process, with the requests kept in memory so that they can
- * be evaluated again. Each plaintext modulus has a thread, as it has a lane in a daemon. */
+/* One run of engine/levelled/network.h in one process, with the requests kept in memory so that
+ * they can be evaluated again. Each plaintext modulus has a thread, as it has a lane in a daemon.
+ */
 #ifndef TD_TESTS_EXCHANGE_H
 #define TD_TESTS_EXCHANGE_H
 
-#include "he/network/seats.h"
+#include "engine/levelled/placement.h"
 
 typedef struct {
     const td_network *network;

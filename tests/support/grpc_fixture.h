@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "net/grpc_client.h"
-#include "net/grpc_server.h"
-#include "net/http2.h"
+#include "net/grpc/client.h"
+#include "net/grpc/http2.h"
+#include "net/grpc/server.h"
 #include "proto/inference.pb-c.h"
 #include "tests/support/check.h"
 #include "tests/support/loopback.h"

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/random.h"
-#include "he/sampling.h"
+#include "he/ring/sampling.h"
 #include "tests/support/seeded.h"
 
 static td_seed next_seed(uint64_t *seed) {

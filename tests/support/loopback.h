@@ -6,7 +6,7 @@
 #include <pthread.h>
 
 #include "net/address.h"
-#include "net/link.h"
+#include "net/peer/link.h"
 
 /* Makes a new temporary folder the current one; leaving removes it. They fit CMocka's group set-up
  * and tear-down, and return 0 on success. */

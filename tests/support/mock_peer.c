@@ -171,9 +171,9 @@ static td_config *configure_vendor(const char *mock_keys) {
 }
 
 void mock_reconfigure(const char *keys) {
-    td_edition *edition;
-    assert_ok(td_service_load(vendor, configure_vendor(keys), &edition));
-    assert_ok(td_service_adopt(vendor, edition));
+    td_snapshot *snapshot;
+    assert_ok(td_service_load(vendor, configure_vendor(keys), &snapshot));
+    assert_ok(td_service_adopt(vendor, snapshot));
 }
 
 static td_listener *listen_as_mock(char address[TD_ADDRESS_BYTES]) {

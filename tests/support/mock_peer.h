@@ -4,7 +4,7 @@
 #ifndef TD_TESTS_MOCK_PEER_H
 #define TD_TESTS_MOCK_PEER_H
 
-#include "daemon/session.h"
+#include "daemon/session/session.h"
 #include "tests/support/check.h"
 #include "tests/support/loopback.h"
 

@@ -2,7 +2,7 @@
 #ifndef TD_TESTS_PLANS_H
 #define TD_TESTS_PLANS_H
 
-#include "daemon/served.h"
+#include "engine/served.h"
 
 static td_status get_plan(td_served *served, td_plan_key key, uint64_t limit_bytes,
                           uint64_t *needed_bytes, const td_plan **plan) {

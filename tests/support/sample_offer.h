@@ -2,7 +2,7 @@
 #ifndef TD_TESTS_SAMPLE_OFFER_H
 #define TD_TESTS_SAMPLE_OFFER_H
 
-#include "models/offer.h"
+#include "models/graph/offer.h"
 
 /* The nodes in order. The input is [2][4][4]. */
 enum {

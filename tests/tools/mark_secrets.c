@@ -10,10 +10,10 @@
 #include <valgrind/memcheck.h>
 
 #include "base/random.h"
+#include "engine/levelled/residues.h"
 #include "he/bfv/bfv.h"
 #include "he/bfv/noise.h"
-#include "he/network/residues.h"
-#include "he/sampling.h"
+#include "he/ring/sampling.h"
 #include "models/levelled/network.h"
 #include "mpc/guard.h"
 #include "mpc/multiply.h"
@@ -313,7 +313,7 @@ static td_status run_circuit(side *s, td_truncation spec) {
     return require_marked(s->x, COUNT, "a circuit's output");
 }
 
-static td_status run_circuits(side *s, td_shape shape) {
+static td_status run_circuits(side *s, td_circuit_shape shape) {
     td_truncation spec = {RING, 16, 22, .relu = true, .guard = true, .shape = shape};
     TD_TRY(run_circuit(s, spec));
     spec.relu = false;
@@ -358,8 +358,8 @@ static td_status nonlinear_party(td_party *me, void *context) {
         TD_TRY(td_ot_pair_fork(&s.parent, &s.channel, &s.ots, 1));
     TD_TRY(draw_secret(&s.x, COUNT));
     TD_TRY(draw_secret(&s.y, COUNT));
-    TD_TRY(run_circuits(&s, TD_SHAPE_RIPPLE));
-    TD_TRY(run_circuits(&s, TD_SHAPE_TREE));
+    TD_TRY(run_circuits(&s, TD_CIRCUIT_RIPPLE));
+    TD_TRY(run_circuits(&s, TD_CIRCUIT_TREE));
     TD_TRY(run_product(&s));
     return run_ending(&s);
 }

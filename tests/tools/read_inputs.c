@@ -10,8 +10,8 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "client/inputs.h"
-#include "client/npy.h"
+#include "client/formats/inputs.h"
+#include "client/formats/npy.h"
 #include "models/description.h"
 
 static td_status convert(const td_options *options) {

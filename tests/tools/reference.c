@@ -16,10 +16,10 @@
 
 #include "base/cpu.h"
 #include "base/file.h"
-#include "models/finish.h"
 #include "models/fit/search.h"
-#include "models/reference.h"
-#include "models/values.h"
+#include "models/graph/finish.h"
+#include "models/graph/reference.h"
+#include "models/graph/values.h"
 
 typedef struct {
     td_description *description;
@@ -52,7 +52,7 @@ static td_status read_samples(job *j, const td_graph *graph, const char *path) {
     size_t len_bytes, sample_bytes = 0;
     TD_TRY(td_file_read(path, SIZE_MAX / 4, &bytes, &len_bytes));
     for (uint32_t p = 0; p < graph->input_count; p++)
-        sample_bytes += td_port_count(&graph->inputs[p]) * td_type_bytes(type);
+        sample_bytes += td_port_count(&graph->inputs[p]) * (size_t)td_type_element(type).bytes;
     TD_REQUIRE(sample_bytes && len_bytes && len_bytes % sample_bytes == 0, TD_EINVAL,
                "%s has %zu bytes, but a sample takes %zu", path, len_bytes, sample_bytes);
     j->samples = len_bytes / sample_bytes;
@@ -60,8 +60,8 @@ static td_status read_samples(job *j, const td_graph *graph, const char *path) {
     for (uint32_t p = 0; p < graph->input_count; p++) {
         size_t count = j->samples * td_port_count(&graph->inputs[p]);
         TD_ALLOC(j->reals[p], count);
-        td_type_read(type, at, count, j->reals[p]);
-        at += count * td_type_bytes(type);
+        td_elements_load(td_type_element(type), at, count, j->reals[p]);
+        at += count * (size_t)td_type_element(type).bytes;
     }
     return TD_OK;
 }
@@ -99,7 +99,7 @@ static td_status write_output(const job *j, const char *path) {
         td_values_decode(&graph->format, &graph->outputs[p], j->outputs[p], j->samples, reals + at);
     if (j->doubles)
         return td_file_write(path, reals, count * sizeof *reals, 0644);
-    td_type_write(TD_TYPE_FP32, reals, count, elements);
+    td_elements_store(td_type_element(TD_TYPE_FP32), reals, count, elements);
     return td_file_write(path, elements, count * sizeof *elements, 0644);
 }
 

@@ -1,5 +1,5 @@
 /* silent_ot SET ISA RUNS STRIDE: runs silent OT from the model owner to the data owner, on a pair
- * and two that are forked from it, and writes all that tests/test_ot_known_answers.py needs to
+ * and two that are forked from it, and writes all that tests/mpc/test_ot_known_answers.py needs to
  * repeat it into the current folder: delta, sent, received   what IKNP gave the sender and the
  * receiver flight-N                what the sender wrote in each flight of setting up messages-P
  * what it wrote for RUNS runs of pair P sender-P, receiver-P    each side's two arrays for every

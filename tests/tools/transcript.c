@@ -8,8 +8,8 @@
 #include <string.h>
 #include <sys/random.h>
 
-#include "daemon/cost.h"
-#include "daemon/run.h"
+#include "engine/cost.h"
+#include "engine/run.h"
 #include "tests/support/pair.h"
 #include "tests/support/plans.h"
 #include "tests/support/seeded.h"
@@ -46,7 +46,7 @@ static td_status party(td_party *me, void *context) {
                    .stopping = &stop};
     randomness = 100 + me->role;
     TD_TRY(td_keyring_add(&keyring, &w, run->served));
-    TD_TRY(td_ot_pair_init(ots, me->channel, td_shape_lpn_set(run->plan->key.shape)));
+    TD_TRY(td_ot_pair_init(ots, me->channel, td_circuit_lpn_set(run->plan->key.shape)));
     TD_TRY(td_ot_pair_fork(ots, me->channel, ots + 1, 1));
     for (td_task_kind kind = 0; kind < TD_TASK_KINDS; kind++)
         for (uint32_t task = 0; task < run->plan->task_count[kind]; task++)
@@ -107,7 +107,7 @@ int main(int argc, char **argv) {
     }
     td_log_set_level(TD_LOG_ERROR);
     td_plan_key key = {(uint32_t)strtoul(argv[2], NULL, 10), (uint32_t)strtoul(argv[3], NULL, 10),
-                       strcmp(argv[4], "wan") ? TD_SHAPE_RIPPLE : TD_SHAPE_TREE};
+                       strcmp(argv[4], "wan") ? TD_CIRCUIT_RIPPLE : TD_CIRCUIT_TREE};
     if (!act(argv[1], key).code)
         return 0;
     fprintf(stderr, "%s\n", td_error_text());

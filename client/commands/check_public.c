@@ -1,0 +1,110 @@
+/* The part of `tandem check` that says what is public. docs/protocol.md makes the same promises. */
+#include "client/commands/check_report.h"
+
+#include <stdarg.h>
+
+#include "models/graph/values.h"
+#include "models/levelled/network.h"
+
+static void put_port_list(td_json_builder *report, const char *key, const td_port *ports,
+                          uint32_t count) {
+    cJSON *list = td_put_array(report, report->root, key);
+    for (const td_port *port = ports; port < ports + count; port++) {
+        cJSON *entry = td_put_object(report, list, NULL);
+        td_put_text(report, entry, "name", port->name);
+        td_put_text(report, entry, "type", td_type_name(port->type));
+        cJSON *shape = td_put_array(report, entry, "shape");
+        for (uint32_t axis = 0; axis < port->rank; axis++)
+            td_put_count(report, shape, NULL, port->dims[axis]);
+    }
+}
+
+void td_check_put_ports(td_json_builder *report, const td_graph *graph) {
+    put_port_list(report, "inputs", graph->inputs, graph->input_count);
+    put_port_list(report, "outputs", graph->outputs, graph->output_count);
+}
+
+static TD_PRINTF(3) void say(td_json_builder *report, cJSON *list, const char *format, ...) {
+    char text[TD_ERROR_BYTES];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    td_put_text(report, list, NULL, text);
+}
+
+static void say_structure(td_json_builder *report, cJSON *list, const td_model *model) {
+    const td_tree_sizes *sizes = &model->ensemble;
+    const td_graph *graph = model->offer->graph;
+    if (!sizes->trees) {
+        say(report, list,
+            "the architecture: the kind, shape and wiring of each of %u operations, but no "
+            "weight, bias or constant",
+            graph->node_count);
+        say(report, list, "the number format");
+        return;
+    }
+    say(report, list,
+        "that there are %u trees, each padded to %u leaves, over %u float%d features, with %u "
+        "score%s; but no threshold, chosen feature, tree shape or leaf value",
+        sizes->trees, sizes->size, sizes->features, sizes->float64 ? 64 : 32, sizes->scores,
+        sizes->scores == 1 ? "" : "s");
+    if (sizes->unit > 0)
+        say(report, list, "the scores' unit, %.3g, which bounds the size of the leaf values",
+            sizes->unit);
+
+    cJSON *ensemble = td_put_object(report, report->root, "ensemble");
+    td_put_count(report, ensemble, "trees", sizes->trees);
+    td_put_count(report, ensemble, "padded_leaves", sizes->size);
+    td_put_count(report, ensemble, "features", sizes->features);
+    td_put_count(report, ensemble, "scores", sizes->scores);
+    td_put_bool(report, ensemble, "float64", sizes->float64);
+    td_put_number(report, ensemble, "unit", sizes->unit);
+}
+
+static void say_results(td_json_builder *report, cJSON *list, const td_graph *graph) {
+    for (const td_port *port = graph->outputs; port < graph->outputs + graph->output_count;
+         port++) {
+        size_t words = td_port_words(port);
+        say(report, list, "for each sample, output '%s'%s (%zu value%s)", port->name,
+            port->finish == TD_FINISH_NONE ? "" : " and the raw scores that it is computed from",
+            words, words == 1 ? "" : "s");
+        if (port->classes.count)
+            say(report, list, "the %u classes of output '%s'", port->classes.count, port->name);
+    }
+}
+
+void td_check_put_disclosure(td_json_builder *report, const td_operands *operands) {
+    const td_model *model = operands->fit.model;
+    const td_offer *offer = model->offer;
+    cJSON *list = td_put_array(report, report->root, "data_owner_learns");
+    say(report, list,
+        "the model's name, and the names, types and shapes of its inputs and outputs");
+    say_structure(report, list, model);
+    if (offer->labels.count)
+        say(report, list, "the %u labels", offer->labels.count);
+    if (offer->columns.count)
+        say(report, list, "the names of the %u columns", offer->columns.count);
+    if (offer->preprocess.present)
+        say(report, list, "the steps of \"preprocess\"");
+    say_results(report, list, offer->graph);
+    if (operands->description->protocol == TD_PROTOCOL_HE)
+        say(report, list,
+            "\"input_range\", and the worst case of the results over it, rounded up to a power of "
+            "two: %.3g",
+            td_levelled_bound(offer->graph, offer->graph->outputs->tensor) *
+                offer->graph->outputs->unit);
+    else if (!model->ensemble.trees)
+        say(report, list, "for each sample, whether a value left the format's range");
+    if (td_operands_has_format(operands) && offer->graph->format.rounding == TD_ROUNDING_FAST)
+        say(report, list,
+            "with fast rounding, its own rounding coins: a few thousand repeats of one query "
+            "reveal the last layer's weights");
+    say(report, list,
+        "in the end the model, from enough results, as with any prediction API; "
+        "a quota%s limits that",
+        operands->description->reveal == TD_REVEAL_LABEL ? "" : " or \"reveal\": \"label\"");
+
+    list = td_put_array(report, report->root, "model_owner_learns");
+    say(report, list, "the number, size and timing of jobs, but no input and no result");
+}

@@ -1,0 +1,182 @@
+/* The report of `tandem check` for people. */
+#include "client/commands/check_report.h"
+
+#include <string.h>
+
+#include "client/terminal.h"
+
+static const cJSON *item(const cJSON *object, const char *key) {
+    return cJSON_GetObjectItemCaseSensitive(object, key);
+}
+
+static double number(const cJSON *object, const char *key) {
+    return cJSON_GetNumberValue(item(object, key));
+}
+
+static const char *text(const cJSON *object, const char *key) {
+    return item(object, key) ? item(object, key)->valuestring : NULL;
+}
+
+static bool holds(const cJSON *object, const char *key) {
+    return cJSON_IsTrue(item(object, key));
+}
+
+static void print_ports(const cJSON *ports, const char *title) {
+    for (const cJSON *port = ports->child; port; port = port->next) {
+        printf("  %-7s ", title);
+        td_print_text(stdout, text(port, "name"));
+        printf(": %s [N", text(port, "type"));
+        for (const cJSON *axis = item(port, "shape")->child; axis; axis = axis->next)
+            printf(", %.0f", axis->valuedouble);
+        puts("]");
+    }
+}
+
+static void print_bytes(const cJSON *report, const char *title, const char *key,
+                        const char *meaning) {
+    char bytes[TD_BYTES_TEXT_BYTES];
+    printf("  %-8s %10s  %s\n", title, td_bytes_text((uint64_t)number(report, key), bytes),
+           meaning);
+}
+
+static void print_cost(const cJSON *report) {
+    double batch = number(report, "batch"), threads = number(report, "threads");
+    printf("\nA job of %.0f sample%s, on a %s link with %.0f thread%s a party:\n", batch,
+           batch == 1 ? "" : "s", text(report, "link"), threads, threads == 1 ? "" : "s");
+    print_bytes(report, "bytes", "bytes", "both directions, preparation included");
+    print_bytes(report, "online", "online_bytes", "evaluation alone");
+    printf("  %-8s %10.0f  one-way, in sequence\n", "flights", number(report, "rounds"));
+    print_bytes(report, "memory", "memory_bytes", "of each party's \"memory_mb\"");
+    print_bytes(report, "weights", "weight_bytes", "more, at the model owner");
+    if (holds(item(report, "ensemble"), "float64"))
+        puts("  If the rows are float32, \"features\": \"float32\" halves the comparisons.");
+}
+
+static void print_list(const cJSON *list, const char *title) {
+    printf("\n%s\n", title);
+    for (const cJSON *line = list->child; line; line = line->next) {
+        fputs("  - ", stdout);
+        td_print_text(stdout, line->valuestring);
+        putchar('\n');
+    }
+}
+
+static void print_finding(const cJSON *measured, const char *key, const char *words) {
+    if (!text(measured, key))
+        return;
+    printf("  The first layer that %s is '", words);
+    td_print_text(stdout, text(measured, key));
+    puts("'.");
+}
+
+static void print_outcome(const cJSON *outcome, double samples) {
+    if (!holds(outcome, "in_range")) {
+        printf("  Values leave the range of +-%.15g, so a daemon would give OUT_OF_RANGE.\n",
+               number(outcome, "limit"));
+        return;
+    }
+    if (item(outcome, "limit"))
+        printf("  Values stay within the range of +-%.15g.\n", number(outcome, "limit"));
+    printf("  Outputs differ from floating point by at most %.2g%% of the largest.\n",
+           100 * number(outcome, "error"));
+    if (item(outcome, "agreeing"))
+        printf("  Classes agree on %.0f of %.0f samples.\n", number(outcome, "agreeing"), samples);
+}
+
+static void print_layers(const cJSON *measured, double samples) {
+    printf("\nOn %.0f sample%s, with \"format\": %s\n", samples, samples == 1 ? "" : "s",
+           text(measured, "format"));
+    printf("  %11s %11s %9s  %s\n", "lowest", "highest", "error", "layer");
+    for (const cJSON *layer = item(measured, "layers")->child; layer; layer = layer->next) {
+        printf("  %11.4g %11.4g %8.3f%%  ", number(layer, "low"), number(layer, "high"),
+               100 * number(layer, "error"));
+        td_print_text(stdout, text(layer, "name"));
+        puts(holds(layer, "in_range") ? "" : "  (out of range)");
+    }
+    putchar('\n');
+    print_finding(measured, "first_out_of_range", "leaves the range");
+    print_finding(measured, "first_drifting", "drifts");
+    if (!text(measured, "first_drifting"))
+        printf("  No layer drifts by more than %g%%.\n", 100 * TD_DRIFT_TOLERANCE);
+    print_outcome(measured, samples);
+}
+
+static void print_advice(const cJSON *report) {
+    const cJSON *measured = item(report, "measured");
+    if (holds(report, "format_differs"))
+        printf("\n%s, put this in the model's description:\n",
+               measured ? "For inputs like these" : "To hold the model's weights");
+    else
+        puts(measured ? "\nKeep the model's format:"
+                      : "\nGive some inputs too, to see whether the model's format suits them:");
+    printf("  \"format\": %s\n", text(report, "format"));
+    if (measured && strcmp(text(measured, "format"), text(report, "format")) != 0)
+        print_outcome(report, number(report, "samples"));
+    if (measured && number(report, "error") > TD_DRIFT_TOLERANCE)
+        puts("  No format does better: the model mixes values or weights of very different sizes.\n"
+             "  Scale the inputs to about 1 before the model, and export it without its scaler.");
+}
+
+static void print_levelled(const cJSON *report, const cJSON *he) {
+    bool chosen = !strcmp(text(report, "protocol"), "he");
+    printf("\nUnder \"protocol\": \"he\"%s, a run costs the same for 1 to %.0f samples.\n",
+           chosen ? "" : ", which could run this network too", number(he, "slots"));
+    if (cJSON_IsNull(item(he, "cheaper_from")))
+        puts("  At no batch does it send fewer bytes than \"cheetah\".");
+    else
+        printf("  From a batch of %.0f on, it sends fewer bytes than \"cheetah\".\n",
+               number(he, "cheaper_from"));
+    if (holds(he, "thin_flood"))
+        printf(
+            "  Warning: each run hides the weights only to a statistical distance of 2^%.0f, and "
+            "the\n  distances of runs add up. Fewer layers or a lower \"weight_bits\" would mend "
+            "that.\n",
+            number(he, "distance_log2"));
+    if (!chosen)
+        return;
+    printf("  To fill a run, both parties need a \"limits\": {\"batch\": %.0f} or more.\n",
+           number(he, "slots"));
+    const cJSON *low = item(he, "input_range")->child;
+    if (holds(he, "range_assumed"))
+        printf("  A daemon needs \"input_range\" in the description; this report takes [%.9g, "
+               "%.9g].\n",
+               low->valuedouble, low->next->valuedouble);
+    if (item(report, "error"))
+        print_outcome(report, number(report, "samples"));
+}
+
+static void print_unsupported(const cJSON *list) {
+    for (const cJSON *node = list ? list->child : NULL; node; node = node->next) {
+        putchar('\'');
+        td_print_text(stdout, text(node, "name"));
+        fputs("' (", stdout);
+        td_print_text(stdout, text(node, "kind"));
+        fputs("): ", stdout);
+        td_print_text(stdout, text(node, "reason"));
+        putchar('\n');
+    }
+}
+
+void td_check_print(const cJSON *report) {
+    if (holds(report, "runs")) {
+        td_print_text(stdout, text(report, "model"));
+        printf(" can run, as %s.\n", item(report, "ensemble") ? "a tree ensemble" : "a network");
+        print_ports(item(report, "inputs"), "input");
+        print_ports(item(report, "outputs"), "output");
+        print_cost(report);
+        print_list(item(report, "data_owner_learns"), "The data owner learns:");
+        print_list(item(report, "model_owner_learns"), "The model owner learns:");
+    }
+    if (item(item(report, "measured"), "layers"))
+        print_layers(item(report, "measured"), number(report, "samples"));
+    print_unsupported(item(report, "unsupported"));
+    if (!holds(report, "runs"))
+        return;
+    if (item(report, "he"))
+        print_levelled(report, item(report, "he"));
+    if (item(report, "format"))
+        print_advice(report);
+    else if (item(report, "ensemble"))
+        puts("\nEvery row reaches the leaves that the model's own library reaches; no \"format\" "
+             "is needed.");
+}

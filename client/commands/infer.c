@@ -1,0 +1,129 @@
+/* `tandem infer`, and `tandem run`, which does the same between daemons of its own. */
+#include <math.h>
+
+#include "client/commands/check_levelled.h"
+#include "client/commands/commands.h"
+#include "client/daemons.h"
+#include "client/jobs.h"
+#include "client/operands.h"
+#include "client/system.h"
+
+td_status td_command_infer(const td_options *options) {
+    TD_AUTO(td_grpc_client_drop) td_grpc_client *client = NULL;
+    TD_AUTO(td_results_clear) td_results results = {0};
+    TD_AUTO(td_signature_clear) td_signature signature = {0};
+    TD_AUTO(td_inputs_clear) td_inputs inputs = {0};
+    TD_TRY(td_check_writable(options->output));
+    TD_TRY(td_remote_connect_tls(options->api, &options->tls, &client));
+    TD_TRY(td_remote_model_new(client, options->operands[0], &results.model));
+    TD_TRY(td_signature_of_remote(results.model, &signature));
+    TD_TRY(td_inputs_read(options->operands + 1, options->operand_count - 1, &signature, options,
+                          &inputs));
+
+    td_progress *progress = td_progress_new();
+    td_status status = td_jobs_run(client, &inputs, options, progress, &results);
+    td_progress_free(progress);
+    TD_TRY(status);
+    return td_results_report(&results, &inputs, options);
+}
+
+/* ---- `run` ---- */
+
+static td_status infer_through(const td_daemons *daemons, const char *name, const td_inputs *inputs,
+                               const td_options *options, td_progress *progress,
+                               td_results *results) {
+    TD_AUTO(td_grpc_client_drop) td_grpc_client *client = NULL;
+    TD_TRY(td_daemons_connect(daemons, TD_TRIAL_DATA_OWNER, &client));
+    TD_TRY(td_remote_model_new(client, name, &results->model));
+    return td_jobs_run(client, inputs, options, progress, results);
+}
+
+static td_status run_between_daemons(const td_description *description, const td_inputs *inputs,
+                                     const td_options *options, td_results *results) {
+    TD_AUTO(td_daemons_drop) td_daemons *daemons = NULL;
+    TD_AUTO(td_progress_drop) td_progress *progress = options->verbose ? NULL : td_progress_new();
+    td_progress_set(progress, "starting both parties");
+    TD_TRY(td_daemons_new(options, description, &daemons));
+    for (int party = 0; party < TD_TRIAL_PARTIES; party++)
+        TD_TRY(td_daemons_start(daemons, party, (td_trial_mode){.prepare_ahead = 0}));
+    TD_TRY(td_daemons_wait_ready(daemons));
+    TD_TRY(td_daemons_explain(
+        daemons, infer_through(daemons, description->name, inputs, options, progress, results)));
+    TD_TRY(td_daemons_stop(daemons, TD_TRIAL_DATA_OWNER));
+    return td_daemons_stop(daemons, TD_TRIAL_MODEL_OWNER);
+}
+
+static void warn_of_drift(double error) {
+    if (error > TD_DRIFT_TOLERANCE)
+        td_note("warning: results differ from floating point by up to %.3g%% of the largest; "
+                "`tandem check` says more",
+                100 * error);
+}
+
+/* *looked_at is how many of the samples the format was fitted to. */
+static td_status run_fitted(td_operands *operands, const td_options *options, td_results *results,
+                            size_t *looked_at) {
+    td_description fitted = *operands->description;
+    char text[TD_FORMAT_TEXT_BYTES];
+    TD_TRY(td_operands_open_scores(operands));
+    TD_TRY(td_operands_fit(operands));
+    const td_format *format = &operands->fit.model->offer->graph->format;
+    if (!td_format_same_bits(format, &fitted.format)) {
+        td_note("to fit the model and these inputs, this run uses \"format\": %s",
+                td_format_text(format, text));
+        td_description_set_format(&fitted, format);
+    }
+    warn_of_drift(operands->fit.drift.error);
+    *looked_at = operands->fit.drift.samples;
+    td_fit_clear(&operands->fit);
+    return run_between_daemons(&fitted, &operands->inputs, options, results);
+}
+
+/* A large network's format is fitted to a few samples, and to all only if another leaves the range.
+ */
+static td_status run_network(td_operands *operands, const td_options *options,
+                             td_results *results) {
+    size_t looked_at = operands->samples.count;
+    operands->samples.quickly = true;
+    td_status status = run_fitted(operands, options, results, &looked_at);
+    if (status.code != TD_ERANGE || looked_at == operands->samples.count)
+        return status;
+    td_note("a sample left the range, so the format is fitted to all of them and the run repeats");
+    td_results_clear(results);
+    operands->samples.quickly = false;
+
+    return run_fitted(operands, options, results, &looked_at);
+}
+
+/* Rows that float32 holds exactly reach the same leaves with half the comparisons. */
+static bool fits_float32(const td_inputs *inputs) {
+    for (size_t port = 0; port < inputs->port_count; port++)
+        for (size_t i = 0; i < inputs->samples * inputs->counts[port]; i++) {
+            double value = inputs->values[port][i];
+            if (!isnan(value) && (float)value != value)
+                return false;
+        }
+    return true;
+}
+
+td_status td_command_run(const td_options *options) {
+    TD_AUTO(td_operands_clear) td_operands operands = {0};
+    TD_AUTO(td_results_clear) td_results results = {0};
+    TD_TRY(td_check_writable(options->output));
+    TD_TRY(td_operands_init(&operands, options, false));
+    td_description *description = operands.description;
+    if (operands.fit.model->ensemble.float64 && fits_float32(&operands.inputs))
+        description->float32_features = true;
+    if (operands.took_range)
+        td_note("this run uses \"input_range\": [%.9g, %.9g], from the inputs",
+                description->input_range[0], description->input_range[1]);
+    if (description->protocol == TD_PROTOCOL_HE)
+        warn_of_drift(td_levelled_error(&operands));
+    if (td_operands_has_format(&operands) && !(description->format_keys & TD_FORMAT_KEY_RING)) {
+        TD_TRY(run_network(&operands, options, &results));
+    } else {
+        td_fit_clear(&operands.fit);
+        TD_TRY(run_between_daemons(description, &operands.inputs, options, &results));
+    }
+    return td_results_report(&results, &operands.inputs, options);
+}

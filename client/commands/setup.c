@@ -1,0 +1,66 @@
+/* `tandem keygen` and `tandem init`. */
+#include <string.h>
+#include <unistd.h>
+
+#include "client/commands/commands.h"
+#include "client/system.h"
+#include "client/terminal.h"
+#include "client/trial.h"
+#include "models/model.h"
+#include "net/tls/tls.h"
+
+enum { DEFAULT_PORT = 7400, DEFAULT_API_PORT = 8001 };
+
+td_status td_command_keygen(const td_options *options) {
+    const char *path = options->operands[0], *slash = strrchr(path, '/');
+    const char *name = slash ? slash + 1 : path;
+    char key[PATH_MAX], certificate[PATH_MAX];
+    TD_REQUIRE(*name, TD_EINVAL, "'%s' must end in a name, such as keys/clinic", path);
+    TD_REQUIRE(snprintf(key, sizeof key, "%s.key", path) < PATH_MAX &&
+                   snprintf(certificate, sizeof certificate, "%s.crt", path) < PATH_MAX,
+               TD_EINVAL, "the name is too long");
+    TD_TRY(td_tls_keygen(name, certificate, key));
+    printf("Wrote %s, which stays with you, and %s, which goes to your peers.\n", key, certificate);
+    return TD_OK;
+}
+
+static td_status refuse_to_overwrite(const td_trial *trial) {
+    for (int party = 0; party < TD_TRIAL_PARTIES; party++)
+        for (int file = TD_TRIAL_KEY; file <= TD_TRIAL_CONFIG; file++)
+            TD_REQUIRE(access(trial->paths[party][file], F_OK) != 0, TD_EINVAL,
+                       "%s already exists; remove the earlier trial or choose another folder",
+                       trial->paths[party][file]);
+    return TD_OK;
+}
+
+td_status td_command_init(const td_options *options) {
+    TD_AUTO(td_description_drop) td_description *description = NULL;
+    TD_AUTO(td_model_drop) td_model *model = NULL;
+    TD_TRY(td_trial_open_model(options->model, options, &description));
+    TD_TRY(td_model_load(description, &model));
+
+    uint16_t port = options->port ? (uint16_t)options->port : DEFAULT_PORT;
+    td_trial trial = {
+        .options = options,
+        .model = description,
+        .listen_port = port,
+        .dial_port = port,
+        .api_port = options->api_port ? (uint16_t)options->api_port : DEFAULT_API_PORT,
+    };
+    TD_REQUIRE(trial.api_port != port, TD_EINVAL, "--port and --api-port are both %u", port);
+    TD_TRY(td_trial_set_folder(&trial, options->operands[0]));
+    TD_TRY(refuse_to_overwrite(&trial));
+    TD_TRY(td_folder_make(options->operands[0]));
+    TD_TRY(td_trial_write_keys(&trial));
+    for (int party = 0; party < TD_TRIAL_PARTIES; party++)
+        TD_TRY(td_trial_write_config(&trial, party, (td_trial_mode){.prepare_ahead = -1}));
+
+    puts("Wrote keys and configurations. Start both parties, then send inputs:\n");
+    for (int party = 0; party < TD_TRIAL_PARTIES; party++)
+        printf("  tandemd --config %s &\n", trial.paths[party][TD_TRIAL_CONFIG]);
+    printf("  tandem status --api 127.0.0.1:%u --wait 60\n", trial.api_port);
+    printf("  tandem infer --api 127.0.0.1:%u ", trial.api_port);
+    td_print_text(stdout, description->name);
+    puts(" INPUT...");
+    return TD_OK;
+}

@@ -1,0 +1,37 @@
+/* What `run` and `infer` got back, and the forms in which users see it. */
+#ifndef TD_CLIENT_FORMATS_RESULTS_H
+#define TD_CLIENT_FORMATS_RESULTS_H
+
+#include "client/formats/inputs.h"
+#include "client/library/remote.h"
+#include "client/options.h"
+
+typedef struct {
+    td_remote_model *model;
+    td_array *outputs; /* by port, rows in input order */
+    double seconds;
+    uint64_t bytes, online_bytes, rounds; /* summed over the jobs */
+    size_t jobs;
+} td_results;
+
+void td_results_clear(td_results *results);
+
+TD_SHARED bool td_is_text(const td_remote_port *port) {
+    return port->element.kind == 'U';
+}
+
+/* A name for each value of an output of scores: the model's labels, or else another output's
+ * classes. NULL if there is none. */
+char *const *td_score_labels(const td_remote_model *model, size_t port);
+
+/* The text, or the label, that a value of a text or integer output stands for; or NULL. */
+const char *td_class_name(const td_remote_model *model, size_t port, double value);
+
+TD_RESULT td_results_write_csv(const td_results *results, const td_inputs *inputs,
+                               const td_options *options);
+
+/* Writes --output, then prints JSON, or the top classes or the values. */
+TD_RESULT td_results_report(const td_results *results, const td_inputs *inputs,
+                            const td_options *options);
+
+#endif

@@ -1,0 +1,74 @@
+/* A daemon's API as C calls. It links nothing above net/. */
+#ifndef TD_CLIENT_LIBRARY_REMOTE_H
+#define TD_CLIENT_LIBRARY_REMOTE_H
+
+#include "client/library/array.h"
+#include "models/graph/metadata.h"
+#include "net/grpc/client.h"
+#include "proto/inference.pb-c.h"
+#include "proto/tandem.pb-c.h"
+
+#define TD_REMOTE_INFERENCE "/inference.GRPCInferenceService/"
+#define TD_REMOTE_TANDEM "/tandem.v1.Tandem/"
+
+typedef Tandem__V1__StatusResponse td_remote_state;
+typedef Tandem__V1__Progress td_remote_progress;
+
+typedef struct {
+    const char *name, *datatype;
+    td_element element; /* text has the kind 'U', and its values are indices into `classes` */
+    td_dims sample;
+    double low, high;   /* what an input accepts, both included */
+    bool takes_missing; /* and whether that includes NaN */
+    char **classes;     /* all that an output of labels can hold */
+    size_t class_count;
+} td_remote_port;
+
+/* What a daemon says about a model, checked so that it is safe to compute with. */
+typedef struct {
+    const char *name; /* as the caller gave it, which must outlive this */
+    td_remote_port *inputs, *outputs;
+    size_t input_count, output_count;
+    td_preprocess preprocess;
+    Inference__ModelMetadataResponse *metadata;
+    Tandem__V1__DescribeModelResponse *description;
+} td_remote_model;
+
+typedef struct {
+    size_t samples;
+    const double *const *inputs; /* by port, sample after sample */
+    double *const *outputs;      /* likewise; NULL discards them */
+    double timeout_seconds;      /* 0 is for ever */
+    char **layer_costs; /* if set, receives the JSON of tandem.proto; the caller frees it */
+    /* If set, hears of the progress one to ten times a second. Returning false cancels the job. */
+    bool (*watch)(void *context, const td_remote_progress *progress);
+    void *context;
+} td_remote_job;
+
+typedef struct {
+    uint64_t bytes, online_bytes, rounds;
+    bool prepared;
+} td_remote_cost;
+
+/* Opens a client for HOST:PORT or unix:PATH. */
+TD_RESULT td_remote_connect(const char *address, td_grpc_client **client);
+TD_RESULT td_remote_connect_tls(const char *address, const td_grpc_credentials *tls,
+                                td_grpc_client **client);
+
+/* Whether this model can take jobs, or with NULL whether the daemon is ready. */
+TD_RESULT td_remote_ready(td_grpc_client *client, const char *model, bool *ready);
+
+/* Free the state with td_message_free. */
+TD_RESULT td_remote_status(td_grpc_client *client, td_remote_state **state);
+
+TD_RESULT td_remote_model_new(td_grpc_client *client, const char *name, td_remote_model **model);
+void td_remote_model_free(td_remote_model *model);
+TD_DEFINE_DROP(td_remote_model)
+
+/* The most samples that one job may hold under the daemon's limits, and at least 1. */
+size_t td_remote_batch_limit(const td_remote_state *state, const td_remote_model *model);
+
+TD_RESULT td_remote_infer(td_grpc_client *client, const td_remote_model *model,
+                          const td_remote_job *job, td_remote_cost *cost);
+
+#endif

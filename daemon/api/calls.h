@@ -1,0 +1,59 @@
+/* Inside the API: its state, and the handlers of its calls. */
+#ifndef TD_DAEMON_API_CALLS_H
+#define TD_DAEMON_API_CALLS_H
+
+#include <sys/queue.h>
+
+#include "daemon/api/api.h"
+#include "net/grpc/server.h"
+#include "net/http/server.h"
+#include "net/watch.h"
+
+/* A model has one version, and stock clients want it to be a number. */
+#define TD_API_MODEL_VERSION "1"
+
+struct td_api {
+    uv_loop_t *loop;
+    td_limits limits;
+    td_service *service;
+    td_grpc_server *server;              /* NULL without `api` */
+    td_http_server *monitor;             /* NULL without `metrics` */
+    int64_t certificate_expiry, started; /* in seconds since 1970; the first is 0 without TLS */
+
+    bool draining;
+    void (*drained)(void *context);
+    void *drained_context;
+    td_watch drain, health; /* only their timers */
+    LIST_HEAD(, td_health_watcher) watchers;
+};
+
+extern const td_grpc_method td_api_methods[];
+extern const size_t td_api_method_count;
+
+/* td_service_find for a caller's name, which is then safe to echo, and version. */
+TD_RESULT td_api_find(td_api *api, const char *name, const char *version, const td_offer **offer);
+
+/* A port's shape as callers see it, after `batch`. Returns its rank. */
+size_t td_api_shape(const td_port *port, int64_t batch, int64_t shape[TD_MAX_RANK + 1]);
+
+/* The service's state, which is not ready once the API drains. */
+TD_RESULT td_api_describe(td_api *api, td_service_state *state);
+
+/* A line of /proc/self/status, such as "VmRSS:", in bytes; 0 if there is none. */
+uint64_t td_api_process_bytes(const char *key);
+
+/* Tells those who watch the daemon's health of a change, and lets them go if it drains. */
+void td_api_health_update(td_watch *timer);
+
+TD_RESULT td_api_serve_page(void *api, const char *path, td_http_page *page);
+
+typedef td_status td_api_handler(void *api, td_grpc_call *call, const ProtobufCMessage *request);
+
+td_api_handler td_api_server_live, td_api_server_ready, td_api_server_metadata, td_api_model_ready,
+    td_api_model_metadata, td_api_model_config, td_api_repository_index;
+td_api_handler td_api_model_infer, td_api_model_stream_infer, td_api_infer_with_progress;
+td_api_handler td_api_status, td_api_describe_model;
+td_api_handler td_api_health_check, td_api_health_list, td_api_health_watch;
+td_api_handler td_api_reflect;
+
+#endif

@@ -1,0 +1,249 @@
+/* A request becomes a job, and the job's result the response. */
+#include <string.h>
+
+#include "daemon/api/calls.h"
+#include "daemon/api/inputs.h"
+#include "daemon/api/outputs.h"
+#include "proto/tandem.pb-c.h"
+
+typedef Inference__ModelInferResponse__ParametersEntry parameter_entry;
+
+enum { MAX_ID_BYTES = 1024, MAX_PARAMETERS = 7, HEARTBEAT_TICKS = 10 };
+
+static const double progress_seconds = 0.1;
+
+/* The three calls that take a ModelInferRequest differ in how they wrap the answer. */
+typedef enum { PLAIN, IN_A_STREAM, AFTER_PROGRESS } manner;
+
+/* What is left of a request while its job runs. */
+typedef struct {
+    td_grpc_call *call;
+    manner manner;
+    td_job *job;
+    char *model_name, *id;
+    td_api_wanted wanted;
+    bool layer_costs;
+    td_watch tick;
+    td_job_progress reported;
+    int ticks_left; /* until it is reported even if it has not changed */
+} pending;
+
+static void release(td_watch *tick) {
+    free(TD_CONTAINER(tick, pending, tick));
+}
+
+static void pending_free(pending *infer) {
+    free(infer->model_name);
+    free(infer->id);
+    free(infer->wanted.items);
+    td_watch_close(&infer->tick, release);
+}
+
+/* ---- Progress ---- */
+
+static void report(td_watch *tick) {
+    static const char *const phases[] = {"queued", "preparing", "evaluating"};
+    pending *infer = TD_CONTAINER(tick, pending, tick);
+    td_watch_set_timer(tick, progress_seconds);
+    td_job_progress now = td_job_get_progress(infer->job), *last = &infer->reported;
+    if (--infer->ticks_left > 0 && now.phase == last->phase && now.done == last->done &&
+        now.finished_samples == last->finished_samples)
+        return;
+    Tandem__V1__Progress progress = TANDEM__V1__PROGRESS__INIT;
+    progress.phase = (char *)phases[now.phase];
+    progress.fraction = now.total ? (double)now.done / (double)now.total : 0;
+    progress.samples = now.samples;
+    progress.finished_samples = now.finished_samples;
+    Tandem__V1__InferResponse event = TANDEM__V1__INFER_RESPONSE__INIT;
+    event.event_case = TANDEM__V1__INFER_RESPONSE__EVENT_PROGRESS;
+    event.progress = &progress;
+    if (td_grpc_send(infer->call, &event.base)) {
+        *last = now;
+        infer->ticks_left = HEARTBEAT_TICKS;
+    }
+}
+
+/* ---- The response ---- */
+
+typedef struct {
+    Inference__InferParameter values[MAX_PARAMETERS];
+    parameter_entry entries[MAX_PARAMETERS], *list[MAX_PARAMETERS];
+    size_t count;
+} parameters;
+
+#define CHOICE(kind) INFERENCE__INFER_PARAMETER__PARAMETER_CHOICE_##kind##_PARAM
+
+static Inference__InferParameter *add(parameters *all, const char *key,
+                                      Inference__InferParameter__ParameterChoiceCase choice) {
+    size_t i = all->count++;
+    inference__infer_parameter__init(&all->values[i]);
+    inference__model_infer_response__parameters_entry__init(&all->entries[i]);
+    all->values[i].parameter_choice_case = choice;
+    all->entries[i].key = (char *)key;
+    all->entries[i].value = &all->values[i];
+    all->list[i] = &all->entries[i];
+    return &all->values[i];
+}
+
+static td_status print_layer_costs(const td_job_result *result, char **text) {
+    TD_AUTO(td_json_drop) cJSON *list = cJSON_CreateArray();
+    bool ok = list;
+    for (size_t i = 0; ok && i < result->layer_count; i++) {
+        const td_layer_cost *layer = &result->layers[i];
+        cJSON *item = cJSON_CreateObject();
+        ok = cJSON_AddItemToArray(list, item) &&
+             cJSON_AddNumberToObject(item, "node", layer->node) &&
+             cJSON_AddStringToObject(item, "kind", layer->kind) &&
+             cJSON_AddNumberToObject(item, "prepare_seconds", layer->prepare_seconds) &&
+             cJSON_AddNumberToObject(item, "evaluate_seconds", layer->evaluate_seconds) &&
+             cJSON_AddNumberToObject(item, "prepare_bytes", (double)layer->prepare_bytes) &&
+             cJSON_AddNumberToObject(item, "online_bytes", (double)layer->online_bytes) &&
+             cJSON_AddNumberToObject(item, "rounds", (double)layer->rounds);
+    }
+    TD_REQUIRE(ok && (*text = cJSON_PrintUnformatted(list)), TD_ENOMEM, "out of memory");
+    return TD_OK;
+}
+
+static void answer(const pending *infer, Inference__ModelInferResponse *response, parameters *all,
+                   char *error) {
+    if (infer->manner == IN_A_STREAM) /* Triton's clients tell by this that no more will follow */
+        add(all, "triton_final_response", CHOICE(BOOL))->bool_param = true;
+    response->model_name = infer->model_name;
+    response->model_version = TD_API_MODEL_VERSION;
+    response->id = infer->id;
+    response->parameters = all->list;
+    response->n_parameters = all->count;
+
+    Inference__ModelStreamInferResponse item = INFERENCE__MODEL_STREAM_INFER_RESPONSE__INIT;
+    item.error_message = error;
+    item.infer_response = response;
+    Tandem__V1__InferResponse event = TANDEM__V1__INFER_RESPONSE__INIT;
+    event.event_case = TANDEM__V1__INFER_RESPONSE__EVENT_RESULT;
+    event.result = response;
+    const ProtobufCMessage *wrapped[] = {
+        [PLAIN] = &response->base, [IN_A_STREAM] = &item.base, [AFTER_PROGRESS] = &event.base};
+    td_grpc_reply(infer->call, wrapped[infer->manner]);
+}
+
+static void fail(const pending *infer, td_status status) {
+    if (infer->manner != IN_A_STREAM) {
+        td_grpc_fail(infer->call, status);
+        return;
+    }
+    td_error error;
+    td_error_save(&error, status);
+    td_utf8_repair(error.text);
+    Inference__ModelInferResponse response = INFERENCE__MODEL_INFER_RESPONSE__INIT;
+    answer(infer, &response, &(parameters){0}, error.text);
+}
+
+static td_status reply(const pending *infer, const td_job_result *result) {
+    TD_TRY(result->status);
+    Inference__ModelInferResponse response = INFERENCE__MODEL_INFER_RESPONSE__INIT;
+    TD_AUTO(td_api_outputs_clear) td_api_outputs outputs = {0};
+    TD_TRY(td_api_outputs_write(&infer->wanted, result, &outputs));
+    response.outputs = outputs.list;
+    response.raw_output_contents = outputs.raw;
+    response.n_outputs = response.n_raw_output_contents = outputs.count;
+
+    parameters costs = {0};
+    add(&costs, "seconds", CHOICE(DOUBLE))->double_param = result->seconds;
+    add(&costs, "bytes", CHOICE(INT64))->int64_param = (int64_t)result->bytes;
+    add(&costs, "online_bytes", CHOICE(INT64))->int64_param = (int64_t)result->online_bytes;
+    add(&costs, "rounds", CHOICE(INT64))->int64_param = (int64_t)result->rounds;
+    add(&costs, "prepared", CHOICE(BOOL))->bool_param = result->prepared;
+    TD_AUTO(td_drop) char *layers = NULL;
+    if (infer->layer_costs) {
+        TD_TRY(print_layer_costs(result, &layers));
+        add(&costs, "layer_costs", CHOICE(STRING))->string_param = layers;
+    }
+    answer(infer, &response, &costs, "");
+    return TD_OK;
+}
+
+static void on_done(void *context, const td_job_result *result) {
+    pending *infer = context;
+    td_status status = reply(infer, result);
+    if (status.code)
+        fail(infer, status);
+    pending_free(infer);
+}
+
+static void on_cancelled(void *context) {
+    pending *infer = context;
+    td_job_cancel(infer->job);
+    pending_free(infer);
+}
+
+/* ---- The request ---- */
+
+/* Parameters that stock clients add by themselves, such as priority, are ignored. */
+static td_status read_parameters(const Inference__ModelInferRequest *request, pending *infer) {
+    for (size_t i = 0; i < request->n_parameters; i++) {
+        const Inference__InferParameter *value = request->parameters[i]->value;
+        if (strcmp(request->parameters[i]->key, "layer_costs") != 0)
+            continue;
+        TD_REQUIRE(value && value->parameter_choice_case == CHOICE(BOOL), TD_EINVAL,
+                   "the parameter layer_costs is a bool");
+        infer->layer_costs = value->bool_param;
+    }
+    return TD_OK;
+}
+
+/* Keeps what is safe to echo. */
+static td_status read_names(const Inference__ModelInferRequest *request, pending *infer) {
+    size_t id_bytes = strlen(request->id);
+    TD_REQUIRE(id_bytes <= MAX_ID_BYTES && td_utf8_valid(request->id, id_bytes), TD_EINVAL,
+               "a request's id is at most %d bytes of UTF-8", MAX_ID_BYTES);
+    TD_REQUIRE((infer->id = strdup(request->id)) &&
+                   (infer->model_name = strndup(request->model_name, MAX_ID_BYTES)),
+               TD_ENOMEM, "out of memory");
+    td_utf8_repair(infer->model_name);
+    return TD_OK;
+}
+
+static td_status submit(td_api *api, const Inference__ModelInferRequest *request, pending *infer) {
+    const td_offer *offer;
+    TD_AUTO(td_api_inputs_clear) td_api_inputs inputs = {0};
+    TD_TRY(read_names(request, infer));
+    TD_TRY(td_api_find(api, request->model_name, request->model_version, &offer));
+    TD_TRY(read_parameters(request, infer));
+    TD_TRY(td_api_outputs_choose(request, offer->graph, &infer->wanted));
+    TD_TRY(td_api_inputs_read(request, offer->graph, api->limits.batch, &inputs));
+    TD_TRY(td_api_outputs_fit(&infer->wanted, offer, inputs.samples, api->limits.message_bytes));
+    return td_service_submit(api->service, offer, inputs.samples,
+                             (const uint64_t *const *)inputs.values, on_done, infer, &infer->job);
+}
+
+static td_status start(td_api *api, td_grpc_call *call, const ProtobufCMessage *request,
+                       manner how) {
+    pending *infer;
+    TD_ALLOC(infer, 1);
+    infer->call = call;
+    infer->manner = how;
+    td_watch_init(&infer->tick, api->loop, NULL, report);
+    td_status status = submit(api, (const void *)request, infer);
+    if (status.code) {
+        fail(infer, status);
+        pending_free(infer);
+        return TD_OK;
+    }
+    td_grpc_defer(call, on_cancelled, infer);
+    if (how == AFTER_PROGRESS)
+        report(&infer->tick);
+    return TD_OK;
+}
+
+td_status td_api_model_infer(void *api, td_grpc_call *call, const ProtobufCMessage *request) {
+    return start(api, call, request, PLAIN);
+}
+
+td_status td_api_model_stream_infer(void *api, td_grpc_call *call,
+                                    const ProtobufCMessage *request) {
+    return start(api, call, request, IN_A_STREAM);
+}
+
+td_status td_api_infer_with_progress(void *api, td_grpc_call *call,
+                                     const ProtobufCMessage *request) {
+    return start(api, call, request, AFTER_PROGRESS);
+}

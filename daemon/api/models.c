@@ -1,0 +1,216 @@
+/* The calls of inference.GRPCInferenceService that ask about the daemon and its models. */
+#include <stdio.h>
+#include <string.h>
+
+#include "daemon/api/calls.h"
+#include "models/graph/values.h"
+#include "proto/inference.pb-c.h"
+
+typedef Inference__ModelMetadataResponse__TensorMetadata tensor_metadata;
+typedef Inference__RepositoryIndexResponse__ModelIndex model_index;
+
+td_status td_api_find(td_api *api, const char *name, const char *version, const td_offer **offer) {
+    TD_REQUIRE(td_utf8_valid(name, strlen(name)), TD_EINVAL, "the model's name is not UTF-8");
+    TD_TRY(td_service_find(api->service, name, offer));
+    TD_REQUIRE(!version[0] || !strcmp(version, TD_API_MODEL_VERSION), TD_ENOTFOUND,
+               "model \"%s\" has no version \"%.32s\"; its only one is " TD_API_MODEL_VERSION, name,
+               version);
+    return TD_OK;
+}
+
+size_t td_api_shape(const td_port *port, int64_t batch, int64_t shape[TD_MAX_RANK + 1]) {
+    shape[0] = batch;
+    for (uint32_t i = 0; i < port->rank; i++)
+        shape[i + 1] = port->dims[i];
+    return port->rank + 1;
+}
+
+td_status td_api_server_live(void *context, td_grpc_call *call, const ProtobufCMessage *request) {
+    (void)context, (void)request;
+    Inference__ServerLiveResponse response = INFERENCE__SERVER_LIVE_RESPONSE__INIT;
+    response.live = true;
+    td_grpc_reply(call, &response.base);
+    return TD_OK;
+}
+
+td_status td_api_server_ready(void *context, td_grpc_call *call, const ProtobufCMessage *request) {
+    (void)request;
+    td_service_state state;
+    TD_TRY(td_api_describe(context, &state));
+    Inference__ServerReadyResponse response = INFERENCE__SERVER_READY_RESPONSE__INIT;
+    response.ready = state.ready;
+    td_grpc_reply(call, &response.base);
+    return TD_OK;
+}
+
+/* Callers poll this until it is true, so a model that is absent is an answer, not an error. */
+td_status td_api_model_ready(void *context, td_grpc_call *call, const ProtobufCMessage *message) {
+    const Inference__ModelReadyRequest *request = (const void *)message;
+    const td_offer *offer;
+    td_status found = td_api_find(context, request->name, request->version, &offer);
+    if (found.code != TD_ENOTFOUND && found.code != TD_EUNAVAILABLE)
+        TD_TRY(found);
+    Inference__ModelReadyResponse response = INFERENCE__MODEL_READY_RESPONSE__INIT;
+    response.ready = !found.code && !((td_api *)context)->draining;
+    td_grpc_reply(call, &response.base);
+    return TD_OK;
+}
+
+td_status td_api_server_metadata(void *context, td_grpc_call *call,
+                                 const ProtobufCMessage *request) {
+    (void)context, (void)request;
+    Inference__ServerMetadataResponse response = INFERENCE__SERVER_METADATA_RESPONSE__INIT;
+    response.name = "tandem";
+    response.version = TD_VERSION;
+    response.extensions = (char *[]){"classification", "model_configuration"};
+    response.n_extensions = 2;
+    td_grpc_reply(call, &response.base);
+    return TD_OK;
+}
+
+td_status td_api_model_metadata(void *context, td_grpc_call *call,
+                                const ProtobufCMessage *message) {
+    const Inference__ModelMetadataRequest *request = (const void *)message;
+    const td_offer *offer;
+    TD_TRY(td_api_find(context, request->name, request->version, &offer));
+    const td_graph *graph = offer->graph;
+
+    size_t count = (size_t)graph->input_count + graph->output_count;
+    TD_AUTO(td_drop) struct {
+        tensor_metadata tensor;
+        int64_t shape[TD_MAX_RANK + 1];
+    } *ports = NULL;
+    TD_AUTO(td_drop) tensor_metadata **list = NULL;
+    TD_ALLOC(ports, count);
+    TD_ALLOC(list, count);
+    for (size_t i = 0; i < count; i++) {
+        const td_port *port =
+            i < graph->input_count ? &graph->inputs[i] : &graph->outputs[i - graph->input_count];
+        tensor_metadata *tensor = list[i] = &ports[i].tensor;
+        inference__model_metadata_response__tensor_metadata__init(tensor);
+        tensor->name = port->name;
+        tensor->datatype = (char *)td_type_name(port->type);
+        tensor->shape = ports[i].shape;
+        tensor->n_shape = td_api_shape(port, -1, tensor->shape);
+    }
+
+    Inference__ModelMetadataResponse response = INFERENCE__MODEL_METADATA_RESPONSE__INIT;
+    response.name = request->name;
+    response.versions = (char *[]){TD_API_MODEL_VERSION};
+    response.n_versions = 1;
+    response.platform = "tandem";
+    response.inputs = list;
+    response.n_inputs = graph->input_count;
+    response.outputs = list + graph->input_count;
+    response.n_outputs = graph->output_count;
+    td_grpc_reply(call, &response.base);
+    return TD_OK;
+}
+
+/* ---- Triton's additions ---- */
+
+static Inference__DataType data_type(td_type type) {
+    static const Inference__DataType types[TD_TYPES] = {
+        [TD_TYPE_FP32] = INFERENCE__DATA_TYPE__TYPE_FP32,
+        [TD_TYPE_FP16] = INFERENCE__DATA_TYPE__TYPE_FP16,
+        [TD_TYPE_FP64] = INFERENCE__DATA_TYPE__TYPE_FP64,
+        [TD_TYPE_INT64] = INFERENCE__DATA_TYPE__TYPE_INT64,
+        [TD_TYPE_INT32] = INFERENCE__DATA_TYPE__TYPE_INT32,
+        [TD_TYPE_UINT8] = INFERENCE__DATA_TYPE__TYPE_UINT8,
+        [TD_TYPE_BYTES] = INFERENCE__DATA_TYPE__TYPE_STRING,
+    };
+    return types[type];
+}
+
+typedef struct {
+    union {
+        Inference__ModelInput input;
+        Inference__ModelOutput output;
+    };
+    int64_t shape[TD_MAX_RANK + 1];
+} port_config;
+
+/* The two messages differ in their field numbers only. */
+#define CONFIGURE(message, port, shape)                                                            \
+    ((message)->name = (port)->name, (message)->data_type = data_type((port)->type),               \
+     (message)->dims = (shape) + 1, (message)->n_dims = td_api_shape(port, -1, shape) - 1)
+
+td_status td_api_model_config(void *context, td_grpc_call *call, const ProtobufCMessage *message) {
+    td_api *api = context;
+    const Inference__ModelConfigRequest *request = (const void *)message;
+    const td_offer *offer;
+    TD_TRY(td_api_find(api, request->name, request->version, &offer));
+    const td_graph *graph = offer->graph;
+
+    TD_AUTO(td_drop) port_config *ports = NULL;
+    TD_ALLOC(ports, (size_t)graph->input_count + graph->output_count);
+    Inference__ModelInput *inputs[TD_MAX_PORTS];
+    Inference__ModelOutput *outputs[TD_MAX_PORTS];
+    port_config *next = ports;
+    for (uint32_t i = 0; i < graph->input_count; i++, next++) {
+        inference__model_input__init(inputs[i] = &next->input);
+        CONFIGURE(inputs[i], &graph->inputs[i], next->shape);
+    }
+    for (uint32_t i = 0; i < graph->output_count; i++, next++) {
+        inference__model_output__init(outputs[i] = &next->output);
+        CONFIGURE(outputs[i], &graph->outputs[i], next->shape);
+    }
+
+    Inference__ModelConfig config = INFERENCE__MODEL_CONFIG__INIT;
+    config.name = request->name;
+    config.platform = config.backend = "tandem";
+    config.max_batch_size = (int32_t)TD_MIN(api->limits.batch, (uint32_t)INT32_MAX);
+    config.input = inputs;
+    config.n_input = graph->input_count;
+    config.output = outputs;
+    config.n_output = graph->output_count;
+    Inference__ModelConfigResponse response = INFERENCE__MODEL_CONFIG_RESPONSE__INIT;
+    response.config = &config;
+    td_grpc_reply(call, &response.base);
+    return TD_OK;
+}
+
+typedef struct {
+    model_index message;
+    char name[4 * TD_MAX_MODEL_NAME_BYTES];
+} index_entry;
+
+/* Under the name that ModelInfer takes: PEER/NAME only where NAME is ambiguous. */
+static void index_model(td_api *api, const char *peer, const char *model, index_entry *entry) {
+    const td_offer *offer;
+    bool ambiguous = td_service_find(api->service, model, &offer).code == TD_EINVAL;
+    snprintf(entry->name, sizeof entry->name, "%s%s%s", ambiguous ? peer : "", ambiguous ? "/" : "",
+             model);
+    inference__repository_index_response__model_index__init(&entry->message);
+    entry->message.name = entry->name;
+    entry->message.version = TD_API_MODEL_VERSION;
+    entry->message.state = "READY";
+}
+
+td_status td_api_repository_index(void *context, td_grpc_call *call,
+                                  const ProtobufCMessage *message) {
+    const char *only = ((const Inference__RepositoryIndexRequest *)message)->repository_name;
+    td_service_state state;
+    TD_TRY(td_api_describe(context, &state));
+    size_t most = 0, count = 0;
+    for (size_t i = 0; i < state.peer_count; i++)
+        most += state.peers[i].model_count;
+    TD_AUTO(td_drop) index_entry *entries = NULL;
+    TD_AUTO(td_drop) model_index **list = NULL;
+    TD_ALLOC(entries, most);
+    TD_ALLOC(list, most);
+    for (size_t i = 0; i < state.peer_count; i++) {
+        const td_peer_state *peer = &state.peers[i];
+        if (!peer->address || (only[0] && strcmp(only, peer->name) != 0))
+            continue;
+        for (size_t m = 0; m < peer->model_count; m++, count++) {
+            index_model(context, peer->name, peer->models[m].offer->name, &entries[count]);
+            list[count] = &entries[count].message;
+        }
+    }
+    Inference__RepositoryIndexResponse response = INFERENCE__REPOSITORY_INDEX_RESPONSE__INIT;
+    response.models = list;
+    response.n_models = count;
+    td_grpc_reply(call, &response.base);
+    return TD_OK;
+}

@@ -1,0 +1,187 @@
+#include "daemon/api/outputs.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "daemon/api/calls.h"
+#include "daemon/api/inputs.h"
+#include "models/graph/values.h"
+
+typedef Inference__ModelInferRequest__InferRequestedOutputTensor asked_tensor;
+
+enum { RANK_TEXT_BYTES = 48 }; /* "VALUE:INDEX:" */
+
+struct td_api_output {
+    Inference__ModelInferResponse__InferOutputTensor tensor;
+    int64_t shape[TD_MAX_RANK + 1];
+};
+
+/* ---- Choosing ---- */
+
+static td_status read_parameters(const asked_tensor *asked, const td_port *port, uint32_t *top) {
+    for (size_t i = 0; i < asked->n_parameters; i++) {
+        const char *key = asked->parameters[i]->key;
+        const Inference__InferParameter *value = asked->parameters[i]->value;
+        TD_REQUIRE(strcmp(key, "shared_memory_region"), TD_EINVAL,
+                   "shared memory is not supported; ask for the plain tensor");
+        if (strcmp(key, "classification") != 0)
+            continue;
+        TD_REQUIRE(value &&
+                       value->parameter_choice_case ==
+                           INFERENCE__INFER_PARAMETER__PARAMETER_CHOICE_INT64_PARAM &&
+                       value->int64_param > 0,
+                   TD_EINVAL, "the parameter classification is an int64 of 1 or more");
+        TD_REQUIRE(port->type != TD_TYPE_BYTES, TD_EINVAL,
+                   "it holds text, which classification cannot rank");
+        *top = (uint32_t)TD_MIN((uint64_t)value->int64_param, td_port_count(port));
+    }
+    return TD_OK;
+}
+
+td_status td_api_outputs_choose(const Inference__ModelInferRequest *request, const td_graph *graph,
+                                td_api_wanted *wanted) {
+    TD_ALLOC(wanted->items, graph->output_count);
+    if (!request->n_outputs)
+        for (uint32_t i = 0; i < graph->output_count; i++)
+            wanted->items[wanted->count++].port = i;
+    for (size_t i = 0; i < request->n_outputs; i++) {
+        const char *name = request->outputs[i]->name;
+        td_api_choice choice = {0};
+        TD_TRY(td_api_find_port(graph->outputs, graph->output_count, "output", name, &choice.port));
+        TD_TRY_IN(read_parameters(request->outputs[i], &graph->outputs[choice.port], &choice.top),
+                  "output \"%s\"", name);
+        for (size_t j = 0; j < i; j++)
+            TD_REQUIRE(wanted->items[j].port != choice.port, TD_EINVAL,
+                       "output \"%s\" is asked for twice", name);
+        wanted->items[wanted->count++] = choice;
+    }
+    return TD_OK;
+}
+
+static size_t longest_bytes(const td_names *names) {
+    size_t longest = 0;
+    for (uint32_t i = 0; i < names->count; i++) {
+        size_t len_bytes = strlen(names->items[i]);
+        longest = TD_MAX(longest, len_bytes);
+    }
+    return longest;
+}
+
+/* Text is counted at its longest, so that no result steers an allocation or a refusal. */
+static size_t most_bytes(const td_offer *offer, td_api_choice choice, uint32_t samples) {
+    const td_port *port = &offer->graph->outputs[choice.port];
+    if (choice.top)
+        return (size_t)samples * choice.top *
+               (sizeof(uint32_t) + RANK_TEXT_BYTES + longest_bytes(&offer->labels));
+    size_t each_bytes = port->type == TD_TYPE_BYTES
+                            ? sizeof(uint32_t) + longest_bytes(&port->classes)
+                            : (size_t)td_type_element(port->type).bytes;
+    return samples * td_port_count(port) * each_bytes;
+}
+
+td_status td_api_outputs_fit(const td_api_wanted *wanted, const td_offer *offer, uint32_t samples,
+                             size_t limit_bytes) {
+    size_t len_bytes = 0;
+    for (size_t i = 0; i < wanted->count && len_bytes <= limit_bytes; i++)
+        len_bytes += most_bytes(offer, wanted->items[i], samples);
+    TD_REQUIRE(len_bytes <= limit_bytes, TD_ELIMIT,
+               "the outputs of %u samples would pass the limit of %zu bytes on a message "
+               "(limits.message_mb); send fewer",
+               samples, limit_bytes);
+    return TD_OK;
+}
+
+/* ---- Writing ---- */
+
+static void put(ProtobufCBinaryData *raw, const void *bytes, size_t len_bytes) {
+    memcpy(raw->data + raw->len, bytes, len_bytes);
+    raw->len += len_bytes;
+}
+
+/* One BYTES element. */
+static void put_text(ProtobufCBinaryData *raw, const char *first, const char *second) {
+    uint32_t len_bytes = (uint32_t)(strlen(first) + strlen(second));
+    put(raw, &len_bytes, sizeof len_bytes);
+    put(raw, first, strlen(first));
+    put(raw, second, strlen(second));
+}
+
+static int by_falling_value(const void *left, const void *right, void *context) {
+    const double *values = context;
+    uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
+    int order = (values[a] < values[b]) - (values[a] > values[b]);
+    return order ? order : (a > b) - (a < b);
+}
+
+static td_status put_top(const td_job_result *result, td_api_choice choice, double *reals,
+                         ProtobufCBinaryData *raw) {
+    const td_names *labels = &result->offer->labels;
+    uint32_t count = (uint32_t)td_port_count(&result->offer->graph->outputs[choice.port]);
+    bool labelled = labels->count == count;
+    TD_AUTO(td_secret_drop) uint32_t *order = NULL;
+    TD_ALLOC_SECRET(order, count);
+    char text[RANK_TEXT_BYTES];
+    for (uint32_t sample = 0; sample < result->samples; sample++, reals += count) {
+        for (uint32_t i = 0; i < count; i++)
+            order[i] = i;
+        qsort_r(order, count, sizeof *order, by_falling_value, reals);
+        for (uint32_t i = 0; i < choice.top; i++) {
+            snprintf(text, sizeof text, "%.9g:%u%s", reals[order[i]], order[i],
+                     labelled ? ":" : "");
+            put_text(raw, text, labelled ? labels->items[order[i]] : "");
+        }
+    }
+    td_wipe(text, sizeof text);
+    return TD_OK;
+}
+
+static td_status write_output(const td_job_result *result, td_api_choice choice,
+                              struct td_api_output *output, ProtobufCBinaryData *raw) {
+    const td_graph *graph = result->offer->graph;
+    const td_port *port = &graph->outputs[choice.port];
+    inference__model_infer_response__infer_output_tensor__init(&output->tensor);
+    output->tensor.name = port->name;
+    output->tensor.datatype = (char *)td_type_name(choice.top ? TD_TYPE_BYTES : port->type);
+    output->tensor.shape = output->shape;
+    output->tensor.n_shape = td_api_shape(port, result->samples, output->shape);
+
+    size_t count = result->samples * td_port_count(port);
+    TD_AUTO(td_secret_drop) double *reals = NULL;
+    TD_ALLOC_SECRET(reals, count);
+    TD_ALLOC_SECRET(raw->data, most_bytes(result->offer, choice, result->samples));
+    td_values_decode(&graph->format, port, result->outputs[choice.port], result->samples, reals);
+    if (choice.top) {
+        output->shape[1] = choice.top;
+        output->tensor.n_shape = 2;
+        return put_top(result, choice, reals, raw);
+    }
+    if (port->type == TD_TYPE_BYTES) {
+        for (size_t i = 0; i < count; i++)
+            put_text(raw, td_port_class(port, reals[i]), "");
+    } else {
+        raw->len = count * (size_t)td_type_element(port->type).bytes;
+        td_elements_store(td_type_element(port->type), reals, count, raw->data);
+    }
+    return TD_OK;
+}
+
+td_status td_api_outputs_write(const td_api_wanted *wanted, const td_job_result *result,
+                               td_api_outputs *outputs) {
+    TD_ALLOC(outputs->items, wanted->count);
+    TD_ALLOC(outputs->list, wanted->count);
+    TD_ALLOC(outputs->raw, wanted->count);
+    outputs->count = wanted->count;
+    for (size_t i = 0; i < wanted->count; i++) {
+        outputs->list[i] = &outputs->items[i].tensor;
+        TD_TRY(write_output(result, wanted->items[i], &outputs->items[i], &outputs->raw[i]));
+    }
+    return TD_OK;
+}
+
+void td_api_outputs_clear(td_api_outputs *outputs) {
+    for (size_t i = 0; i < outputs->count; i++)
+        td_secret_free(outputs->raw[i].data);
+    free(outputs->items);
+    free(outputs->list);
+    free(outputs->raw);
+}

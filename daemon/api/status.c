@@ -1,0 +1,182 @@
+/* The service tandem.v1.Tandem. */
+#include <stdio.h>
+#include <string.h>
+
+#include "daemon/api/calls.h"
+#include "models/graph/values.h"
+#include "proto/tandem.pb-c.h"
+
+typedef struct {
+    Tandem__V1__PeerState message;
+    char problem[TD_ERROR_BYTES];
+} peer_entry;
+
+uint64_t td_api_process_bytes(const char *key) {
+    FILE *status = fopen("/proc/self/status", "re");
+    if (!status)
+        return 0;
+    uint64_t kilobytes = 0;
+    for (char line[256]; !kilobytes && fgets(line, sizeof line, status);)
+        if (!strncmp(line, key, strlen(key)))
+            kilobytes = strtoull(line + strlen(key), NULL, 10);
+    fclose(status);
+    return kilobytes << 10;
+}
+
+static void describe_peer(const td_peer_state *peer, peer_entry *entry,
+                          Tandem__V1__ModelState *models, Tandem__V1__ModelState **model_list) {
+    for (size_t i = 0; i < peer->model_count; i++) {
+        const td_model_state *from = &peer->models[i];
+        Tandem__V1__ModelState *model = model_list[i] = &models[i];
+        tandem__v1__model_state__init(model);
+        model->name = from->offer->name;
+        model->prepared_jobs = from->prepared_jobs;
+        model->gpu_layers = from->gpu_layers;
+        model->cpu_layers = from->cpu_layers;
+        model->peer_gpu_layers = from->peer_gpu_layers;
+        model->peer_cpu_layers = from->peer_cpu_layers;
+        model->gpu_products = from->gpu_products;
+    }
+    Tandem__V1__PeerState *message = &entry->message;
+    tandem__v1__peer_state__init(message);
+    /* A problem may quote the peer, and one bad byte would make the whole response unreadable. */
+    snprintf(entry->problem, sizeof entry->problem, "%s", peer->problem);
+    td_utf8_repair(entry->problem);
+    message->name = (char *)peer->name;
+    message->address = peer->address ? (char *)peer->address : "";
+    message->connected = peer->connected;
+    message->problem = entry->problem;
+    message->device = (char *)peer->device;
+    message->models = model_list;
+    message->n_models = peer->model_count;
+}
+
+td_status td_api_status(void *context, td_grpc_call *call, const ProtobufCMessage *request) {
+    (void)request;
+    td_api *api = context;
+    td_service_state state;
+    TD_TRY(td_api_describe(api, &state));
+
+    size_t model_count = 0;
+    for (size_t i = 0; i < state.peer_count; i++)
+        model_count += state.peers[i].model_count;
+    TD_AUTO(td_drop) peer_entry *peers = NULL;
+    TD_AUTO(td_drop) Tandem__V1__PeerState **peer_list = NULL;
+    TD_AUTO(td_drop) Tandem__V1__ModelState *models = NULL;
+    TD_AUTO(td_drop) Tandem__V1__ModelState **model_list = NULL;
+    TD_ALLOC(peers, state.peer_count);
+    TD_ALLOC(peer_list, state.peer_count);
+    TD_ALLOC(models, model_count);
+    TD_ALLOC(model_list, model_count);
+    for (size_t i = 0, first = 0; i < state.peer_count; first += state.peers[i++].model_count) {
+        describe_peer(&state.peers[i], &peers[i], models + first, model_list + first);
+        peer_list[i] = &peers[i].message;
+    }
+
+    Tandem__V1__StatusResponse response = TANDEM__V1__STATUS_RESPONSE__INIT;
+    response.version = TD_VERSION;
+    response.ready = state.ready;
+    response.peers = peer_list;
+    response.n_peers = state.peer_count;
+    response.device = (char *)state.device;
+    response.device_name = (char *)state.device_name;
+    response.threads = state.threads;
+    response.queued_jobs = state.queued_jobs;
+    response.running_jobs = state.running_jobs;
+    response.material_bytes = state.material_bytes;
+    response.budget_bytes = state.budget_bytes;
+    response.peak_gpu_bytes = state.peak_gpu_bytes;
+    /* getrusage would count what the process held before exec, which may be a large parent. */
+    response.peak_rss_bytes = td_api_process_bytes("VmHWM:");
+    response.max_batch = api->limits.batch;
+    response.max_message_bytes = api->limits.message_bytes;
+    response.max_queue = api->limits.queue;
+    td_grpc_reply(call, &response.base);
+    return TD_OK;
+}
+
+static Tandem__V1__Format describe_format(const td_format *from) {
+    Tandem__V1__Format format = TANDEM__V1__FORMAT__INIT;
+    format.ring = from->ring_bits;
+    format.weight_bits = from->weight_bits;
+    format.activation_bits = from->activation_bits;
+    format.rounding = from->rounding == TD_ROUNDING_FAST ? "fast" : "exact";
+    format.limit = td_format_limit(from);
+    return format;
+}
+
+static Tandem__V1__Preprocess describe_preprocess(const td_preprocess *from) {
+    Tandem__V1__Preprocess steps = TANDEM__V1__PREPROCESS__INIT;
+    steps.resize_shorter = from->resize_shorter;
+    steps.resize_height = from->resize_height;
+    steps.resize_width = from->resize_width;
+    steps.crop_height = from->crop_height;
+    steps.crop_width = from->crop_width;
+    steps.interpolation = from->interpolation == TD_INTERPOLATION_BICUBIC ? "bicubic" : "bilinear";
+    steps.scale = from->scale;
+    steps.channel_count = from->channel_count;
+    steps.mean = (double *)from->mean;
+    steps.std = (double *)from->std;
+    steps.n_mean = steps.n_std = TD_MAX_PICTURE_CHANNELS;
+    return steps;
+}
+
+typedef struct {
+    Tandem__V1__InputRange inputs[TD_MAX_PORTS], *input_list[TD_MAX_PORTS];
+    Tandem__V1__OutputClasses outputs[TD_MAX_PORTS], *output_list[TD_MAX_PORTS];
+} port_entries;
+
+static void describe_ports(const td_graph *graph, port_entries *ports) {
+    for (uint32_t i = 0; i < graph->input_count; i++) {
+        Tandem__V1__InputRange *input = ports->input_list[i] = &ports->inputs[i];
+        td_domain domain = td_values_domain(&graph->format, &graph->inputs[i]);
+        tandem__v1__input_range__init(input);
+        input->name = graph->inputs[i].name;
+        input->low = domain.low;
+        input->high = domain.high;
+        input->takes_missing = domain.takes_missing;
+    }
+    for (uint32_t i = 0; i < graph->output_count; i++) {
+        Tandem__V1__OutputClasses *output = ports->output_list[i] = &ports->outputs[i];
+        tandem__v1__output_classes__init(output);
+        output->name = graph->outputs[i].name;
+        output->classes = graph->outputs[i].classes.items;
+        output->n_classes = graph->outputs[i].classes.count;
+    }
+}
+
+/* A label that the data owner picks from scores has a finish. */
+static bool reveals_label_only(const td_graph *graph) {
+    const td_port *port = &graph->outputs[0];
+    return graph->output_count == 1 && !strcmp(port->name, "label") &&
+           port->type == TD_TYPE_INT64 && port->finish == TD_FINISH_NONE;
+}
+
+td_status td_api_describe_model(void *context, td_grpc_call *call,
+                                const ProtobufCMessage *message) {
+    const Tandem__V1__DescribeModelRequest *request = (const void *)message;
+    const td_offer *offer;
+    TD_TRY(td_api_find(context, request->name, "", &offer));
+    Tandem__V1__Format format = describe_format(&offer->graph->format);
+    Tandem__V1__Preprocess preprocess = describe_preprocess(&offer->preprocess);
+    port_entries ports;
+    describe_ports(offer->graph, &ports);
+
+    Tandem__V1__DescribeModelResponse response = TANDEM__V1__DESCRIBE_MODEL_RESPONSE__INIT;
+    response.name = request->name;
+    bool levelled = offer->graph->format.protocol == TD_PROTOCOL_HE;
+    response.format = levelled ? NULL : &format;
+    response.preprocess = offer->preprocess.present ? &preprocess : NULL;
+    response.labels = offer->labels.items;
+    response.n_labels = offer->labels.count;
+    response.columns = offer->columns.items;
+    response.n_columns = offer->columns.count;
+    response.inputs = ports.input_list;
+    response.n_inputs = offer->graph->input_count;
+    response.outputs = ports.output_list;
+    response.n_outputs = offer->graph->output_count;
+    response.protocol = levelled ? "he" : "cheetah";
+    response.reveal = reveals_label_only(offer->graph) ? "label" : "scores";
+    td_grpc_reply(call, &response.base);
+    return TD_OK;
+}

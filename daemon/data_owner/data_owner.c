@@ -1,0 +1,314 @@
+#include "daemon/data_owner/data_owner.h"
+
+#include "base/clock.h"
+#include "daemon/data_owner/runs.h"
+
+/* After the model owner had no room to spare, or took it back. */
+static const double ahead_pause_seconds = 5;
+
+/* ---- Jobs ---- */
+
+static td_job **link_to(td_data_owner *owner, const td_job *job) {
+    td_job **link = &owner->jobs;
+    while (*link != job)
+        link = &(*link)->next;
+    return link;
+}
+
+static void withdraw(td_job *job, td_outcome outcome) {
+    td_data_owner_session *p = job->session;
+    *link_to(job->owner, job) = job->next;
+    p->job_count--;
+    p->job_bytes -= td_job_bytes(p, job->model, job->samples);
+    td_job_count(job, outcome);
+    for (td_run *run = p->base.runs; run; run = run->next)
+        if (run->job == job)
+            td_runs_abandon(p, run);
+    p->forfeit += job->unspent;
+    if (job->unspent)
+        uv_async_send(&p->base.wake);
+    td_data_owner_schedule(job->owner);
+}
+
+void td_job_cancel(td_job *job) {
+    withdraw(job, TD_JOB_CANCELLED);
+    td_job_free(job);
+}
+
+static void finish(td_job *job, td_status status) {
+    bool whole = !status.code || status.code == TD_ERANGE;
+
+    withdraw(job, whole ? TD_JOB_OK : status.code == TD_ELIMIT ? TD_JOB_REFUSED : TD_JOB_FAILED);
+    td_job_report(job, status);
+    td_job_free(job);
+}
+
+static td_status check_entry(const td_data_owner *owner, const td_data_owner_session *p,
+                             uint64_t len_bytes, td_refusal_reason *reason) {
+    uint32_t limit = owner->host->config->limits.queue;
+    *reason = owner->host->draining ? TD_REFUSED_DRAINING : TD_REFUSED_QUEUE;
+    TD_REQUIRE(!owner->host->draining, TD_EUNAVAILABLE, "this daemon is stopping");
+    TD_REQUIRE(p->job_count < limit, TD_ELIMIT,
+               "the queue holds %u jobs already (limits.queue); try again later", limit);
+    uint64_t limit_bytes = owner->host->config->limits.queue_bytes;
+    /* A request and its outputs, were each value a byte, at 8 bytes a value. */
+    bool fits_alone =
+        !p->job_count && len_bytes <= 16 * (uint64_t)owner->host->config->limits.message_bytes;
+    TD_REQUIRE(fits_alone || p->job_bytes + len_bytes <= limit_bytes, TD_ELIMIT,
+               "with this job the queue would take over %u MiB (limits.queue_mb); send fewer "
+               "samples, or try again later",
+               (unsigned)(limit_bytes >> 20));
+    return TD_OK;
+}
+
+static td_status ask_quota(const td_job *job) {
+    Tandem__Peer__Admit admit = TANDEM__PEER__ADMIT__INIT;
+    admit.job = job->id;
+    admit.model = job->model;
+    admit.samples = job->samples;
+    return td_control_send(job->session->base.control, TD_CONTROL(ADMIT, admit, &admit));
+}
+
+td_status td_data_owner_submit(td_data_owner *owner, td_data_owner_session *p, uint32_t model,
+                               uint32_t samples, const uint64_t *const *inputs, td_job_done *done,
+                               void *context, td_job **made) {
+    td_refusal_reason reason;
+    uint64_t len_bytes = td_job_bytes(p, model, samples);
+    td_status status = check_entry(owner, p, len_bytes, &reason);
+    if (status.code) {
+        owner->host->refusals[reason]++;
+        td_counts_add(td_session_counts(&p->base, p->base.models[model]), TD_JOB_REFUSED, samples);
+        return status;
+    }
+    TD_AUTO(td_job_drop) td_job *job = NULL;
+    TD_TRY(td_job_new(p, model, samples, inputs, &job));
+    job->id = ++p->last_job;
+    if (!job->admitted)
+        TD_TRY(ask_quota(job));
+    job->owner = owner;
+    job->done = done;
+    job->context = context;
+    p->job_count++;
+    p->job_bytes += len_bytes;
+    *link_to(owner, NULL) = *made = TD_TAKE(job);
+    td_data_owner_schedule(owner);
+    return TD_OK;
+}
+
+/* ---- Scheduling ---- */
+
+/* Ends the sessions that have retired, and returns each other peer's share of the budget. */
+static uint64_t survey(td_data_owner *owner) {
+    uint64_t connected = 0;
+    for (td_dialler *d = owner->diallers; d; d = d->next) {
+        for (td_data_owner_session *p = d->sessions, *next; p; p = next) {
+            next = p->next;
+            p->blocked = false;
+            if (p->no_new_jobs)
+                td_runs_evict(p);
+            if (p->no_new_jobs && !p->job_count && !p->base.runs)
+                td_session_end(&p->base, td_fail(TD_ECANCELLED, "the session has retired"));
+        }
+        connected += td_dialler_ready(d) != NULL;
+    }
+    return owner->host->budgets[TD_DATA_OWNER].limit_bytes / TD_MAX(connected, 1u);
+}
+
+static bool room_is_coming(const td_data_owner *owner) {
+    return owner->host->budgets[TD_DATA_OWNER].wiping_bytes;
+}
+
+static void make_room(td_data_owner *owner) {
+    for (td_dialler *d = owner->diallers; d && !room_is_coming(owner); d = d->next)
+        if (td_dialler_ready(d))
+            td_runs_evict(td_dialler_ready(d));
+}
+
+/* No job passes one that waits for the same room, or a large one might never start. */
+static void on_schedule(uv_idle_t *handle) {
+    td_data_owner *owner = handle->data;
+    uv_idle_stop(handle);
+    uint64_t share_bytes = survey(owner);
+    for (td_job *job = owner->jobs; job; job = job->next) {
+        td_wait wait = TD_WAIT_NONE;
+        td_status status = job->session->blocked ? TD_OK : td_runs_advance(job, share_bytes, &wait);
+        if (status.code) {
+            owner->host->refusals[TD_REFUSED_MEMORY] += status.code == TD_ELIMIT;
+            finish(job, status); /* which schedules again */
+            return;
+        }
+        if (wait == TD_WAIT_BUDGET) {
+            make_room(owner);
+            return;
+        }
+        if (wait == TD_WAIT_SHARE) {
+            job->session->blocked = true;
+            td_runs_evict(job->session);
+        }
+    }
+    for (td_dialler *d = owner->diallers; d && !owner->host->draining && !room_is_coming(owner);
+         d = d->next) {
+        td_data_owner_session *p = td_dialler_ready(d);
+        if (p && !p->job_count && td_clock_seconds() >= p->ahead_after)
+            td_runs_prepare_ahead(p, share_bytes);
+    }
+}
+
+void td_data_owner_schedule(td_data_owner *owner) {
+    if (!owner->stopped)
+        uv_idle_start(&owner->scheduling, on_schedule);
+}
+
+/* ---- Sessions ---- */
+
+static void refuse(td_job *job, td_refusal_reason kind, const char *words) {
+    char reason[512];
+    td_peer_text(reason, words);
+    job->owner->host->refusals[kind]++;
+    finish(job, td_fail(TD_ELIMIT, "peer %s refused the job: %s", job->session->base.peer->name,
+                        reason));
+}
+
+static td_status on_answer(td_data_owner_session *p, const Tandem__Peer__Answer *answer) {
+    td_run *run = td_session_find_run(&p->base, answer->run);
+    TD_REQUIRE(run && !run->granted, TD_EPEER,
+               "the peer answered about a run that was not waiting");
+    p->answered = td_clock_seconds();
+    if (!answer->refusal[0])
+        return td_runs_granted(p, run);
+    td_job *job = run->job;
+    td_session_free_run(&p->base, run);
+    p->ahead_after = td_clock_seconds() + ahead_pause_seconds;
+    if (job)
+        refuse(job, TD_REFUSED_MEMORY, answer->refusal);
+    return TD_OK;
+}
+
+static td_status on_admitted(td_data_owner *owner, td_data_owner_session *p,
+                             const Tandem__Peer__Admitted *answer) {
+    td_job *job = owner->jobs;
+    while (job && (job->session != p || job->id != answer->job))
+        job = job->next;
+    TD_REQUIRE(p->base.metered && answer->job && answer->job <= p->last_job &&
+                   !(job && job->admitted),
+               TD_EPEER, "the peer answered about a job that was not waiting");
+    if (!job) { /* cancelled meanwhile */
+        p->forfeit += answer->samples;
+        return td_runs_release(p);
+    }
+    p->answered = td_clock_seconds();
+    if (answer->refusal[0]) {
+        refuse(job, TD_REFUSED_QUOTA, answer->refusal);
+        return TD_OK;
+    }
+    job->admitted = true;
+    job->unspent = job->samples;
+    td_data_owner_schedule(owner);
+    return TD_OK;
+}
+
+static td_status on_message(void *context, td_data_owner_session *p, const td_control *message) {
+    switch (message->body_case) {
+    case TANDEM__PEER__CONTROL__BODY_ANSWER: return on_answer(p, message->answer);
+    case TANDEM__PEER__CONTROL__BODY_ADMITTED: return on_admitted(context, p, message->admitted);
+    case TANDEM__PEER__CONTROL__BODY_SHARE:
+        p->share_bytes = message->share->bytes;
+        p->answered = td_clock_seconds();
+        return TD_OK;
+    case TANDEM__PEER__CONTROL__BODY_EVICT:
+        if (td_runs_evict(p))
+            p->ahead_after = td_clock_seconds() + ahead_pause_seconds;
+        return TD_OK;
+    default: return td_fail(TD_EPEER, "the peer sent a message out of turn");
+    }
+}
+
+static td_status on_progress(void *context, td_data_owner_session *p) {
+    for (td_run *run = p->base.runs; run; run = run->next) {
+        td_job *job = run->job;
+        if (!job || !td_pipeline_progress(p->base.pipeline, run).finished)
+            continue;
+        td_status status = td_job_collect(job, run);
+        td_runs_abandon(p, run);
+        if (status.code || job->finished == job->samples)
+            finish(job, status);
+    }
+    td_data_owner_schedule(context);
+    return td_runs_release(p);
+}
+
+/* A peer that still sends its pings may yet never answer. Under "he" that goes for a run's reply
+ * too, which no lane can time. */
+static td_status on_tick(void *context, td_data_owner_session *p) {
+    bool owed = false;
+    for (const td_run *run = p->base.runs; run; run = run->next)
+        owed |= !run->granted || (run->active && td_plan_is_levelled(run->plan));
+    for (const td_job *job = ((td_data_owner *)context)->jobs; job; job = job->next)
+        owed |= job->session == p && !job->admitted;
+    double now = td_clock_seconds(), limit = p->base.host->config->limits.stall_seconds;
+    if (!owed)
+        p->answered = now;
+    TD_REQUIRE(now - TD_MAX(p->answered, p->base.last_moved) <= limit, TD_EUNAVAILABLE,
+               "the peer left a request unanswered for %g s (limits.stall_seconds)", limit);
+    return TD_OK;
+}
+
+static void on_ended(void *context, td_data_owner_session *p, const td_error *why) {
+    enum td_code code =
+        why->code == TD_EDEVICE || why->code == TD_ENOMEM ? why->code : TD_EUNAVAILABLE;
+    /* From the start each time, since a caller that hears of one job may cancel others. */
+    while (p->job_count) {
+        td_job *job = ((td_data_owner *)context)->jobs;
+        while (job->session != p)
+            job = job->next;
+        finish(job,
+               td_fail(code, "the session with peer %s ended: %s", p->base.peer->name, why->text));
+    }
+}
+
+/* ---- Peers ---- */
+
+td_dialler *td_data_owner_dialler(const td_data_owner *owner, const td_peer *peer) {
+    td_dialler *d = owner->diallers;
+    while (d && d->peer != peer)
+        d = d->next;
+    return d;
+}
+
+void td_data_owner_review(td_data_owner *owner, bool new_identity) {
+    static const td_dialler_events events = {on_message, on_progress, on_tick, on_ended};
+    td_dialler **link = &owner->diallers;
+    for (td_dialler *d; (d = *link);) {
+        if (d->peer->config && d->peer->config->address) {
+            td_dialler_review(d, new_identity);
+            link = &d->next;
+        } else {
+            *link = d->next;
+            td_dialler_close(d, "the peer was removed from the configuration");
+        }
+    }
+    for (size_t i = 0; i < owner->host->snapshot->config->peer_count; i++) {
+        td_peer *peer = owner->host->peers[i];
+        if (!peer->config->address || td_data_owner_dialler(owner, peer))
+            continue;
+        for (link = &owner->diallers; *link;)
+            link = &(*link)->next;
+        if (td_dialler_new(owner->host, peer, &events, owner, link).code)
+            td_log(TD_LOG_ERROR, "peer %s: cannot dial: %s", peer->name, td_error_text());
+    }
+}
+
+void td_data_owner_init(td_data_owner *owner, td_host *host) {
+    *owner = (td_data_owner){.host = host};
+    uv_idle_init(host->loop, &owner->scheduling);
+    owner->scheduling.data = owner;
+}
+
+void td_data_owner_stop(td_data_owner *owner) {
+    owner->stopped = true;
+    for (td_dialler *d; (d = owner->diallers);) {
+        owner->diallers = d->next;
+        td_dialler_close(d, "the data owner is stopping");
+    }
+    uv_close((uv_handle_t *)&owner->scheduling, NULL);
+}

@@ -1,0 +1,156 @@
+#include "daemon/data_owner/job.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "models/graph/values.h"
+
+static const td_offer *offer_of(const td_job *job) {
+    return job->session->base.models[job->model]->offer;
+}
+
+td_status td_job_new(td_data_owner_session *session, uint32_t model, uint32_t samples,
+                     const uint64_t *const *inputs, td_job **made) {
+    TD_AUTO(td_job_drop) td_job *job = NULL;
+    TD_ALLOC(job, 1);
+    *job = (td_job){.session = session,
+                    .model = model,
+                    .samples = samples,
+                    .first_out_of_range = samples,
+                    .arrived = td_clock_seconds(),
+                    .run_batch = TD_MIN(TD_MIN(samples, session->max_batch),
+                                        td_served_max_batch(session->base.models[model])),
+                    .admitted = !session->base.metered,
+                    .prepared = true};
+    const td_graph *graph = offer_of(job)->graph;
+    TD_ALLOC(job->inputs, graph->input_count);
+    TD_ALLOC(job->outputs, graph->output_count);
+    for (uint32_t i = 0; i < graph->input_count; i++) {
+        size_t count = samples * td_port_words(&graph->inputs[i]);
+        TD_ALLOC_SECRET(job->inputs[i], count);
+        memcpy(job->inputs[i], inputs[i], count * sizeof **inputs);
+    }
+    *made = TD_TAKE(job);
+    return TD_OK;
+}
+
+uint64_t td_job_bytes(const td_data_owner_session *session, uint32_t model, uint32_t samples) {
+    const td_graph *graph = session->base.models[model]->offer->graph;
+    uint64_t words = 0;
+    for (uint32_t i = 0; i < graph->input_count; i++)
+        words += td_port_words(&graph->inputs[i]);
+    for (uint32_t i = 0; i < graph->output_count; i++)
+        words += td_port_words(&graph->outputs[i]);
+    return sizeof(uint64_t) * words * samples;
+}
+
+void td_job_free(td_job *job) {
+    if (!job)
+        return;
+    const td_graph *graph = offer_of(job)->graph;
+    for (uint32_t i = 0; job->inputs && i < graph->input_count; i++)
+        td_secret_free(job->inputs[i]);
+    for (uint32_t i = 0; job->outputs && i < graph->output_count; i++)
+        td_secret_free(job->outputs[i]);
+    free(job->inputs);
+    free(job->outputs);
+    free(job->layers);
+    free(job);
+}
+
+void td_job_fill(td_job *job, td_run *run) {
+    const td_graph *graph = run->plan->graph;
+    for (uint32_t i = 0; i < graph->input_count; i++) {
+        size_t count = td_port_words(&graph->inputs[i]);
+        memcpy(run->tensors[graph->inputs[i].tensor], job->inputs[i] + job->started * count,
+               run->plan->key.batch * count * sizeof(uint64_t));
+    }
+    run->job = job;
+    run->ahead = false;
+    run->first_sample = job->started;
+    job->started += run->plan->key.batch;
+}
+
+/* A model's steps are the same at every batch size. */
+static td_status add_costs(td_job *job, const td_run *run) {
+    if (!job->layers)
+        TD_ALLOC(job->layers, run->plan->step_count);
+    job->layer_count = run->plan->step_count;
+    for (size_t s = 0; s < job->layer_count; s++) {
+        td_layer_cost *sum = &job->layers[s];
+        const td_layer_cost *cost = &run->costs[s];
+        sum->node = run->plan->steps[s].named_node;
+        sum->kind = run->plan->steps[s].name;
+        sum->prepare_seconds += cost->prepare_seconds;
+        sum->evaluate_seconds += cost->evaluate_seconds;
+        sum->prepare_bytes += cost->prepare_bytes;
+        sum->online_bytes += cost->online_bytes;
+        sum->rounds += cost->rounds;
+    }
+    return TD_OK;
+}
+
+td_status td_job_collect(td_job *job, const td_run *run) {
+    const td_graph *graph = run->plan->graph;
+    const uint64_t *from = run->results;
+    for (size_t s = 0, sample = run->first_sample; s < run->plan->key.batch; s++, sample++) {
+        if (!run->in_range[s] && sample < job->first_out_of_range)
+            job->first_out_of_range = (uint32_t)sample;
+        for (uint32_t i = 0; i < graph->output_count; i++) {
+            size_t count = td_port_words(&graph->outputs[i]);
+            if (!job->outputs[i])
+                TD_ALLOC_SECRET(job->outputs[i], job->samples * count);
+            memcpy(job->outputs[i] + sample * count, from, count * sizeof *from);
+            from += count;
+        }
+    }
+    job->finished += run->plan->key.batch;
+    TD_TRY(add_costs(job, run));
+    if (job->finished == job->samples && job->first_out_of_range < job->samples)
+        return td_values_out_of_range(&graph->format, job->first_out_of_range);
+    return TD_OK;
+}
+
+void td_job_count(const td_job *job, td_outcome outcome) {
+    const td_session *s = &job->session->base;
+    td_model_counts *counts = td_session_counts(s, s->models[job->model]);
+    td_counts_add(counts, outcome, job->samples);
+    if (outcome == TD_JOB_OK)
+        td_counts_add_cost(counts, job->layers, job->layer_count,
+                           td_clock_seconds() - job->arrived);
+}
+
+void td_job_report(const td_job *job, td_status status) {
+    td_job_result result = {.status = status,
+                            .offer = offer_of(job),
+                            .samples = job->samples,
+                            .outputs = (const uint64_t *const *)job->outputs,
+                            .seconds = td_clock_seconds() - job->arrived,
+                            .prepared = job->prepared,
+                            .layers = job->layers,
+                            .layer_count = job->layer_count};
+    for (size_t i = 0; i < job->layer_count; i++) {
+        const td_layer_cost *layer = &job->layers[i];
+        result.bytes += layer->prepare_bytes + layer->online_bytes;
+        result.online_bytes += layer->online_bytes;
+        result.rounds += layer->rounds;
+    }
+    job->done(job->context, &result);
+}
+
+td_job_progress td_job_get_progress(const td_job *job) {
+    enum { SCALE = 1000 };
+    td_job_progress progress = {job->finished ? TD_JOB_EVALUATING : TD_JOB_QUEUED,
+                                (uint64_t)job->finished * SCALE, (uint64_t)job->samples * SCALE,
+                                job->samples, job->finished};
+    const td_session *s = &job->session->base;
+    for (const td_run *run = s->runs; run; run = run->next) {
+        if (run->job != job || !run->granted)
+            continue;
+        td_run_progress tasks = td_pipeline_progress(s->pipeline, run);
+        progress.done += tasks.done * run->plan->key.batch * SCALE / tasks.total;
+        if (progress.phase != TD_JOB_EVALUATING)
+            progress.phase = tasks.evaluating ? TD_JOB_EVALUATING : TD_JOB_PREPARING;
+    }
+    return progress;
+}

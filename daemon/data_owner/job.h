@@ -1,0 +1,49 @@
+/* A caller's request at the data owner: its inputs, and the results and costs of its runs. */
+#ifndef TD_DAEMON_DATA_OWNER_JOB_H
+#define TD_DAEMON_DATA_OWNER_JOB_H
+
+#include "daemon/data_owner/session.h"
+
+struct td_job {
+    struct td_data_owner *owner;
+    td_job *next;
+    td_data_owner_session *session;
+    uint32_t model;
+    uint64_t id;
+    td_job_done *done;
+    void *context;
+
+    uint32_t samples, started, finished; /* started: those that a run has taken */
+    uint32_t run_batch;                  /* a guess until `sized` */
+    bool split, sized;
+    bool admitted;
+    uint32_t unspent;             /* of the samples that a metered session admitted */
+    uint32_t first_out_of_range;  /* `samples` while there is none */
+    uint64_t **inputs, **outputs; /* by port */
+    double arrived;
+    bool prepared;
+    td_layer_cost *layers;
+    size_t layer_count;
+};
+
+TD_RESULT td_job_new(td_data_owner_session *session, uint32_t model, uint32_t samples,
+                     const uint64_t *const *inputs, td_job **job);
+/* What a job's inputs and outputs take. */
+uint64_t td_job_bytes(const td_data_owner_session *session, uint32_t model, uint32_t samples);
+void td_job_free(td_job *job);
+TD_DEFINE_DROP(td_job)
+
+/* Gives the job's next samples to a run that has its memory and is not yet active. */
+void td_job_fill(td_job *job, td_run *run);
+
+/* Takes a finished run's results. With the job's last, fails with TD_ERANGE if a sample was out of
+ * range, and names the first. A job that stopped sooner would tell the model owner about it. */
+TD_RESULT td_job_collect(td_job *job, const td_run *run);
+
+/* Adds a job that has ended to the peer's counts. */
+void td_job_count(const td_job *job, td_outcome outcome);
+
+/* Calls `done`. On failure this thread's last error is the message. */
+void td_job_report(const td_job *job, td_status status);
+
+#endif

@@ -1,0 +1,211 @@
+#include "daemon/data_owner/session.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+
+enum { ECHOES = 3, OFFER_FRAME_SLACK = 1024 };
+
+/* From this round trip on, fewer flights and bytes are worth more OTs and a larger table. */
+static const double wide_area_seconds = 0.008;
+
+struct td_dialling {
+    td_data_owner_session *session;
+    td_link *link;
+};
+
+td_status td_dial_peer(const td_host *host, const td_peer *peer, const char *address,
+                       const char *token, const td_link_events *events, void *context,
+                       td_link **link) {
+    td_dial_options options = {.address = address,
+                               .tls = host->snapshot->tls,
+                               .peer = peer->index,
+                               .token = token,
+                               .timeout_seconds = host->config->limits.handshake_seconds,
+                               .events = events,
+                               .context = context};
+    return td_link_dial(host->loop, &options, link);
+}
+
+/* ---- Lanes ---- */
+
+static td_status attach(struct td_dialling *lane) {
+    td_data_owner_session *p = lane->session;
+    Tandem__Peer__Attach body = TANDEM__PEER__ATTACH__INIT;
+    body.session = (ProtobufCBinaryData){sizeof p->base.id, p->base.id};
+    body.lane = (uint32_t)(lane - p->lanes);
+    body.lpn_set = td_circuit_lpn_set(p->shape);
+    TD_TRY(td_control_send(lane->link, TD_CONTROL(ATTACH, attach, &body)));
+    td_lane *connection;
+    TD_TRY(td_link_detach(TD_TAKE(lane->link), &connection));
+    return td_pipeline_attach(p->base.pipeline, body.lane, body.lpn_set, connection);
+}
+
+static void on_lane_opened(void *context, td_link *link, size_t peer, const char *address) {
+    (void)link;
+    (void)peer;
+    (void)address;
+    td_session_end(&((struct td_dialling *)context)->session->base, attach(context));
+}
+
+static void on_lane_closed(void *context, td_link *link, const td_error *error) {
+    (void)link;
+    struct td_dialling *lane = context;
+    lane->link = NULL;
+    td_session_end(&lane->session->base, td_error_raise(error));
+}
+
+/* They go where the control connection went, since a name may stand for several replicas. */
+static td_status dial_lanes(td_data_owner_session *p, td_circuit_shape shape) {
+    static const td_link_events events = {.opened = on_lane_opened, .closed = on_lane_closed};
+    p->shape = shape;
+    char address[TD_ADDRESS_BYTES];
+    TD_TRY(td_link_remote_address(p->base.control, address));
+    TD_TRY(td_session_start_pipeline(&p->base));
+    TD_ALLOC(p->lanes, td_pipeline_lanes(p->base.pipeline));
+    for (; p->lane_count < td_pipeline_lanes(p->base.pipeline); p->lane_count++) {
+        struct td_dialling *lane = &p->lanes[p->lane_count];
+        lane->session = p;
+        TD_TRY(td_dial_peer(p->base.host, p->base.peer, address, p->token, &events, lane,
+                            &lane->link));
+    }
+    return TD_OK;
+}
+
+/* ---- Setting up ---- */
+
+static td_status ask_for_echo(td_data_owner_session *p) {
+    Tandem__Peer__Ping ping = TANDEM__PEER__PING__INIT;
+    ping.echo = true;
+    p->echoes++;
+    p->echo_sent = td_clock_seconds();
+    return td_control_send(p->base.control, TD_CONTROL(PING, ping, &ping));
+}
+
+/* One quick round trip proves a near peer, while a slow one may be a busy machine. */
+static td_status on_echo(td_data_owner_session *p) {
+    TD_REQUIRE(p->echoes && !p->base.pipeline, TD_EPEER, "the peer sent an echo out of turn");
+    if (td_clock_seconds() - p->echo_sent < wide_area_seconds)
+        return dial_lanes(p, TD_CIRCUIT_RIPPLE);
+    return p->echoes < ECHOES ? ask_for_echo(p) : dial_lanes(p, TD_CIRCUIT_TREE);
+}
+
+/* Aside, since a large graph takes long to check and to tile. */
+static td_status read_offers(td_session *s) {
+    td_data_owner_session *p = (td_data_owner_session *)s;
+    for (uint32_t i = 0; i < p->offered; i++) {
+        td_offered_model *remote = &p->remote[i];
+        TD_TRY(td_served_accept(remote->offer_bytes, remote->offer_len_bytes, &s->host->devices,
+                                &s->models[i]));
+        free(TD_TAKE(remote->offer_bytes));
+        s->models[i]->gpu_products = remote->gpu_products;
+    }
+    return TD_OK;
+}
+
+static td_status after_offers(td_session *s) {
+    td_data_owner_session *p = (td_data_owner_session *)s;
+    uint32_t limit = s->host->config->limits.graph_nodes;
+    for (uint32_t i = 0; i < p->offered; i++) {
+        const td_offer *offer = s->models[i]->offer;
+        s->host->refusals[TD_REFUSED_GRAPH] += offer->graph->node_count > limit;
+        TD_REQUIRE(
+            offer->graph->node_count <= limit, TD_ELIMIT,
+            "the model \"%s\" has %u nodes, and the data owner takes %u (limits.graph_nodes)",
+            offer->name, offer->graph->node_count, limit);
+    }
+    s->model_count = p->offered;
+    td_link_choice link = s->host->config->link;
+    if (link == TD_LINK_AUTO)
+        return ask_for_echo(p);
+    return dial_lanes(p, link == TD_LINK_WAN ? TD_CIRCUIT_TREE : TD_CIRCUIT_RIPPLE);
+}
+
+static td_status await_offers(td_data_owner_session *p) {
+    bool more = p->offers_received < p->offered;
+    td_link_set_frame_limit(p->base.control,
+                            more ? TD_MAX_OFFER_BYTES + OFFER_FRAME_SLACK : TD_LINK_FRAME_BYTES);
+    return more ? TD_OK : td_session_in_background(&p->base, read_offers, after_offers);
+}
+
+static td_status on_welcome(td_data_owner_session *p, const Tandem__Peer__Welcome *welcome) {
+    td_session *s = &p->base;
+    TD_REQUIRE(!s->models && welcome->session.len == sizeof s->id && welcome->threads >= 1 &&
+                   welcome->threads <= s->host->config->threads && welcome->max_batch >= 1,
+               TD_EPEER, "the peer's welcome is out of turn or malformed");
+    TD_TRY(td_version_agree((td_versions){welcome->version, welcome->version}, TD_OWN_VERSIONS,
+                            &s->version));
+    TD_REQUIRE(welcome->model_count <= TD_SESSION_MODELS, TD_ELIMIT,
+               "the peer offers %u models; the limit is %d", welcome->model_count,
+               TD_SESSION_MODELS);
+    memcpy(s->id, welcome->session.data, sizeof s->id);
+    s->threads = welcome->threads;
+    s->peer_uses_gpu = welcome->uses_gpu;
+    p->max_batch = welcome->max_batch;
+    p->share_bytes = p->peer_budget_bytes = welcome->budget_bytes;
+    s->metered = welcome->metered;
+    TD_ALLOC(s->models, welcome->model_count);
+    TD_ALLOC(p->remote, welcome->model_count);
+    p->offered = welcome->model_count;
+    return await_offers(p);
+}
+
+static td_status on_offer(td_data_owner_session *p, const Tandem__Peer__Offer *offer) {
+    td_host *host = p->base.host;
+    TD_REQUIRE(p->offers_received < p->offered, TD_EPEER, "the peer sent an offer out of turn");
+    if (offer->offer.len > host->config->limits.graph_bytes) {
+        host->refusals[TD_REFUSED_GRAPH]++;
+        return td_fail(
+            TD_ELIMIT,
+            "a model's offer has %zu bytes, and the data owner takes %zu MiB (limits.graph_mb)",
+            offer->offer.len, host->config->limits.graph_bytes >> 20);
+    }
+    p->offer_bytes += offer->offer.len;
+    TD_REQUIRE(p->offer_bytes <= TD_LINK_QUEUE_BYTES, TD_ELIMIT, /* all that a peer can queue */
+               "the peer's offers take over %zu MiB", TD_LINK_QUEUE_BYTES >> 20);
+    td_offered_model *remote = &p->remote[p->offers_received++];
+    *remote = (td_offered_model){
+        .peer_layers = {[TD_ON_CPU] = offer->cpu_layers, [TD_ON_GPU] = offer->gpu_layers},
+        .gpu_products = offer->gpu_products,
+        .ahead_batch = 1,
+        .offer_len_bytes = offer->offer.len};
+    TD_ALLOC(remote->offer_bytes, offer->offer.len);
+    if (offer->offer.len)
+        memcpy(remote->offer_bytes, offer->offer.data, offer->offer.len);
+    return await_offers(p);
+}
+
+td_status td_data_owner_session_greet(td_data_owner_session *p) {
+    const td_host *host = p->base.host;
+    Tandem__Peer__Hello hello = TANDEM__PEER__HELLO__INIT;
+    hello.version = TD_PROTOCOL_VERSION;
+    hello.oldest_version = TD_OLDEST_PROTOCOL_VERSION;
+    hello.threads = host->config->threads;
+    hello.uses_gpu = td_devices_best(&host->devices) == TD_ON_GPU;
+    return td_control_send(p->base.control, TD_CONTROL(HELLO, hello, &hello));
+}
+
+td_status td_data_owner_session_set_up(td_data_owner_session *p, const td_control *message) {
+    switch (message->body_case) {
+    case TANDEM__PEER__CONTROL__BODY_WELCOME: return on_welcome(p, message->welcome);
+    case TANDEM__PEER__CONTROL__BODY_OFFER: return on_offer(p, message->offer);
+    default: return on_echo(p);
+    }
+}
+
+void td_data_owner_session_hang_up(td_data_owner_session *p) {
+    for (uint32_t i = 0; i < p->lane_count; i++)
+        td_link_close(TD_TAKE(p->lanes[i].link));
+}
+
+void td_data_owner_session_destroy(td_session *s) {
+    td_data_owner_session *p = (td_data_owner_session *)s;
+    for (uint32_t i = 0; i < p->offered; i++) {
+        td_served_free(s->models[i]);
+        free(p->remote[i].offer_bytes);
+    }
+    free(s->models);
+    free(p->remote);
+    free(p->lanes);
+    free(p);
+}

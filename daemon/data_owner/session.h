@@ -1,0 +1,59 @@
+/* The data owner's end of a session, and how it is set up. Main thread only. */
+#ifndef TD_DAEMON_DATA_OWNER_SESSION_H
+#define TD_DAEMON_DATA_OWNER_SESSION_H
+
+#include "daemon/session/session.h"
+
+typedef struct td_dialler td_dialler;
+
+/* What the data owner knows of an offered model beyond the offer. */
+typedef struct {
+    uint32_t peer_layers[TD_PLACES], gpu_products;
+    uint32_t ahead_batch; /* the size to prepare for; 0 if even one sample does not fit */
+    uint8_t *offer_bytes; /* until the offers have been read */
+    size_t offer_len_bytes;
+} td_offered_model;
+
+typedef struct td_data_owner_session {
+    td_session base;
+    td_dialler *dialler;
+    struct td_data_owner_session *next;
+    char token[2 * TD_SESSION_ID_BYTES + 1];
+    bool was_ready;
+    bool no_new_jobs; /* it ends with its last job */
+
+    td_offered_model *remote; /* beside session.models */
+    uint32_t offered, offers_received, max_batch;
+    uint64_t peer_budget_bytes, share_bytes, offer_bytes;
+
+    td_circuit_shape shape;
+    unsigned echoes;
+    double echo_sent;
+    struct td_dialling *lanes;
+    uint32_t lane_count;
+
+    /* daemon/data_owner/data_owner.c's. */
+    uint64_t last_run, last_job;
+    uint32_t job_count;
+    uint64_t job_bytes;
+    uint64_t forfeit;   /* admitted samples that no job will spend */
+    bool blocked;       /* its oldest waiting job has no room */
+    double ahead_after; /* no preparing ahead until then */
+    double answered;    /* when the peer last answered, or owed no answer */
+} td_data_owner_session;
+
+TD_RESULT td_data_owner_session_greet(td_data_owner_session *session);
+
+/* For a Welcome, an Offer or an echo. The last of them dials the lanes. */
+TD_RESULT td_data_owner_session_set_up(td_data_owner_session *session, const td_control *message);
+
+/* When the session ends; and later, when it is destroyed. */
+void td_data_owner_session_hang_up(td_data_owner_session *session);
+void td_data_owner_session_destroy(td_session *session);
+
+/* Opens a connection that only `peer` may answer. */
+TD_RESULT td_dial_peer(const td_host *host, const td_peer *peer, const char *address,
+                       const char *token, const td_link_events *events, void *context,
+                       td_link **link);
+
+#endif

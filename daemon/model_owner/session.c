@@ -1,0 +1,319 @@
+#include "daemon/model_owner/session.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/random.h"
+
+td_model_owner_session **td_model_owner_sessions_link_to(td_model_owner_sessions *all,
+                                                         const td_model_owner_session *g) {
+    td_model_owner_session **link = &all->first;
+    while (*link != g)
+        link = &(*link)->next;
+    return link;
+}
+
+/* ---- The quota ---- */
+
+static void charge(td_peer *peer, uint64_t samples) {
+    td_meter_charge(&peer->meter, &peer->quota, samples, td_clock_seconds());
+}
+
+static td_status admit(td_model_owner_session *g, const Tandem__Peer__Admit *job) {
+    td_session *s = &g->base;
+    TD_REQUIRE(s->metered && job->model < s->model_count && job->samples, TD_EPEER,
+               "the peer asked for a job beyond what it was offered");
+    Tandem__Peer__Admitted body = TANDEM__PEER__ADMITTED__INIT;
+    body.job = job->job;
+    if (td_meter_admit(&s->peer->meter, &s->peer->quota, job->samples, td_clock_seconds()).code) {
+        body.refusal = (char *)td_error_text();
+        s->host->refusals[TD_REFUSED_QUOTA]++;
+        td_counts_add(td_session_counts(s, s->models[job->model]), TD_JOB_REFUSED, job->samples);
+    } else {
+        body.samples = job->samples;
+        g->credit += job->samples;
+    }
+    return td_control_send(s->control, TD_CONTROL(ADMITTED, admitted, &body));
+}
+
+/* Until a run is paid for, the lanes prepare it and refuse to evaluate it. */
+static td_status spend(td_model_owner_session *g, const Tandem__Peer__Spend *order) {
+    td_session *s = &g->base;
+    td_run *run = td_session_find_run(s, order->run);
+    TD_REQUIRE(!order->run || (run && run->granted && !run->active && !run->stopped), TD_EPEER,
+               "the peer paid for a run that it does not hold");
+    uint64_t price = run ? run->plan->key.batch : 0;
+    TD_REQUIRE(price <= g->credit && order->forfeit <= g->credit - price, TD_EPEER,
+               "the peer spent more of its quota than was admitted");
+    g->credit -= price + order->forfeit;
+    charge(s->peer, order->forfeit);
+    if (run)
+        td_pipeline_activate(s->pipeline, run);
+    return TD_OK;
+}
+
+/* ---- Runs ---- */
+
+/* In order, and as far as their plans are at hand. */
+static td_status serve_requests(td_model_owner_session *g) {
+    td_session *s = &g->base;
+    while (g->request_count && !s->ended) {
+        td_pending_open r = g->requests[0];
+        const td_plan *plan;
+        uint64_t needed_bytes, limit_bytes = s->host->budgets[TD_MODEL_OWNER].limit_bytes;
+        td_status planned = td_session_plan(s, r.served, r.key, limit_bytes, &needed_bytes, &plan);
+        if (!planned.code && !plan)
+            break;
+        memmove(g->requests, g->requests + 1, --g->request_count * sizeof r);
+        TD_AUTO(td_run_drop) td_run *run = NULL;
+        if (planned.code || td_run_new(r.run, r.served, plan, &run).code) {
+            TD_TRY(td_grants_refuse(g, r.run, td_error_text()));
+            continue;
+        }
+        TD_REQUIRE(
+            !memcmp(r.hash, plan->hash, sizeof r.hash), TD_EPEER,
+            "the two daemons plan the model \"%s\" differently; run the same release on both",
+            r.served->offer->name);
+        run->ahead = r.ahead;
+        TD_TRY(td_grants_ask(g, TD_TAKE(run)));
+    }
+    return TD_OK;
+}
+
+static td_status open_run(td_model_owner_session *g, const Tandem__Peer__Open *open) {
+    td_session *s = &g->base;
+    TD_REQUIRE(open->run > g->last_run && open->model < s->model_count && open->batch >= 1 &&
+                   open->batch <= s->host->config->limits.batch &&
+                   s->run_count + g->request_count < TD_COUNT(g->requests),
+               TD_EPEER, "the peer asked for a run beyond what it was offered");
+    g->last_run = open->run;
+    td_pending_open *r = &g->requests[g->request_count++];
+    *r = (td_pending_open){
+        .run = open->run,
+        .served = s->models[open->model],
+        .key = {open->batch, s->threads, open->tree_shape ? TD_CIRCUIT_TREE : TD_CIRCUIT_RIPPLE},
+        .ahead = open->ahead};
+    if (open->plan_hash.len == sizeof r->hash)
+        memcpy(r->hash, open->plan_hash.data, sizeof r->hash);
+    return serve_requests(g);
+}
+
+/* For a granted run that is over, one way or another. */
+static void settle(td_session *s, const td_run *run) {
+    td_run_progress progress = td_pipeline_progress(s->pipeline, run);
+    s->peer->held_bytes -= run->plan->bytes;
+    if (s->metered && run->active)
+        charge(s->peer, run->plan->key.batch);
+    if (run->ahead && !progress.evaluating)
+        return;
+    td_model_counts *counts = td_session_counts(s, run->served);
+    bool whole = progress.finished || run->released_after == progress.total;
+    td_counts_add(counts,
+                  whole          ? TD_JOB_OK
+                  : run->stopped ? TD_JOB_CANCELLED
+                                 : TD_JOB_FAILED,
+                  run->plan->key.batch);
+    if (progress.done < progress.total)
+        return;
+    double seconds = 0;
+    for (uint32_t i = 0; i < run->plan->step_count; i++)
+        seconds += run->costs[i].evaluate_seconds;
+    td_counts_add_cost(counts, run->costs, run->plan->step_count, seconds);
+}
+
+static td_status on_progress(td_session *s) {
+    for (td_run *run = s->runs, *next; run; run = next) {
+        next = run->next;
+        if (run->stopped && td_pipeline_progress(s->pipeline, run).done >= run->released_after &&
+            td_pipeline_remove(s->pipeline, run)) {
+            settle(s, run);
+            td_session_free_run(s, run);
+        }
+    }
+    return serve_requests((td_model_owner_session *)s);
+}
+
+static td_status release_run(td_session *s, const Tandem__Peer__Release *release) {
+    td_run *run = td_session_find_run(s, release->run);
+    TD_REQUIRE(run && run->granted && !run->stopped, TD_EPEER,
+               "the peer released a run that it does not hold");
+    TD_REQUIRE(release->tasks <= td_pipeline_progress(s->pipeline, run).total, TD_EPEER,
+               "the peer released a run after more tasks than it has");
+    run->released_after = release->tasks;
+    td_pipeline_stop_run(s->pipeline, run);
+    return on_progress(s);
+}
+
+/* ---- The session ---- */
+
+static td_status on_message(td_session *s, const td_control *message) {
+    switch (message->body_case) {
+    case TANDEM__PEER__CONTROL__BODY_PING: return td_control_send(s->control, message);
+    case TANDEM__PEER__CONTROL__BODY_OPEN:
+        return open_run((td_model_owner_session *)s, message->open);
+    case TANDEM__PEER__CONTROL__BODY_RELEASE: return release_run(s, message->release);
+    case TANDEM__PEER__CONTROL__BODY_ADMIT:
+        return admit((td_model_owner_session *)s, message->admit);
+    case TANDEM__PEER__CONTROL__BODY_SPEND:
+        return spend((td_model_owner_session *)s, message->spend);
+    default: return td_fail(TD_EPEER, "the peer sent a message out of turn");
+    }
+}
+
+static td_status on_tick(td_session *s) {
+    td_model_owner_session *g = (td_model_owner_session *)s;
+    TD_REQUIRE(!g->leave_by || td_clock_seconds() < g->leave_by, TD_ECANCELLED,
+               "the session's jobs did not end within %g s (limits.drain_seconds)",
+               s->host->config->limits.drain_seconds);
+    return td_grants_tick(g);
+}
+
+static void on_ended(td_session *s, const td_error *why) {
+    td_model_owner_session *g = (td_model_owner_session *)s;
+    *td_model_owner_sessions_link_to(g->all, g) = g->next;
+    for (const td_run *run = s->runs; run && run->granted; run = run->next)
+        settle(s, run);
+    charge(s->peer, g->credit);
+    td_grants_recount(g->all);
+    bool ordinary = why->code == TD_EUNAVAILABLE || why->code == TD_ECANCELLED;
+    td_log_limited(&g->all->endings, ordinary ? TD_LOG_INFO : TD_LOG_WARNING,
+                   "peer %s: session ended: %s", s->peer->name, why->text);
+}
+
+static void destroy(td_session *s) {
+    td_model_owner_session *g = (td_model_owner_session *)s;
+    for (size_t i = 0; i < s->model_count; i++)
+        td_loaded_model_release(g->loaded[i]);
+    free(g->loaded);
+    free(s->models);
+    free(g);
+}
+
+/* ---- Beginning ---- */
+
+static bool may_use(const td_peer *peer, const char *model) {
+    for (size_t i = 0; i < peer->config->model_count; i++)
+        if (!strcmp(peer->config->models[i], model))
+            return true;
+    return false;
+}
+
+static td_status send_offers(td_session *s) {
+    Tandem__Peer__Welcome welcome = TANDEM__PEER__WELCOME__INIT;
+    welcome.session = (ProtobufCBinaryData){sizeof s->id, s->id};
+    welcome.version = s->version;
+    welcome.threads = s->threads;
+    welcome.uses_gpu = td_devices_best(&s->host->devices) == TD_ON_GPU;
+    welcome.budget_bytes = s->host->budgets[TD_MODEL_OWNER].limit_bytes;
+    welcome.max_batch = s->host->config->limits.batch;
+    welcome.model_count = (uint32_t)s->model_count;
+    welcome.metered = s->metered;
+    TD_TRY(td_control_send(s->control, TD_CONTROL(WELCOME, welcome, &welcome)));
+    for (size_t i = 0; i < s->model_count; i++) {
+        Tandem__Peer__Offer offer = TANDEM__PEER__OFFER__INIT;
+        offer.offer =
+            (ProtobufCBinaryData){s->models[i]->offer_len_bytes, s->models[i]->offer_bytes};
+        offer.gpu_layers = s->models[i]->layers[TD_ON_GPU];
+        offer.cpu_layers = s->models[i]->layers[TD_ON_CPU];
+        offer.gpu_products = s->models[i]->gpu_products;
+        TD_TRY(td_control_send(s->control, TD_CONTROL(OFFER, offer, &offer)));
+    }
+    return TD_OK;
+}
+
+static td_status check_connections(const td_model_owner_session *g) {
+    const td_session *s = &g->base;
+    TD_REQUIRE(s->peer->counts[TD_MODEL_OWNER].sessions <= TD_SESSIONS_A_PEER, TD_ELIMIT,
+               "one peer may have %d sessions at most", TD_SESSIONS_A_PEER);
+    uint32_t own = 1 + td_pipeline_lanes(s->pipeline), all = 0,
+             limit = s->host->config->limits.connections;
+    for (const td_model_owner_session *each = g->all->first; each; each = each->next)
+        all += 1 + td_pipeline_lanes(each->base.pipeline);
+    TD_REQUIRE(all <= limit, TD_ELIMIT,
+               "a session takes %u connections, and the model owner has %u of %u left "
+               "(limits.connections)",
+               own, limit - (all - own), limit);
+    return TD_OK;
+}
+
+static td_status welcome(td_model_owner_session *g, const Tandem__Peer__Hello *hello) {
+    td_session *s = &g->base;
+    const td_snapshot *snapshot = s->host->snapshot;
+    td_versions theirs = {hello->oldest_version ? hello->oldest_version : hello->version,
+                          hello->version};
+    TD_REQUIRE(theirs.oldest <= theirs.newest, TD_EPEER, "the peer's hello is malformed");
+    TD_TRY(td_version_agree(TD_OWN_VERSIONS, theirs, &s->version));
+    TD_REQUIRE(hello->threads, TD_EPEER, "the peer has no threads");
+    s->threads = TD_MIN(hello->threads, s->host->config->threads);
+    s->peer_uses_gpu = hello->uses_gpu;
+    s->metered = s->peer->quota.set;
+    TD_TRY(td_random_bytes(s->id, sizeof s->id));
+    TD_ALLOC(s->models, s->peer->config->model_count);
+    TD_ALLOC(g->loaded, s->peer->config->model_count);
+    for (size_t i = 0; i < snapshot->config->model_count; i++) {
+        if (!may_use(s->peer, snapshot->config->models[i]->name))
+            continue;
+        g->loaded[s->model_count] = td_loaded_model_hold(snapshot->models[i]);
+        s->models[s->model_count++] = snapshot->models[i]->served;
+    }
+    TD_TRY(td_session_start_pipeline(s));
+    td_status room = check_connections(g);
+    s->host->refusals[TD_REFUSED_CONNECTIONS] += room.code != TD_SUCCESS;
+    TD_TRY(room);
+    TD_TRY(send_offers(s));
+    return td_grants_tick(g);
+}
+
+td_status td_model_owner_session_begin(td_model_owner_sessions *all, td_peer *peer, td_link *link,
+                                       const Tandem__Peer__Hello *hello) {
+    static const td_session_role role = {TD_MODEL_OWNER, on_message, on_progress,
+                                         on_tick,        on_ended,   destroy};
+    TD_AUTO(td_drop) td_model_owner_session *made = NULL;
+    TD_ALLOC(made, 1);
+    TD_TRY(td_session_begin(&made->base, all->host, &role, peer, link));
+    td_model_owner_session *g = *td_model_owner_sessions_link_to(all, NULL) = TD_TAKE(made);
+    g->all = all;
+    td_grants_recount(all);
+    td_session_end(&g->base, welcome(g, hello));
+    return TD_OK;
+}
+
+/* ---- Retiring ---- */
+
+td_status td_model_owner_session_retire(td_model_owner_session *g, const char *reason, bool urgent,
+                                        bool no_new_jobs) {
+    td_session *s = &g->base;
+    if (urgent && !g->leave_by)
+        g->leave_by = td_clock_seconds() + s->host->config->limits.drain_seconds;
+    Tandem__Peer__Retire body = TANDEM__PEER__RETIRE__INIT;
+    body.reason = (char *)reason;
+    body.no_new_jobs = no_new_jobs;
+    return td_control_send(s->control, TD_CONTROL(RETIRE, retire, &body));
+}
+
+static bool is_in_force(const td_snapshot *snapshot, const td_loaded_model *model) {
+    for (size_t i = 0; i < snapshot->config->model_count; i++)
+        if (snapshot->models[i] == model)
+            return true;
+    return false;
+}
+
+td_status td_model_owner_session_review(td_model_owner_session *g, bool new_identity) {
+    td_session *s = &g->base;
+    TD_TRY(td_session_judge(s));
+    if (s->peer->quota.set && !s->metered)
+        return td_model_owner_session_retire(g, "the model owner has set a quota", true, true);
+    bool replaced = false;
+    for (size_t i = 0; i < s->model_count; i++) {
+        if (!may_use(s->peer, s->models[i]->offer->name))
+            return td_model_owner_session_retire(g, "the model owner has withdrawn a model", true,
+                                                 true);
+        replaced |= !is_in_force(s->host->snapshot, g->loaded[i]);
+    }
+    if (replaced || s->model_count != s->peer->config->model_count)
+        return td_model_owner_session_retire(g, "the model owner's models have changed", replaced,
+                                             false);
+    return new_identity ? td_model_owner_session_retire(g, "the model owner has a new certificate",
+                                                        false, false)
+                        : TD_OK;
+}

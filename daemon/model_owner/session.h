@@ -1,0 +1,73 @@
+/* The model owner's end of a session (session.c), and how its budget is shared out (room.c). */
+#ifndef TD_DAEMON_MODEL_OWNER_SESSION_H
+#define TD_DAEMON_MODEL_OWNER_SESSION_H
+
+#include "daemon/session/session.h"
+
+typedef struct td_model_owner_session td_model_owner_session;
+
+typedef struct {
+    td_host *host;
+    td_model_owner_session *first;
+    uint64_t shares;   /* of the peers that have a session */
+    double turn;       /* that of the last peer to be granted room */
+    double last_moved; /* in any session */
+    bool starved;      /* a run waits for the budget, and not merely for its peer's share */
+    td_log_limit endings;
+} td_model_owner_sessions;
+
+/* An Open that waits for its plan. */
+typedef struct {
+    uint64_t run;
+    td_served *served;
+    td_plan_key key;
+    uint8_t hash[sizeof((td_plan *)0)->hash];
+    bool ahead;
+} td_pending_open;
+
+struct td_model_owner_session {
+    td_session base;
+    td_model_owner_sessions *all;
+    td_model_owner_session *next;
+    td_loaded_model **loaded; /* beside session.models */
+    td_pending_open requests[2 * TD_SESSION_RUNS];
+    size_t request_count;
+    uint64_t last_run;
+    uint64_t credit;         /* samples admitted and not spent */
+    uint64_t share_bytes;    /* as the peer was last told, */
+    double share_sent;       /* and when */
+    uint64_t evicted_to;     /* the last run that it was asked to give up */
+    double last_uncontended; /* when it last held no room that another wanted */
+    double leave_by;         /* 0 unless it is retiring */
+};
+
+/* Takes the link, unless it fails. */
+TD_RESULT td_model_owner_session_begin(td_model_owner_sessions *all, td_peer *peer, td_link *link,
+                                       const Tandem__Peer__Hello *hello);
+
+/* Asks the peer to move to a new session. `urgent` gives it limits.drain_seconds for that. */
+TD_RESULT td_model_owner_session_retire(td_model_owner_session *session, const char *reason,
+                                        bool urgent, bool no_new_jobs);
+
+/* Brings a session in line with a new snapshot. */
+TD_RESULT td_model_owner_session_review(td_model_owner_session *session, bool new_identity);
+
+td_model_owner_session **td_model_owner_sessions_link_to(td_model_owner_sessions *all,
+                                                         const td_model_owner_session *session);
+
+/* ---- Room ---- */
+
+/* Takes the run, and answers for it now or when there is room. */
+TD_RESULT td_grants_ask(td_model_owner_session *session, td_run *run);
+TD_RESULT td_grants_refuse(td_model_owner_session *session, uint64_t run, const char *why);
+
+/* Grants what there is now room for. */
+void td_grants_grant(td_model_owner_sessions *all);
+
+/* After a peer has come or gone, or the shares have changed. */
+void td_grants_recount(td_model_owner_sessions *all);
+
+/* Tells the peer its share, and fails if it sits on room that others wait for. */
+TD_RESULT td_grants_tick(td_model_owner_session *session);
+
+#endif

@@ -1,0 +1,76 @@
+#include "daemon/snapshot.h"
+
+td_loaded_model *td_loaded_model_hold(td_loaded_model *model) {
+    model->references++;
+    return model;
+}
+
+void td_loaded_model_release(td_loaded_model *model) {
+    if (!model || --model->references)
+        return;
+    td_served_free(model->served);
+    cJSON_Delete(model->entry);
+    free(model);
+}
+
+static void loaded_model_drop(td_loaded_model **model) {
+    td_loaded_model_release(*model);
+}
+
+static bool same_source(const td_loaded_model *a, const td_loaded_model *b) {
+    return a->file.st_ino == b->file.st_ino && a->file.st_size == b->file.st_size &&
+           a->file.st_mtim.tv_sec == b->file.st_mtim.tv_sec &&
+           a->file.st_mtim.tv_nsec == b->file.st_mtim.tv_nsec &&
+           cJSON_Compare(a->entry, b->entry, true);
+}
+
+/* The file is examined before it is read, so one that changes meanwhile is read again next time. */
+static td_status load_model(const td_description *description, const td_snapshot *previous,
+                            td_devices *devices, uint64_t budget_bytes, td_loaded_model **loaded) {
+    TD_AUTO(loaded_model_drop) td_loaded_model *model = NULL;
+    TD_ALLOC(model, 1);
+    model->references = 1;
+    TD_TRY(td_description_to_json(description, &model->entry));
+    const td_names *labels = &description->labels; /* which may come from a file of their own */
+    if (labels->count)
+        TD_REQUIRE(cJSON_AddItemToObject(model->entry, "labels as read",
+                                         cJSON_CreateStringArray((const char *const *)labels->items,
+                                                                 (int)labels->count)),
+                   TD_ENOMEM, "out of memory");
+    bool present = !stat(description->file, &model->file);
+    for (size_t i = 0; present && previous && i < previous->config->model_count; i++) {
+        if (same_source(model, previous->models[i])) {
+            *loaded = td_loaded_model_hold(previous->models[i]);
+            return TD_OK;
+        }
+    }
+    TD_TRY(td_served_load(description, devices, budget_bytes, &model->served));
+    *loaded = TD_TAKE(model);
+    return TD_OK;
+}
+
+td_status td_snapshot_new(const td_config *config, const td_snapshot *previous, td_devices *devices,
+                          uint64_t budget_bytes, td_snapshot **made) {
+    TD_AUTO(td_snapshot_drop) td_snapshot *snapshot = NULL;
+    TD_ALLOC(snapshot, 1);
+    snapshot->config = config;
+    TD_TRY(td_config_tls(config, &snapshot->tls));
+    TD_ALLOC(snapshot->models, config->model_count);
+    for (size_t i = 0; i < config->model_count; i++)
+        TD_TRY_IN(
+            load_model(config->models[i], previous, devices, budget_bytes, &snapshot->models[i]),
+            "model \"%s\"", config->models[i]->name);
+    *made = TD_TAKE(snapshot);
+    return TD_OK;
+}
+
+void td_snapshot_free(td_snapshot *snapshot) {
+    if (!snapshot)
+        return;
+    for (size_t i = 0; snapshot->models && i < snapshot->config->model_count; i++)
+        td_loaded_model_release(snapshot->models[i]);
+    free(snapshot->models);
+    td_tls_free(snapshot->tls);
+    td_config_free(snapshot->owned);
+    free(snapshot);
+}

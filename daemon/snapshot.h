@@ -1,0 +1,37 @@
+/* The part of a configuration that a reload replaces, with its files loaded. */
+#ifndef TD_DAEMON_SNAPSHOT_H
+#define TD_DAEMON_SNAPSHOT_H
+
+#include <stdatomic.h>
+#include <sys/stat.h>
+
+#include "daemon/service.h"
+#include "engine/served.h"
+
+/* A loaded model, which snapshots and sessions share. */
+typedef struct {
+    atomic_uint references;
+    td_served *served;
+    cJSON *entry;
+    struct stat file;
+} td_loaded_model;
+
+td_loaded_model *td_loaded_model_hold(td_loaded_model *model);
+/* Accepts NULL. */
+void td_loaded_model_release(td_loaded_model *model);
+
+struct td_snapshot {
+    const td_config *config;
+    td_config *owned; /* the same, or NULL */
+    td_tls *tls;
+    td_loaded_model **models; /* as in the configuration */
+};
+
+/* On any thread. A model whose entry and file are as in `previous`, which may be NULL, is shared
+ * with that. */
+TD_RESULT td_snapshot_new(const td_config *config, const td_snapshot *previous, td_devices *devices,
+                          uint64_t budget_bytes, td_snapshot **snapshot);
+void td_snapshot_free(td_snapshot *snapshot);
+TD_DEFINE_DROP(td_snapshot)
+
+#endif

@@ -1,0 +1,160 @@
+#include "engine/devices/devices.h"
+
+#include <pthread.h>
+
+#include <string.h>
+
+#include "engine/devices/pool.h"
+#include "gpu/gpu.h"
+
+td_status td_devices_params(td_devices *d, uint32_t ring_bits, const td_he_params **params) {
+    TD_REQUIRE(ring_bits < TD_COUNT(d->params), TD_EINVAL, "no ring has %u bits", ring_bits);
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    td_status status = d->params[ring_bits]
+                           ? TD_OK
+                           : td_he_params_new(TD_HE_LOG_N, ring_bits, &d->params[ring_bits]);
+    *params = d->params[ring_bits];
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+/* A card's streams, keys and calls take up to this much, or half of a small card. */
+#define WORKING_BYTES (UINT64_C(2) << 30)
+
+/* Keeps the calibration of the fastest card. */
+static td_status open_card(td_devices *d, unsigned number, bool timed, td_pool_member *card) {
+    const td_he_params *params;
+    TD_TRY(td_devices_params(d, TD_FORMAT_DEFAULT.ring_bits, &params));
+    TD_AUTO(td_backend_drop) td_backend *b = NULL;
+    TD_TRY_IN(td_backend_cuda_new(number, 0, &b), "GPU %u", number);
+    td_calibration measured[TD_PLACES];
+    TD_TRY_IN(td_devices_try((td_backend *[]){d->backends[TD_ON_CPU], b}, params, d->threads, timed,
+                             measured),
+              "GPU %u (%s) failed its self-test", number, b->name);
+    double each = measured[TD_ON_GPU].encrypted[TD_MODEL_OWNER].each[0],
+           best = d->calibration[TD_ON_GPU].encrypted[TD_MODEL_OWNER].each[0];
+    if (!best || each < best)
+        memcpy(d->calibration, measured, sizeof measured);
+    td_log(TD_LOG_INFO, "using GPU %u (%s) with %llu MiB free", number, b->name,
+           (unsigned long long)b->memory_bytes >> 20);
+    *card = (td_pool_member){.speed = 1 / TD_MAX(each, 1e-12),
+                             .weight_bytes =
+                                 b->memory_bytes - TD_MIN(b->memory_bytes / 2, WORKING_BYTES)};
+    card->backend = TD_TAKE(b);
+    return TD_OK;
+}
+
+/* Takes every card that works, of those listed or else of all. */
+static td_status open_gpus(td_devices *d, const td_device_request *request) {
+    unsigned count;
+    td_status status = td_gpu_count(&count);
+    if (count && request->card_count)
+        count = (unsigned)request->card_count;
+    bool timed = request->choice == TD_DEVICE_AUTO || count > 1;
+    td_pool_member cards[TD_MAX_DEVICES];
+    size_t opened = 0;
+    for (unsigned i = 0; i < count && i < TD_MAX_DEVICES; i++) {
+        td_card *card = &d->cards[d->card_count++];
+        card->number = request->card_count ? request->cards[i] : i;
+        status = open_card(d, card->number, timed, &cards[opened]);
+        if (status.code)
+            td_log(TD_LOG_WARNING, "%s", td_error_text());
+        else
+            card->backend = cards[opened++].backend;
+    }
+    return opened ? td_backend_pool_new(cards, opened, &d->backends[TD_ON_GPU]) : status;
+}
+
+td_status td_devices_init(td_devices *d, const td_device_request *request) {
+    unsigned threads = request->threads;
+    d->threads = threads;
+    TD_TRY(td_throttle_new(threads, &d->throttle));
+    TD_TRY(td_seats_new(&d->seats));
+    TD_TRY(td_backend_cpu_new(threads, d->throttle, &d->backends[TD_ON_CPU]));
+    if (request->choice == TD_DEVICE_CUDA) {
+        TD_TRY_IN(open_gpus(d, request),
+                  "\"device\" is \"cuda\" (\"auto\" would use the CPU instead)");
+        td_backend_free(TD_TAKE(d->backends[TD_ON_CPU]));
+    } else if (request->choice == TD_DEVICE_AUTO && open_gpus(d, request).code) {
+        td_log(TD_LOG_INFO, "not using a GPU: %s", td_error_text());
+    }
+    for (td_place place = 0; place < TD_PLACES; place++)
+        if (d->backends[place])
+            td_log(TD_LOG_INFO, "linear layers can run on %s (%s)", d->backends[place]->kind,
+                   d->backends[place]->name);
+    return TD_OK;
+}
+
+void td_devices_clear(td_devices *d) {
+    for (td_place place = 0; place < TD_PLACES; place++)
+        td_backend_free(d->backends[place]);
+    for (size_t i = 0; i < TD_COUNT(d->params); i++)
+        td_he_params_free(d->params[i]);
+    td_seats_free(d->seats);
+    td_throttle_free(d->throttle);
+}
+
+td_place td_devices_best(const td_devices *d) {
+    td_backend *cards = d->backends[TD_ON_GPU];
+    return cards && (!d->backends[TD_ON_CPU] || td_pool_describe(cards, NULL)) ? TD_ON_GPU
+                                                                               : TD_ON_CPU;
+}
+
+size_t td_devices_list(const td_devices *d, td_device list[TD_MAX_DEVICES]) {
+    if (td_devices_best(d) == TD_ON_CPU) {
+        *list = (td_device){d->backends[TD_ON_CPU], 1, UINT64_MAX};
+        return 1;
+    }
+    td_pool_use uses[TD_MAX_DEVICES] = {0};
+    td_pool_describe(d->backends[TD_ON_GPU], uses);
+    size_t count = 0;
+    for (const td_pool_use *u = uses; u < uses + TD_MAX_DEVICES && u->member.backend; u++)
+        if (!u->dropped)
+            list[count++] = (td_device){u->member.backend, u->member.speed,
+                                        u->member.weight_bytes -
+                                            TD_MIN(u->weight_bytes, u->member.weight_bytes)};
+    return count;
+}
+
+void td_devices_drop(const td_devices *d, const td_backend *backend) {
+    td_pool_use uses[TD_MAX_DEVICES] = {0};
+    if (d->backends[TD_ON_GPU])
+        td_pool_describe(d->backends[TD_ON_GPU], uses);
+    for (size_t i = 0; i < TD_MAX_DEVICES; i++)
+        if (uses[i].member.backend == backend)
+            td_pool_drop(d->backends[TD_ON_GPU], i);
+}
+
+bool td_devices_card_works(const td_devices *d, const td_card *card) {
+    td_device list[TD_MAX_DEVICES];
+    size_t count = td_devices_list(d, list);
+    while (count && list[count - 1].backend != card->backend)
+        count--;
+    return count;
+}
+
+static double seconds(const td_timing *timing, const double sizes[2]) {
+    return timing->fixed + timing->each[0] * sizes[0] + timing->each[1] * sizes[1];
+}
+
+static td_place faster(const td_devices *d, const td_timing *cpu, const td_timing *gpu,
+                       const double sizes[2]) {
+    td_place best = td_devices_best(d);
+    if (!d->backends[TD_ON_CPU] || best == TD_ON_CPU)
+        return best;
+    return seconds(cpu, sizes) <= seconds(gpu, sizes) ? TD_ON_CPU : TD_ON_GPU;
+}
+
+td_place td_devices_place_piece(const td_devices *d, td_role role, const td_piece *piece) {
+    double sizes[2];
+    td_piece_sizes(role, piece, sizes);
+    return faster(d, &d->calibration[TD_ON_CPU].encrypted[role],
+                  &d->calibration[TD_ON_GPU].encrypted[role], sizes);
+}
+
+td_place td_devices_place_product(const td_devices *d, const td_conv *conv, uint32_t batch) {
+    double sizes[2];
+    td_product_sizes(conv, batch, sizes);
+    return faster(d, &d->calibration[TD_ON_CPU].product, &d->calibration[TD_ON_GPU].product, sizes);
+}

@@ -1,0 +1,76 @@
+/* The back ends of a daemon, and which of them takes what. The choice is local: both give the same
+ * bytes, so the peer never needs to know. */
+#ifndef TD_ENGINE_DEVICES_DEVICES_H
+#define TD_ENGINE_DEVICES_DEVICES_H
+
+#include "daemon/config.h"
+#include "engine/devices/choice.h"
+#include "engine/levelled/placement.h"
+#include "he/backend.h"
+#include "mpc/party.h"
+
+typedef enum { TD_ON_CPU, TD_ON_GPU, TD_PLACES } td_place;
+
+/* Seconds for a call: fixed + each[0] * size[0] + each[1] * size[1]. */
+typedef struct {
+    double fixed, each[2];
+} td_timing;
+
+typedef struct {
+    td_timing encrypted[2]; /* by role; the size is td_piece_sizes */
+    td_timing product;      /* the sizes are values in and out, and multiplications */
+} td_calibration;
+
+typedef struct {
+    uint32_t number;
+    const td_backend *backend; /* NULL if it failed at the start */
+} td_card;
+
+typedef struct {
+    td_throttle *throttle;
+    unsigned threads;
+    td_backend *backends[TD_PLACES]; /* NULL for one not in use; the cards are a pool
+                                        (engine/devices/pool.h) */
+    td_calibration calibration[TD_PLACES];
+    td_card cards[TD_MAX_DEVICES]; /* those that were tried */
+    size_t card_count;
+    td_he_params *params[65]; /* by ring */
+    td_seats *seats;          /* for "he" */
+} td_devices;
+
+typedef struct {
+    td_device_choice choice;
+    unsigned threads;
+    const uint32_t *cards; /* the only ones to use, unless the count is 0 */
+    size_t card_count;
+} td_device_request;
+
+/* A GPU is used only after it has given the CPU's bytes. One that is missing or fails is logged
+ * and left out; with `cuda` it is an error if none is left. */
+TD_RESULT td_devices_init(td_devices *devices, const td_device_request *request);
+void td_devices_clear(td_devices *devices);
+
+/* On any thread. The parameters last as long as `devices`. */
+TD_RESULT td_devices_params(td_devices *devices, uint32_t ring_bits, const td_he_params **params);
+
+/* For work that its caller splits: the cards that still work, or else the CPU. With `cuda` there
+ * may be none. Any thread may call these two; drop a card once it has failed with TD_EDEVICE. */
+size_t td_devices_list(const td_devices *devices, td_device list[TD_MAX_DEVICES]);
+void td_devices_drop(const td_devices *devices, const td_backend *backend);
+
+/* Whether one of `cards` is in use and has not failed. */
+bool td_devices_card_works(const td_devices *devices, const td_card *card);
+
+/* The GPUs, unless there is none or the CPU can stand in for the failed ones. */
+td_place td_devices_best(const td_devices *devices);
+td_place td_devices_place_piece(const td_devices *devices, td_role role, const td_piece *piece);
+td_place td_devices_place_product(const td_devices *devices, const td_conv *conv, uint32_t batch);
+
+/* engine/devices/calibration.c: runs a few small layers on both back ends, compares all that they
+ * produce, and measures them, with `timed` more carefully. */
+TD_RESULT td_devices_try(td_backend *const backends[TD_PLACES], const td_he_params *params,
+                         unsigned threads, bool timed, td_calibration measured[TD_PLACES]);
+void td_piece_sizes(td_role role, const td_piece *piece, double sizes[2]);
+void td_product_sizes(const td_conv *conv, uint32_t batch, double sizes[2]);
+
+#endif

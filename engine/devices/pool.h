@@ -1,0 +1,37 @@
+/* Several back ends as one. They all give the same bytes, so a result never depends on the split.
+ *
+ * Each call goes to the member that will finish it first. Keys are on every member. A layer's
+ * weights have a home on the member with the most room, and copies wherever room is spare; copies
+ * give way to later layers' homes, so the members' memories add up.
+ *
+ * A member that fails with TD_EDEVICE is dropped, and the call is repeated on another. A plain
+ * product, which adds to its output, cannot be repeated and fails. */
+#ifndef TD_ENGINE_DEVICES_POOL_H
+#define TD_ENGINE_DEVICES_POOL_H
+
+#include "engine/devices/choice.h"
+#include "he/backend.h"
+
+typedef struct {
+    td_backend *backend;
+    double speed;          /* td_work_to_apply a second, until calls have been timed */
+    uint64_t weight_bytes; /* the room for weights */
+} td_pool_member;
+
+/* Takes over 1 to TD_MAX_DEVICES members, even if it fails. */
+TD_RESULT td_backend_pool_new(const td_pool_member *members, size_t count, td_backend **pool);
+
+typedef struct {
+    td_pool_member member;
+    bool dropped;
+    uint64_t calls, weight_bytes; /* made, and held */
+} td_pool_use;
+
+/* `b` is a pool. Returns how many members still work. `uses` is NULL, or has TD_MAX_DEVICES
+ * entries; those past the members are left alone. */
+size_t td_pool_describe(td_backend *b, td_pool_use *uses);
+
+/* For a failure that other code on the same device has met; logs td_error_text(). */
+void td_pool_drop(td_backend *b, size_t index);
+
+#endif

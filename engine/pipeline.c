@@ -1,0 +1,460 @@
+#include "engine/pipeline.h"
+
+#include <pthread.h>
+
+#include "base/clock.h"
+#include "base/trace.h"
+
+/* Enough pieces in flight that encrypting, both directions of the link and applying all overlap. */
+enum { HE_LANES = 6 };
+
+typedef struct {
+    td_pipeline *pipeline;
+    td_task_kind kind;
+    uint32_t index, lpn_set; /* index: among the lanes of its kind */
+    td_lane *connection;
+    pthread_t thread;
+    td_worker worker;
+    uint64_t sent_bytes, received_bytes; /* under the lock: as of its last task */
+} lane;
+
+/* What precedes a task's bulk data. */
+typedef struct {
+    uint64_t run, task;
+} announcement;
+
+struct td_pipeline {
+    td_pipeline_options options;
+    uint32_t lanes_of[TD_TASK_KINDS], lane_count;
+    lane *lanes;
+    td_keyring keyring;
+    td_ot_pair *ots; /* one for each OT lane */
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed[TD_TASK_KINDS];
+    td_run *runs; /* oldest first */
+    uint32_t lanes_ready;
+    bool prepares[TD_TASK_KINDS]; /* the keys, or the OTs, are set up */
+    uint64_t uncounted_sent_bytes, uncounted_received_bytes;
+    atomic_bool stopping;    /* which a long task reads without the lock */
+    atomic_bool bytes_moved; /* bytes have moved, maybe within a long task */
+    td_error error;
+};
+
+/* ---- Scheduling, under the lock ---- */
+
+static void wake_all(td_pipeline *p) {
+    for (td_task_kind kind = 0; kind < TD_TASK_KINDS; kind++)
+        pthread_cond_broadcast(&p->changed[kind]);
+}
+
+static bool is_ready(const td_pipeline *p, const td_run *run, td_task_kind kind, uint32_t task) {
+    if (kind != TD_TASK_EVALUATE)
+        return p->prepares[kind];
+    uint32_t s = run->plan->step_of[kind][task];
+    const td_plan_step *step = &run->plan->steps[s];
+    uint32_t slice = step->first_task[TD_TASK_OT] + task - step->first_task[kind];
+    return run->active && p->prepares[TD_TASK_HE] && run->done[kind] >= step->first_task[kind] &&
+           run->pieces_done[s] == step->tasks[TD_TASK_HE] &&
+           (!step->tasks[TD_TASK_OT] || run->states[TD_TASK_OT][slice] == TD_TASK_DONE);
+}
+
+static bool is_finished(const td_run *run) {
+    return run->done[TD_TASK_EVALUATE] == run->plan->task_count[TD_TASK_EVALUATE];
+}
+
+static bool is_prepared(const td_run *run) {
+    return run->done[TD_TASK_HE] == run->plan->task_count[TD_TASK_HE] &&
+           run->done[TD_TASK_OT] == run->plan->task_count[TD_TASK_OT];
+}
+
+static uint64_t total(const uint32_t counts[TD_TASK_KINDS]) {
+    return (uint64_t)counts[TD_TASK_HE] + counts[TD_TASK_OT] + counts[TD_TASK_EVALUATE];
+}
+
+/* The data owner's choice: the oldest active run with a task ready, else preparation ahead. */
+static td_run *choose(const td_pipeline *p, td_task_kind kind) {
+    td_run *ahead = NULL;
+    bool busy = false;
+    for (td_run *run = p->runs; run; run = run->next_scheduled) {
+        busy |= run->active && !run->stopped;
+        if (run->stopped || run->taken[kind] == run->plan->task_count[kind] ||
+            !is_ready(p, run, kind, run->taken[kind]))
+            continue;
+        if (run->active)
+            return run;
+        ahead = ahead ? ahead : run;
+    }
+    return busy ? NULL : ahead;
+}
+
+/* Wakes as many of the data owner's evaluation lanes as the run has tasks ready. */
+static void call_lanes(td_pipeline *p, const td_run *run, uint32_t already) {
+    const td_task_kind kind = TD_TASK_EVALUATE;
+    for (uint32_t task = run->taken[kind] + already, called = 0;
+         called < p->lanes_of[kind] && task < run->plan->task_count[kind] &&
+         is_ready(p, run, kind, task);
+         task++, called++)
+        pthread_cond_signal(&p->changed[kind]);
+}
+
+static void record_cost(const lane *l, td_run *run, uint32_t s, double started,
+                        const td_channel *before) {
+    const td_channel *after = l->worker.party.channel;
+    const td_plan_step *step = &run->plan->steps[s];
+    td_layer_cost *cost = &run->costs[s];
+    uint64_t bytes =
+        after->sent_bytes - before->sent_bytes + after->received_bytes - before->received_bytes;
+    double now = td_clock_seconds();
+    if (l->kind != TD_TASK_EVALUATE) {
+        cost->prepare_bytes += bytes + sizeof(announcement);
+        cost->prepare_seconds += now - started;
+        return;
+    }
+    cost->online_bytes += bytes + sizeof(announcement);
+    cost->evaluate_seconds = now - run->step_started;
+    cost->rounds = td_plan_is_levelled(run->plan)
+                       ? 1
+                       : (after->flights - before->flights) *
+                             td_ceil_div(step->tasks[l->kind], l->pipeline->lanes_of[l->kind]);
+}
+
+static void record_traffic(lane *l) {
+    const td_channel *channel = l->worker.party.channel;
+    l->pipeline->uncounted_sent_bytes += channel->sent_bytes - l->sent_bytes;
+    l->pipeline->uncounted_received_bytes += channel->received_bytes - l->received_bytes;
+    l->sent_bytes = channel->sent_bytes;
+    l->received_bytes = channel->received_bytes;
+}
+
+static void start_task(const lane *l, td_run *run, uint32_t task) {
+    const td_plan_step *step = &run->plan->steps[run->plan->step_of[l->kind][task]];
+    if (l->kind == TD_TASK_EVALUATE && task == step->first_task[l->kind])
+        run->step_started = td_clock_seconds();
+}
+
+static void finish_task(lane *l, td_run *run, uint32_t task, double started,
+                        const td_channel *before) {
+    td_pipeline *p = l->pipeline;
+    uint32_t s = run->plan->step_of[l->kind][task];
+    const td_plan_step *step = &run->plan->steps[s];
+    pthread_mutex_lock(&p->lock);
+    run->states[l->kind][task] = TD_TASK_DONE;
+    run->done[l->kind]++;
+    run->pieces_done[s] += l->kind == TD_TASK_HE;
+    record_cost(l, run, s, started, before);
+    record_traffic(l);
+
+    bool evaluates = l->kind == TD_TASK_EVALUATE;
+    if (!evaluates || run->done[l->kind] == step->first_task[l->kind] + step->tasks[l->kind]) {
+        if (p->options.role == TD_DATA_OWNER)
+            call_lanes(p, run, evaluates); /* this lane takes one itself */
+        else
+            pthread_cond_broadcast(&p->changed[TD_TASK_EVALUATE]);
+    }
+    if (run->stopped || (evaluates ? is_finished(run) : is_prepared(run)))
+        uv_async_send(p->options.wake);
+    pthread_mutex_unlock(&p->lock);
+}
+
+/* ---- Lanes ---- */
+
+static td_status stopped(void) {
+    return td_fail(TD_ECANCELLED, "the session has ended");
+}
+
+static td_status lead(lane *l, td_run **chosen, uint32_t *task) {
+    td_pipeline *p = l->pipeline;
+    td_run *run = NULL;
+    pthread_mutex_lock(&p->lock);
+    while (!p->stopping && !(run = choose(p, l->kind)))
+        pthread_cond_wait(&p->changed[l->kind], &p->lock);
+    if (run) {
+        *task = run->taken[l->kind]++;
+        start_task(l, run, *task);
+        if (choose(p, l->kind)) /* another run may have been counting on this lane */
+            pthread_cond_signal(&p->changed[l->kind]);
+    }
+    pthread_mutex_unlock(&p->lock);
+    if (!run)
+        return stopped();
+    *chosen = run;
+    td_lane_set_stall(l->connection, td_plan_is_levelled(run->plan) ? 0 : p->options.stall_seconds);
+
+    return td_channel_send(l->worker.party.channel, &((announcement){run->id, *task}),
+                           sizeof(announcement));
+}
+
+/* A reply under "he" waits for as long as a request is being evaluated. */
+static bool awaits_evaluation(const td_run *run) {
+    return td_plan_is_levelled(run->plan) && run->active &&
+           total(run->taken) > total(run->done) + 1;
+}
+
+static td_status claim(lane *l, announcement named, td_run **claimed) {
+    td_pipeline *p = l->pipeline;
+    td_run *run = p->runs;
+    while (run && run->id != named.run)
+        run = run->next_scheduled;
+    TD_REQUIRE(run && named.task < run->plan->task_count[l->kind] &&
+                   run->states[l->kind][named.task] == TD_TASK_WAITING,
+               TD_EPEER, "the peer named a task that is unknown or already done");
+    run->states[l->kind][named.task] = TD_TASK_TAKEN;
+    run->taken[l->kind]++;
+
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    time_t patience = (time_t)p->options.stall_seconds + 1;
+    deadline.tv_sec += patience;
+    for (bool late = false; !p->stopping && !is_ready(p, run, l->kind, (uint32_t)named.task);) {
+        TD_REQUIRE(
+            !late || awaits_evaluation(run), TD_EPEER,
+            "a task that the peer named did not become ready in %.0f s (limits.stall_seconds)",
+            p->options.stall_seconds);
+        deadline.tv_sec += late ? patience : 0;
+        late = pthread_cond_timedwait(&p->changed[l->kind], &p->lock, &deadline);
+    }
+
+    start_task(l, run, (uint32_t)named.task);
+    *claimed = run;
+    return p->stopping ? stopped() : TD_OK;
+}
+
+static td_status follow(lane *l, td_run **run, uint32_t *task) {
+    td_pipeline *p = l->pipeline;
+    announcement named;
+    td_lane_set_stall(l->connection, 0);
+    TD_TRY(td_channel_receive(l->worker.party.channel, &named, sizeof named));
+    td_lane_set_stall(l->connection, p->options.stall_seconds);
+    *task = (uint32_t)named.task;
+    pthread_mutex_lock(&p->lock);
+    td_status status = claim(l, named, run);
+    pthread_mutex_unlock(&p->lock);
+    return status;
+}
+
+/* The first lane of a kind sets up for all of them. */
+static td_status set_up(lane *l) {
+    td_pipeline *p = l->pipeline;
+    td_channel *channel = l->worker.party.channel;
+    if (l->kind == TD_TASK_OT) {
+        TD_TRY(td_ot_pair_init(p->ots, channel, l->lpn_set));
+        return td_ot_pair_fork(p->ots, channel, p->ots + 1, p->lanes_of[TD_TASK_OT] - 1);
+    }
+    for (size_t i = 0; l->kind == TD_TASK_HE && i < p->options.model_count; i++)
+        TD_TRY(td_keyring_add(&p->keyring, &l->worker, p->options.models[i]));
+    return TD_OK;
+}
+
+static td_status work(lane *l) {
+    td_pipeline *p = l->pipeline;
+    td_throttle_enter(p->options.devices->throttle, false);
+    td_status status = l->index ? TD_OK : set_up(l);
+    td_throttle_leave();
+    TD_TRY(status);
+    pthread_mutex_lock(&p->lock);
+    p->prepares[l->kind] |= !l->index;
+    p->lanes_ready++;
+    record_traffic(l);
+    pthread_cond_broadcast(&p->changed[l->kind]);
+    if (l->kind == TD_TASK_HE && !l->index) /* evaluation needs the keys too */
+        pthread_cond_broadcast(&p->changed[TD_TASK_EVALUATE]);
+    pthread_mutex_unlock(&p->lock);
+    uv_async_send(p->options.wake);
+
+    for (;;) {
+        td_run *run = NULL;
+        uint32_t task = 0;
+        TD_TRY(p->options.role == TD_DATA_OWNER ? lead(l, &run, &task) : follow(l, &run, &task));
+        td_channel before = *l->worker.party.channel;
+        double started = td_clock_seconds();
+        TD_TRY(td_task_run(&l->worker, run, l->kind, task));
+        finish_task(l, run, task, started, &before);
+    }
+}
+
+static void lend_slot(void *context, bool waiting) {
+    td_pipeline *p = context;
+    if (waiting) {
+        td_throttle_pause();
+        return;
+    }
+    p->bytes_moved = true;
+    td_throttle_resume();
+}
+
+static void *run_lane(void *argument) {
+    static const char *const names[] = {"he", "ot", "evaluate"};
+    lane *l = argument;
+    td_pipeline *p = l->pipeline;
+    td_trace_name_thread(names[l->kind], l->index);
+    td_lane_set_stall(l->connection, p->options.stall_seconds);
+    td_lane_set_waiting(l->connection, lend_slot, p);
+    td_throttle_charge_to(p->options.account);
+    td_status status = work(l);
+    pthread_mutex_lock(&p->lock);
+    if (!p->error.code)
+        td_error_save(&p->error, status);
+    pthread_mutex_unlock(&p->lock);
+    uv_async_send(p->options.wake);
+    return NULL;
+}
+
+/* ---- The main thread's side ---- */
+
+td_status td_pipeline_new(const td_pipeline_options *options, td_pipeline **made) {
+    TD_AUTO(td_drop) td_pipeline *p = NULL;
+    TD_ALLOC(p, 1);
+    p->options = *options;
+    p->lanes_of[TD_TASK_HE] = HE_LANES;
+    p->lanes_of[TD_TASK_OT] = options->threads;
+    p->lanes_of[TD_TASK_EVALUATE] = td_evaluation_lanes(options->threads);
+    TD_AUTO(td_drop) td_ot_pair *ots = NULL;
+    TD_ALLOC(ots, p->lanes_of[TD_TASK_OT]);
+    TD_ALLOC(p->lanes, total(p->lanes_of));
+    p->ots = TD_TAKE(ots);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_mutex_init(&p->lock, NULL);
+    for (td_task_kind kind = 0; kind < TD_TASK_KINDS; kind++) {
+        pthread_cond_init(&p->changed[kind], &monotonic);
+        for (uint32_t i = 0; i < p->lanes_of[kind]; i++)
+            p->lanes[p->lane_count++] = (lane){.pipeline = p, .kind = kind, .index = i};
+    }
+    pthread_condattr_destroy(&monotonic);
+    *made = TD_TAKE(p);
+    return TD_OK;
+}
+
+uint32_t td_pipeline_lanes(const td_pipeline *p) {
+    return p->lane_count;
+}
+
+td_status td_pipeline_attach(td_pipeline *p, uint32_t index, uint32_t lpn_set, td_lane *given) {
+    TD_AUTO(td_lane_drop) td_lane *connection = given;
+    TD_REQUIRE(index < p->lane_count && !p->lanes[index].connection && lpn_set < TD_LPN_SETS,
+               TD_EPEER, "the peer attached a lane that does not exist or is taken");
+    lane *l = &p->lanes[index];
+    l->lpn_set = lpn_set;
+    l->connection = connection;
+    l->worker =
+        (td_worker){.party = {.role = p->options.role, .channel = td_lane_channel(connection)},
+                    .devices = p->options.devices,
+                    .keyring = &p->keyring,
+                    .stopping = &p->stopping,
+                    .ots = l->kind == TD_TASK_OT ? &p->ots[l->index] : NULL};
+    if (pthread_create(&l->thread, NULL, run_lane, l)) {
+        l->connection = NULL;
+        return td_fail(TD_ENOMEM, "cannot start a thread");
+    }
+    connection = NULL;
+    return TD_OK;
+}
+
+td_status td_pipeline_check(td_pipeline *p, bool *ready) {
+    pthread_mutex_lock(&p->lock);
+    *ready = p->lanes_ready == p->lane_count;
+    td_status status = td_error_raise(&p->error);
+    pthread_mutex_unlock(&p->lock);
+    return status;
+}
+
+bool td_pipeline_count(td_pipeline *p, td_peer_counts *counts) {
+    pthread_mutex_lock(&p->lock);
+    bool any = atomic_exchange(&p->bytes_moved, false) || p->uncounted_sent_bytes ||
+               p->uncounted_received_bytes;
+    for (td_run *run = p->runs; run; run = run->next_scheduled)
+        any |= atomic_exchange(&run->beats, 0) > 0;
+    counts->sent_bytes += p->uncounted_sent_bytes;
+    counts->received_bytes += p->uncounted_received_bytes;
+    p->uncounted_sent_bytes = p->uncounted_received_bytes = 0;
+    pthread_mutex_unlock(&p->lock);
+    return any;
+}
+
+static td_run **link_to(td_pipeline *p, const td_run *run) {
+    td_run **link = &p->runs;
+    while (*link != run)
+        link = &(*link)->next_scheduled;
+    return link;
+}
+
+/* A change to the runs matters only to lanes that choose. */
+static void unlock_and_reconsider(td_pipeline *p) {
+    for (td_task_kind kind = 0; p->options.role == TD_DATA_OWNER && kind < TD_TASK_KINDS; kind++)
+        if (choose(p, kind))
+            pthread_cond_signal(&p->changed[kind]);
+    pthread_mutex_unlock(&p->lock);
+}
+
+void td_pipeline_add(td_pipeline *p, td_run *run) {
+    pthread_mutex_lock(&p->lock);
+    *link_to(p, NULL) = run;
+    unlock_and_reconsider(p);
+}
+
+void td_pipeline_activate(td_pipeline *p, td_run *run) {
+    pthread_mutex_lock(&p->lock);
+    run->active = true;
+    if (p->options.role == TD_MODEL_OWNER)
+        pthread_cond_broadcast(&p->changed[TD_TASK_EVALUATE]);
+    unlock_and_reconsider(p);
+}
+
+void td_pipeline_stop_run(td_pipeline *p, td_run *run) {
+    pthread_mutex_lock(&p->lock);
+    run->stopped = true;
+    unlock_and_reconsider(p);
+}
+
+td_run_progress td_pipeline_progress(td_pipeline *p, const td_run *run) {
+    pthread_mutex_lock(&p->lock);
+    td_run_progress progress = {total(run->taken),
+                                total(run->done),
+                                total(run->plan->task_count),
+                                run->granted && is_prepared(run),
+                                run->taken[TD_TASK_EVALUATE] > 0,
+                                is_finished(run)};
+    pthread_mutex_unlock(&p->lock);
+    return progress;
+}
+
+bool td_pipeline_remove(td_pipeline *p, td_run *run) {
+    pthread_mutex_lock(&p->lock);
+    bool idle = total(run->taken) == total(run->done);
+    if (idle)
+        *link_to(p, run) = run->next_scheduled;
+    unlock_and_reconsider(p);
+    return idle;
+}
+
+void td_pipeline_interrupt(td_pipeline *p) {
+    pthread_mutex_lock(&p->lock);
+    p->stopping = true;
+    wake_all(p);
+    pthread_mutex_unlock(&p->lock);
+    for (lane *l = p->lanes; l < p->lanes + p->lane_count; l++)
+        if (l->connection)
+            td_lane_interrupt(l->connection);
+}
+
+void td_pipeline_free(td_pipeline *p) {
+    if (!p)
+        return;
+    for (lane *l = p->lanes; l < p->lanes + p->lane_count; l++) {
+        if (l->connection)
+            pthread_join(l->thread, NULL);
+        td_lane_free(l->connection);
+        td_scratch_clear(&l->worker.party.scratch);
+    }
+    for (uint32_t i = 0; i < p->lanes_of[TD_TASK_OT]; i++)
+        td_ot_pair_clear(&p->ots[i]);
+    free(p->ots);
+    td_keyring_clear(&p->keyring);
+    for (td_task_kind kind = 0; kind < TD_TASK_KINDS; kind++)
+        pthread_cond_destroy(&p->changed[kind]);
+    pthread_mutex_destroy(&p->lock);
+    free(p->lanes);
+    free(p);
+}

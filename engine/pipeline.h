@@ -1,0 +1,60 @@
+/* A session's lanes: a thread and a connection each, for one kind of task. A data owner's lane
+ * takes the next task that is ready and names it to the model owner's, which waits until it is
+ * ready there too. All that a task needs was named before it, so the lanes cannot deadlock.
+ *
+ * These functions are for the main thread. */
+#ifndef TD_ENGINE_PIPELINE_H
+#define TD_ENGINE_PIPELINE_H
+
+#include "engine/run.h"
+#include "net/peer/lane.h"
+
+typedef struct td_pipeline td_pipeline;
+
+typedef struct {
+    td_role role;
+    uint32_t threads; /* as agreed with the peer */
+    const td_devices *devices;
+    td_served *const *models;
+    size_t model_count;
+    td_throttle_account *account; /* may be NULL */
+    double stall_seconds;
+    uv_async_t *wake; /* signalled when the main thread may have something to do */
+} td_pipeline_options;
+
+TD_RESULT td_pipeline_new(const td_pipeline_options *options, td_pipeline **pipeline);
+uint32_t td_pipeline_lanes(const td_pipeline *pipeline);
+
+/* Takes the connection, even if it fails, and starts its thread. */
+TD_RESULT td_pipeline_attach(td_pipeline *pipeline, uint32_t lane, uint32_t lpn_set,
+                             td_lane *connection);
+
+/* The first failure of any lane. Else sets *ready once every lane has its keys or OTs. */
+TD_RESULT td_pipeline_check(td_pipeline *pipeline, bool *ready);
+
+/* Adds the payload that the lanes have moved since the last call, and tells if there was any, or if
+ * a long task got on. */
+bool td_pipeline_count(td_pipeline *pipeline, td_peer_counts *counts);
+
+/* An added run is prepared, and is evaluated once it is active. At the data owner, runs that are
+ * not active wait while any is, and a stopped run starts no more tasks. */
+void td_pipeline_add(td_pipeline *pipeline, td_run *run);
+void td_pipeline_activate(td_pipeline *pipeline, td_run *run);
+void td_pipeline_stop_run(td_pipeline *pipeline, td_run *run);
+
+typedef struct {
+    uint64_t taken, done, total; /* tasks */
+    bool prepared, evaluating, finished;
+} td_run_progress;
+
+td_run_progress td_pipeline_progress(td_pipeline *pipeline, const td_run *run);
+
+/* Takes the run out, unless a lane is working on it. */
+bool td_pipeline_remove(td_pipeline *pipeline, td_run *run);
+
+/* Makes every lane fail. */
+void td_pipeline_interrupt(td_pipeline *pipeline);
+/* After that, on any thread: waits for the lanes, and wipes the keys and OTs. */
+void td_pipeline_free(td_pipeline *pipeline);
+
+#endif

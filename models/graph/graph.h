@@ -1,0 +1,197 @@
+/* A model lowered to a few integer primitives. The graph is public; a td_layer is secret.
+ *
+ * Node i makes tensor i from earlier tensors. A tensor is a flat row-major array of `count`
+ * integers mod 2^ring for each sample. Samples never mix. */
+#ifndef TD_MODELS_GRAPH_GRAPH_H
+#define TD_MODELS_GRAPH_GRAPH_H
+
+#include "base/memory.h"
+#include "models/graph/conv.h"
+#include "models/graph/encoding.h"
+#include "models/graph/metadata.h"
+
+#define TD_MAX_RANK 8
+
+typedef enum { TD_ROUNDING_EXACT, TD_ROUNDING_FAST } td_rounding;
+
+typedef enum { TD_PROTOCOL_CHEETAH, TD_PROTOCOL_HE } td_protocol;
+
+typedef struct {
+    uint32_t ring_bits, weight_bits, activation_bits;
+    td_rounding rounding;
+    /* Only a loaded graph has TD_PROTOCOL_HE, and a range: see models/levelled/network.h. */
+    td_protocol protocol;
+    double input_range[2];
+    bool thin_flood; /* its owner lacks the memory for the usual one (engine/levelled/program.h) */
+} td_format;
+
+#define TD_FORMAT_DEFAULT ((td_format){.ring_bits = 40, .weight_bits = 16, .activation_bits = 12})
+
+/* Activations are safe in [-2^this, 2^this) as integers: 22 by default, which is +-1024. */
+TD_SHARED uint32_t td_format_magnitude_bits(const td_format *format) {
+    return format->ring_bits - 2 - format->weight_bits;
+}
+
+typedef enum {
+    /* The data owner's values, which it has checked to be in the safe range. */
+    TD_OP_INPUT,
+    /* conv(inputs[0]) + bias, with the td_layer of this node. */
+    TD_OP_LINEAR,
+    /* add.constant plus the sum of add.factors[i] * inputs[i], each of the node's count. */
+    TD_OP_ADD,
+    /* Each input is [concat.outer][its count / outer]; the rows are joined in order. */
+    TD_OP_CONCAT,
+    /* A gather from inputs[0]; see td_move. */
+    TD_OP_MOVE,
+    /* Window sums of inputs[0] times public integers; see td_pool. */
+    TD_OP_POOL,
+    /* The larger of two inputs of the node's count, both in [-2^m, 2^m) for m = max.magnitude. */
+    TD_OP_MAX,
+    /* With m = truncate.magnitude and s = truncate.shift:
+     *   v = inputs[0] + (s ? 2^(s-1) : 0), read as a signed integer of s + m + 2 bits;
+     *   with truncate.guard, the sample is out of range unless -2^(s+m) <= v < 2^(s+m);
+     *   the result is floor(v / 2^s), or with truncate.relu the larger of that and 0.
+     * Without the guard, v must be in that range. The cost grows with s + m. */
+    TD_OP_TRUNCATE,
+    /* The model owner's secret values: the bias of this node's td_layer. No inputs. */
+    TD_OP_CONSTANT,
+    /* 1 where inputs[0] >= 0, else 0. It must be in [-2^m, 2^m) for m = step.magnitude. */
+    TD_OP_STEP,
+    /* The product of two inputs of the node's count. */
+    TD_OP_MULTIPLY,
+} td_op;
+
+/* out[i0][i1]... = in[offsets0[i0] + offsets1[i1] + ...], or 0 where any offset is -1. */
+typedef struct {
+    uint32_t rank, dims[TD_MAX_RANK];
+    int32_t *offsets; /* the axes' tables, one after the other */
+} td_move;
+
+/* out[c][y][x] = scale[y * x.out + x] * (the sum of the window of in[c]). */
+typedef struct {
+    uint32_t channels;
+    td_axis y, x;
+    uint32_t *scale;
+} td_pool;
+
+typedef struct {
+    td_op op;
+    uint32_t count;
+    uint32_t input_count, *inputs;
+    union {
+        td_conv conv;
+        struct {
+            int64_t *factors, constant;
+        } add;
+        struct {
+            uint32_t outer;
+        } concat;
+        td_move move;
+        td_pool pool;
+        struct {
+            uint32_t magnitude; /* at most ring - 3 for a maximum, and ring - 1 for a step */
+        } max, step;
+        struct {
+            uint32_t shift,
+                magnitude; /* their sum is at most ring - 2; ring - 3 if neither shift nor relu */
+            bool relu, guard;
+            bool exact; /* rounds exactly even where the format's rounding is fast */
+        } truncate;
+    };
+} td_node;
+
+typedef enum {
+    TD_TYPE_FP32,
+    TD_TYPE_FP16,
+    TD_TYPE_FP64,
+    TD_TYPE_INT64,
+    TD_TYPE_INT32,
+    TD_TYPE_UINT8,
+    TD_TYPE_BYTES, /* text: only an output with `classes` */
+    TD_TYPES
+} td_type;
+
+/* What the data owner applies to an output in the clear. */
+typedef enum {
+    TD_FINISH_NONE,
+    TD_FINISH_SOFTMAX,
+    TD_FINISH_LOG_SOFTMAX,
+    TD_FINISH_SOFTMAX_ZERO,  /* softmax over the values that are not zero */
+    TD_FINISH_SIGMOID,       /* two classes' probabilities are the sigmoids of [-score, score] */
+    TD_FINISH_SIGMOID_SHARE, /* sigmoids, divided by their sum */
+    TD_FINISH_SHARE,         /* values divided by the sum of their magnitudes */
+    TD_FINISH_PROBIT,
+    TD_FINISH_EXP,
+    TD_FINISH_ARGMAX, /* the first largest value's index: the port has one value for finish_size */
+    TD_FINISHES
+} td_finish;
+
+/* Whether it works along an axis, which the port's finish_size and finish_inner give. */
+TD_SHARED bool td_finish_has_axis(td_finish finish) {
+    return finish != TD_FINISH_NONE && finish != TD_FINISH_SIGMOID && finish != TD_FINISH_PROBIT &&
+           finish != TD_FINISH_EXP;
+}
+
+/* An input or output as callers see it. A real value is the tensor's integer times `unit`. Several
+ * outputs may read one tensor. */
+typedef struct {
+    char *name;
+    td_type type;
+    uint32_t rank, dims[TD_MAX_RANK]; /* of one sample */
+    uint32_t tensor;
+    double unit;
+    td_encoding encoding; /* of an input */
+    td_finish finish;
+    uint32_t finish_size, finish_inner; /* works along the middle of [..][size][inner] */
+    /* If any, the finished value is an index into these: texts for TD_TYPE_BYTES, else decimal
+     * integers. */
+    td_names classes;
+} td_port;
+
+typedef struct {
+    td_format format;
+    uint32_t node_count, input_count, output_count;
+    td_node *nodes;
+    td_port *inputs, *outputs;
+} td_graph;
+
+/* The secrets of one TD_OP_LINEAR node, or with no weights those of a TD_OP_CONSTANT. */
+typedef struct {
+    int32_t *weights;
+    uint64_t *bias;    /* output i of a sample gets bias[i / bias_run] */
+    uint32_t bias_run; /* y.out * x.out for a bias per channel, 1 for a bias per value */
+} td_layer;
+
+/* What a party accepts of a graph, from a file or a peer. */
+#define TD_MAX_NODES 16384u
+#define TD_MAX_PORTS 256u              /* inputs, and outputs */
+#define TD_MAX_TENSOR_COUNT (1u << 27) /* values in one sample of one tensor */
+#define TD_MAX_LAYER_WEIGHTS (1u << 30)
+
+/* Refuses a format that the protocols cannot run, and says why. */
+TD_RESULT td_format_check(const td_format *format);
+
+/* After this passes, evaluating the graph reads and writes nothing out of bounds. */
+TD_RESULT td_graph_check(const td_graph *graph);
+
+/* "linear", "relu" and so on. */
+const char *td_node_kind(const td_node *node);
+
+/* One sample's values as callers see them, and its ring values. */
+size_t td_port_count(const td_port *port);
+size_t td_port_words(const td_port *port);
+
+TD_RESULT td_port_check(const td_port *port, bool input, uint32_t tensor_count);
+
+/* Copies the name and the classes too. On failure, *copy is for td_port_clear. */
+TD_RESULT td_port_copy(const td_port *port, td_port *copy);
+
+/* Free what a node or a port owns, and an array of ports. */
+void td_port_clear(td_port *port);
+void td_node_clear(td_node *node);
+void td_ports_free(td_port *ports, uint32_t count);
+
+void td_graph_free(td_graph *graph);
+TD_DEFINE_DROP(td_graph)
+
+#endif

@@ -1,0 +1,328 @@
+#include "models/graph/offer.h"
+
+#include <string.h>
+
+#include "base/json.h"
+#include "models/graph/arena.h"
+#include "proto/offer.pb-c.h"
+
+/* Enough to unpack the largest offer that keeps to the limits on nodes and names. */
+enum { MAX_PARAMETERS = 15, DECODE_BUDGET_BYTES = 192 << 20 };
+
+/* Where a node keeps its parameters, in the order of the wire. */
+typedef struct {
+    uint32_t *words[MAX_PARAMETERS];
+    size_t count;
+} parameters;
+
+#define AXIS_WORDS(a) &(a).in, &(a).out, &(a).kernel, &(a).stride, &(a).dilation, &(a).pad
+
+static parameters parameters_of(td_node *node) {
+    td_conv *conv = &node->conv;
+    td_pool *pool = &node->pool;
+    parameters found = {0};
+    switch (node->op) {
+    case TD_OP_LINEAR:
+        return (parameters){{&conv->in_channels, &conv->out_channels, &conv->groups,
+                             AXIS_WORDS(conv->y), AXIS_WORDS(conv->x)},
+                            15};
+    case TD_OP_POOL:
+        return (parameters){{&pool->channels, AXIS_WORDS(pool->y), AXIS_WORDS(pool->x)}, 13};
+    case TD_OP_MAX: return (parameters){{&node->max.magnitude}, 1};
+    case TD_OP_STEP: return (parameters){{&node->step.magnitude}, 1};
+    case TD_OP_CONCAT: return (parameters){{&node->concat.outer}, 1};
+    case TD_OP_TRUNCATE: return (parameters){{&node->truncate.shift, &node->truncate.magnitude}, 2};
+    case TD_OP_MOVE:
+        for (; found.count < node->move.rank; found.count++)
+            found.words[found.count] = &node->move.dims[found.count];
+        break;
+    case TD_OP_INPUT:
+    case TD_OP_ADD:
+    case TD_OP_CONSTANT:
+    case TD_OP_MULTIPLY: break;
+    }
+    return found;
+}
+
+static uint64_t offset_count(const td_node *node) {
+    uint64_t count = 0;
+    for (uint32_t axis = 0; node->op == TD_OP_MOVE && axis < node->move.rank; axis++)
+        count += node->move.dims[axis];
+    return count;
+}
+
+static uint64_t scale_count(const td_node *node) {
+    return node->op == TD_OP_POOL ? (uint64_t)node->pool.y.out * node->pool.x.out : 0;
+}
+
+/* ---- Encoding: the messages borrow the offer's arrays ---- */
+
+static ProtobufCBinaryData text_of(char *text) {
+    return (ProtobufCBinaryData){strlen(text), (uint8_t *)text};
+}
+
+static td_status encode_node(td_arena *arena, td_node *node, Tandem__Offer__Node **message) {
+    Tandem__Offer__Node *m;
+    TD_ARENA_ALLOC(arena, m, 1);
+    tandem__offer__node__init(m);
+    m->op = node->op;
+    m->count = node->count;
+    m->n_inputs = node->input_count;
+    m->inputs = node->inputs;
+    parameters own = parameters_of(node);
+    TD_ARENA_ALLOC(arena, m->parameters, MAX_PARAMETERS);
+    for (size_t i = 0; i < own.count; i++)
+        m->parameters[m->n_parameters++] = *own.words[i];
+    if (node->op == TD_OP_TRUNCATE) {
+        m->relu = node->truncate.relu;
+        m->guard = node->truncate.guard;
+        m->exact = node->truncate.exact;
+    }
+    if (node->op == TD_OP_ADD) {
+        m->n_factors = node->input_count;
+        m->factors = node->add.factors;
+        m->constant = node->add.constant;
+    }
+    m->n_offsets = offset_count(node);
+    m->offsets = m->n_offsets ? node->move.offsets : NULL;
+    m->n_scale = scale_count(node);
+    m->scale = m->n_scale ? node->pool.scale : NULL;
+    *message = m;
+    return TD_OK;
+}
+
+static td_status encode_names(td_arena *arena, const td_names *names, ProtobufCBinaryData **texts) {
+    TD_ARENA_ALLOC(arena, *texts, names->count);
+    for (uint32_t i = 0; i < names->count; i++)
+        (*texts)[i] = text_of(names->items[i]);
+    return TD_OK;
+}
+
+static td_status encode_ports(td_arena *arena, td_port *ports, size_t count,
+                              Tandem__Offer__Port ***messages) {
+    TD_ARENA_ALLOC(arena, *messages, count);
+    for (size_t i = 0; i < count; i++) {
+        Tandem__Offer__Port *m;
+        TD_ARENA_ALLOC(arena, m, 1);
+        tandem__offer__port__init(m);
+        m->name = text_of(ports[i].name);
+        m->type = ports[i].type;
+        m->n_dims = ports[i].rank;
+        m->dims = ports[i].dims;
+        m->tensor = ports[i].tensor;
+        m->unit = ports[i].unit;
+        m->finish = ports[i].finish;
+        m->finish_size = ports[i].finish_size;
+        m->finish_inner = ports[i].finish_inner;
+        m->encoding = ports[i].encoding;
+        m->n_classes = ports[i].classes.count;
+        TD_TRY(encode_names(arena, &ports[i].classes, &m->classes));
+        (*messages)[i] = m;
+    }
+    return TD_OK;
+}
+
+static Tandem__Offer__Preprocess encode_preprocess(td_preprocess *p) {
+    Tandem__Offer__Preprocess m = TANDEM__OFFER__PREPROCESS__INIT;
+    m.resize_shorter = p->resize_shorter;
+    m.resize_height = p->resize_height;
+    m.resize_width = p->resize_width;
+    m.crop_height = p->crop_height;
+    m.crop_width = p->crop_width;
+    m.interpolation = p->interpolation;
+    m.scale = p->scale;
+    m.channel_count = p->channel_count;
+    m.n_mean = m.n_std = TD_MAX_PICTURE_CHANNELS;
+    m.mean = p->mean;
+    m.std = p->std;
+    return m;
+}
+
+td_status td_offer_encode(const td_offer *offer, uint8_t **bytes, size_t *len_bytes) {
+    TD_AUTO(td_arena_clear) td_arena arena = {.left_bytes = SIZE_MAX};
+    const td_graph *graph = offer->graph;
+    td_preprocess preprocess = offer->preprocess;
+    Tandem__Offer__Preprocess preprocess_message = encode_preprocess(&preprocess);
+    Tandem__Offer__Offer m = TANDEM__OFFER__OFFER__INIT;
+    m.name = text_of(offer->name);
+    m.ring_bits = graph->format.ring_bits;
+    m.weight_bits = graph->format.weight_bits;
+    m.activation_bits = graph->format.activation_bits;
+    m.rounding = graph->format.rounding;
+    m.n_input_range = graph->format.protocol == TD_PROTOCOL_HE ? 2 : 0;
+    m.input_range = offer->graph->format.input_range;
+    m.has_thin_flood = m.thin_flood = graph->format.thin_flood;
+    m.n_nodes = graph->node_count;
+    m.n_inputs = graph->input_count;
+    m.n_outputs = graph->output_count;
+    m.n_labels = offer->labels.count;
+    m.n_columns = offer->columns.count;
+    m.preprocess = preprocess.present ? &preprocess_message : NULL;
+    TD_ARENA_ALLOC(&arena, m.nodes, m.n_nodes);
+    for (size_t i = 0; i < m.n_nodes; i++)
+        TD_TRY(encode_node(&arena, &graph->nodes[i], &m.nodes[i]));
+    TD_TRY(encode_ports(&arena, graph->inputs, m.n_inputs, &m.inputs));
+    TD_TRY(encode_ports(&arena, graph->outputs, m.n_outputs, &m.outputs));
+    TD_TRY(encode_names(&arena, &offer->labels, &m.labels));
+    TD_TRY(encode_names(&arena, &offer->columns, &m.columns));
+
+    size_t size = tandem__offer__offer__get_packed_size(&m);
+    TD_REQUIRE(size <= TD_MAX_OFFER_BYTES, TD_ELIMIT,
+               "the public part of model '%s' takes %zu bytes; the limit is %u", offer->name, size,
+               TD_MAX_OFFER_BYTES);
+    TD_ALLOC(*bytes, size);
+    *len_bytes = tandem__offer__offer__pack(&m, *bytes);
+    return TD_OK;
+}
+
+/* ---- Decoding: only the lengths of arrays are checked here, and td_graph_check does the rest */
+
+#define COPY_ARRAY(to, from, count)                                                                \
+    do {                                                                                           \
+        TD_ALLOC(to, count);                                                                       \
+        if (count)                                                                                 \
+            memcpy(to, from, (count) * sizeof *(to));                                              \
+    } while (0)
+
+static td_status decode_text(ProtobufCBinaryData text, char **copy) {
+    TD_REQUIRE(text.len && td_utf8_valid((const char *)text.data, text.len), TD_EPEER,
+               "a name is empty or not UTF-8");
+    *copy = strndup((const char *)text.data, text.len);
+    TD_REQUIRE(*copy, TD_ENOMEM, "out of memory");
+    return TD_OK;
+}
+
+static td_status decode_names(const ProtobufCBinaryData *texts, size_t count, td_names *names) {
+    for (size_t i = 0; i < count; i++)
+        TD_TRY(td_names_append(names, (const char *)texts[i].data, texts[i].len));
+    return TD_OK;
+}
+
+static td_status decode_node(const Tandem__Offer__Node *m, td_node *node) {
+    TD_REQUIRE(m->op <= TD_OP_MULTIPLY, TD_EPEER, "unknown operator");
+    node->op = (td_op)m->op;
+    node->count = m->count;
+    node->input_count = (uint32_t)m->n_inputs;
+    COPY_ARRAY(node->inputs, m->inputs, m->n_inputs);
+    if (node->op == TD_OP_MOVE)
+        node->move.rank = (uint32_t)TD_MIN(m->n_parameters, TD_MAX_RANK);
+    parameters own = parameters_of(node);
+    TD_REQUIRE(m->n_parameters == own.count, TD_EPEER, "wrong number of parameters");
+    for (size_t i = 0; i < own.count; i++)
+        *own.words[i] = m->parameters[i];
+    if (node->op == TD_OP_TRUNCATE) {
+        node->truncate.relu = m->relu;
+        node->truncate.guard = m->guard;
+        node->truncate.exact = m->exact;
+    }
+
+    TD_REQUIRE(m->n_offsets == offset_count(node) && m->n_scale == scale_count(node) &&
+                   m->n_factors == (node->op == TD_OP_ADD ? m->n_inputs : 0),
+               TD_EPEER, "a table has the wrong length");
+    if (node->op == TD_OP_ADD) {
+        node->add.constant = m->constant;
+        COPY_ARRAY(node->add.factors, m->factors, m->n_factors);
+    }
+    if (node->op == TD_OP_MOVE)
+        COPY_ARRAY(node->move.offsets, m->offsets, m->n_offsets);
+    if (node->op == TD_OP_POOL)
+        COPY_ARRAY(node->pool.scale, m->scale, m->n_scale);
+    return TD_OK;
+}
+
+static td_status decode_ports(Tandem__Offer__Port *const *messages, size_t count, td_port **ports,
+                              uint32_t *port_count) {
+    TD_ALLOC(*ports, count);
+    *port_count = (uint32_t)count;
+    for (size_t i = 0; i < count; i++) {
+        const Tandem__Offer__Port *m = messages[i];
+        td_port *port = &(*ports)[i];
+        TD_REQUIRE(m->n_dims <= TD_MAX_RANK, TD_EPEER, "a port has too many axes");
+        *port = (td_port){.type = (td_type)m->type,
+                          .rank = (uint32_t)m->n_dims,
+                          .tensor = m->tensor,
+                          .unit = m->unit,
+                          .encoding = (td_encoding)m->encoding,
+                          .finish = (td_finish)m->finish,
+                          .finish_size = m->finish_size,
+                          .finish_inner = m->finish_inner};
+        for (size_t axis = 0; axis < m->n_dims; axis++)
+            port->dims[axis] = m->dims[axis];
+        TD_TRY(decode_text(m->name, &port->name));
+        TD_TRY(decode_names(m->classes, m->n_classes, &port->classes));
+    }
+    return TD_OK;
+}
+
+static td_status decode_graph(const Tandem__Offer__Offer *m, td_graph *graph) {
+    graph->format = (td_format){.ring_bits = m->ring_bits,
+                                .weight_bits = m->weight_bits,
+                                .activation_bits = m->activation_bits,
+                                .rounding = (td_rounding)m->rounding};
+    if (m->n_input_range) {
+        TD_REQUIRE(m->n_input_range == 2, TD_EPEER, "the input range has the wrong length");
+        graph->format.protocol = TD_PROTOCOL_HE;
+        graph->format.thin_flood = m->thin_flood;
+        memcpy(graph->format.input_range, m->input_range, sizeof graph->format.input_range);
+    }
+    TD_ALLOC(graph->nodes, m->n_nodes);
+    graph->node_count = (uint32_t)m->n_nodes;
+    for (size_t i = 0; i < m->n_nodes; i++)
+        TD_TRY_IN(decode_node(m->nodes[i], &graph->nodes[i]), "node %zu", i);
+    TD_TRY(decode_ports(m->inputs, m->n_inputs, &graph->inputs, &graph->input_count));
+    TD_TRY(decode_ports(m->outputs, m->n_outputs, &graph->outputs, &graph->output_count));
+    return td_graph_check(graph);
+}
+
+static td_status decode_preprocess(const Tandem__Offer__Preprocess *m, td_preprocess *p) {
+    TD_REQUIRE(m->n_mean == TD_COUNT(p->mean) && m->n_std == TD_COUNT(p->std), TD_EPEER,
+               "\"mean\" or \"std\" has the wrong length");
+    *p = (td_preprocess){.present = true,
+                         .resize_shorter = m->resize_shorter,
+                         .resize_height = m->resize_height,
+                         .resize_width = m->resize_width,
+                         .crop_height = m->crop_height,
+                         .crop_width = m->crop_width,
+                         .interpolation = (td_interpolation)m->interpolation,
+                         .scale = m->scale,
+                         .channel_count = m->channel_count};
+    memcpy(p->mean, m->mean, sizeof p->mean);
+    memcpy(p->std, m->std, sizeof p->std);
+    return td_preprocess_check(p);
+}
+
+static td_status decode_offer(const uint8_t *bytes, size_t len_bytes, td_offer *offer) {
+    TD_AUTO(td_arena_clear) td_arena arena = {.left_bytes = DECODE_BUDGET_BYTES};
+    TD_REQUIRE(len_bytes <= TD_MAX_OFFER_BYTES, TD_EPEER, "too large");
+    const Tandem__Offer__Offer *m =
+        td_arena_unpack(&arena, &tandem__offer__offer__descriptor, bytes, len_bytes);
+    TD_REQUIRE(m, TD_EPEER, "%s", arena.exhausted ? "too large" : "malformed");
+    TD_TRY(decode_text(m->name, &offer->name));
+    TD_TRY(td_model_name_check(offer->name));
+    TD_TRY(decode_names(m->labels, m->n_labels, &offer->labels));
+    TD_TRY(decode_names(m->columns, m->n_columns, &offer->columns));
+    if (m->preprocess)
+        TD_TRY(decode_preprocess(m->preprocess, &offer->preprocess));
+    TD_ALLOC(offer->graph, 1);
+    return decode_graph(m, offer->graph);
+}
+
+td_status td_offer_decode(const uint8_t *bytes, size_t len_bytes, td_offer **offer) {
+    TD_AUTO(td_offer_drop) td_offer *made = NULL;
+    TD_ALLOC(made, 1);
+    enum td_code code = decode_offer(bytes, len_bytes, made).code;
+    TD_REQUIRE(!code, code == TD_ENOMEM ? code : TD_EPEER, "bad offer of a model: %s",
+               td_error_text());
+    *offer = TD_TAKE(made);
+    return TD_OK;
+}
+
+void td_offer_free(td_offer *offer) {
+    if (!offer)
+        return;
+    free(offer->name);
+    td_graph_free(offer->graph);
+    td_names_clear(&offer->labels);
+    td_names_clear(&offer->columns);
+    free(offer);
+}

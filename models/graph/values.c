@@ -1,0 +1,123 @@
+#include "models/graph/values.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "models/graph/finish.h"
+#include "models/levelled/network.h"
+
+#define RANGE_REMEDY                                                                               \
+    "check the input's scaling, or have the model's owner set a wider \"ring\" in its \"format\""
+
+double td_format_limit(const td_format *format) {
+    return ldexp(1, (int)(td_format_magnitude_bits(format) - format->activation_bits));
+}
+
+td_domain td_values_domain(const td_format *format, const td_port *port) {
+    if (port->encoding != TD_ENCODING_FIXED)
+        return (td_domain){-INFINITY, INFINITY, true};
+    if (format->protocol == TD_PROTOCOL_HE)
+        return (td_domain){td_levelled_range_end(format, 0), td_levelled_range_end(format, 1),
+                           false};
+    double bound = ldexp(1, (int)td_format_magnitude_bits(format));
+    return (td_domain){-bound * port->unit, (bound - 1) * port->unit, false};
+}
+
+static void encode_keys(td_encoding encoding, uint64_t mask, const double *reals, size_t count,
+                        uint64_t *ring) {
+    size_t words = td_encoding_words(encoding);
+    for (size_t i = 0; i < count; i++)
+        td_key_encode(encoding, reals[i], (int64_t *)ring + i * words);
+    for (size_t i = 0; i < count * words; i++)
+        ring[i] &= mask;
+}
+
+td_status td_values_encode(const td_format *format, const td_port *port, const double *reals,
+                           size_t samples, uint64_t *ring) {
+    if (format->protocol == TD_PROTOCOL_HE)
+        return td_levelled_encode(format, port, reals, samples, ring);
+    size_t count = td_port_count(port);
+    double bound = ldexp(1, (int)td_format_magnitude_bits(format)), limit = bound * port->unit;
+    uint64_t mask = td_low_mask(format->ring_bits);
+    if (port->encoding != TD_ENCODING_FIXED) {
+        encode_keys(port->encoding, mask, reals, samples * count, ring);
+        return TD_OK;
+    }
+    for (size_t i = 0; i < samples * count; i++) {
+        double units = rint(reals[i] / port->unit);
+        TD_REQUIRE(!isnan(units), TD_EINVAL,
+                   "sample %zu of input '%s' holds NaN; fill in the missing value", i / count,
+                   port->name);
+        TD_REQUIRE(units >= -bound && units < bound, TD_ERANGE,
+                   "sample %zu of input '%s' is outside the allowed range, -%.15g to "
+                   "%.15g; " RANGE_REMEDY,
+                   i / count, port->name, limit, limit);
+        ring[i] = (uint64_t)(int64_t)units & mask;
+    }
+    return TD_OK;
+}
+
+td_status td_values_out_of_range(const td_format *format, size_t sample) {
+    double limit = td_format_limit(format);
+    return td_fail(TD_ERANGE,
+                   "sample %zu takes a value inside the model outside the allowed range, -%.15g to "
+                   "%.15g; " RANGE_REMEDY,
+                   sample, limit, limit);
+}
+
+static void decode_argmax(const td_format *format, const td_port *port, const uint64_t *ring,
+                          size_t count, double *indices) {
+    size_t size = port->finish_size, inner = port->finish_inner;
+    for (size_t i = 0; i < count; i++) {
+        const uint64_t *row = ring + i / inner * size * inner + i % inner;
+        int64_t largest = td_signed(*row, format->ring_bits);
+        size_t index = 0;
+        for (size_t k = 1; k < size; k++) {
+            int64_t value = td_signed(row[k * inner], format->ring_bits);
+            index += (k - index) * (value > largest);
+            largest = TD_MAX(largest, value);
+        }
+        indices[i] = (double)index;
+    }
+}
+
+/* NaN becomes `low`. */
+static double nearest_within(double real, double low, double high) {
+    return fmin(fmax(rint(real), low), high);
+}
+
+const char *td_port_class(const td_port *port, double index) {
+    return port->classes.items[(size_t)nearest_within(index, 0, port->classes.count - 1)];
+}
+
+void td_values_decode(const td_format *format, const td_port *port, const uint64_t *ring,
+                      size_t samples, double *reals) {
+    size_t total = samples * td_port_count(port);
+    if (port->finish == TD_FINISH_ARGMAX) {
+        decode_argmax(format, port, ring, total, reals);
+    } else {
+        for (size_t i = 0; i < total; i++)
+            reals[i] = (format->protocol == TD_PROTOCOL_HE
+                            ? td_levelled_word_value(ring[i])
+                            : (double)td_signed(ring[i], format->ring_bits)) *
+                       port->unit;
+        td_finish_apply(port, reals, total);
+    }
+    for (size_t i = 0; port->classes.count && port->type != TD_TYPE_BYTES && i < total; i++)
+        reals[i] = (double)strtoll(td_port_class(port, reals[i]), NULL, 10);
+}
+
+static const struct {
+    const char *name;
+    td_element element;
+} types[TD_TYPES] = {{"FP32", {'f', 4}},  {"FP16", {'f', 2}},  {"FP64", {'f', 8}},
+                     {"INT64", {'i', 8}}, {"INT32", {'i', 4}}, {"UINT8", {'u', 1}},
+                     {"BYTES", {0, 0}}};
+
+td_element td_type_element(td_type type) {
+    return types[type].element;
+}
+
+const char *td_type_name(td_type type) {
+    return types[type].name;
+}

@@ -1,0 +1,124 @@
+#include "net/peer/lane.h"
+
+#include <poll.h>
+#include <stdatomic.h>
+
+#include "base/clock.h"
+#include "net/peer/handover.h"
+
+/* 256 kB to a system call: few calls, and still inside the L2 cache. */
+enum { BATCH_RECORDS = 16 };
+
+struct td_lane {
+    td_channel channel;
+    td_stream *stream;
+    td_buffer unread, unsent; /* plaintext inherited from the link */
+    double stall_seconds;
+    td_lane_waiting *waiting;
+    void *context;
+    atomic_bool interrupted;
+    td_error error;
+};
+
+static td_status wait_for(td_lane *lane, short events) {
+    if (lane->waiting)
+        lane->waiting(lane->context, true);
+    double deadline = lane->stall_seconds > 0 ? td_clock_seconds() + lane->stall_seconds : 0;
+    bool ready = td_socket_wait(lane->stream->fd, events, deadline);
+    if (lane->waiting)
+        lane->waiting(lane->context, false);
+    TD_REQUIRE(ready, TD_EUNAVAILABLE,
+               "the peer stalled: it %s nothing for %g s (limits.stall_seconds)",
+               events & POLLIN ? "sent" : "read", lane->stall_seconds);
+    return TD_OK;
+}
+
+static td_status encrypt_inherited(td_lane *lane) {
+    td_buffer *unsent = &lane->unsent;
+    TD_TRY(td_stream_encrypt(lane->stream, unsent->bytes, unsent->end, &unsent->begin));
+    if (!td_buffer_size(unsent))
+        td_buffer_clear(unsent);
+    return TD_OK;
+}
+
+/* Each turn moves at most one batch each way, so that neither direction starves the other. */
+static td_status exchange(td_lane *lane, const uint8_t *out, size_t out_bytes, uint8_t *in,
+                          size_t in_bytes) {
+    td_stream *stream = lane->stream;
+    size_t written = 0, read = td_buffer_take(&lane->unread, in, in_bytes);
+    while (!lane->interrupted) {
+        bool moved = false;
+        if (lane->unsent.bytes)
+            TD_TRY(encrypt_inherited(lane));
+        if (!lane->unsent.bytes)
+            TD_TRY(td_stream_encrypt(stream, out, out_bytes, &written));
+        TD_TRY(td_socket_send(stream->fd, &stream->out, &moved));
+
+        TD_TRY(td_stream_decrypt(stream, in, in_bytes, &read));
+        if (read < in_bytes) {
+            TD_TRY(td_socket_receive(stream->fd, &stream->in, &moved));
+            TD_TRY(td_stream_decrypt(stream, in, in_bytes, &read));
+        }
+
+        bool sending = written < out_bytes || lane->unsent.bytes || td_buffer_size(&stream->out);
+        if (!sending && read == in_bytes)
+            return TD_OK;
+        if (!moved)
+            TD_TRY(wait_for(lane, (sending ? POLLOUT : 0) | (read < in_bytes ? POLLIN : 0)));
+    }
+    return TD_STATUS(TD_ECANCELLED);
+}
+
+static td_status transfer(td_channel *channel, const void *out, size_t out_bytes, void *in,
+                          size_t in_bytes) {
+    td_lane *lane = TD_CONTAINER(channel, td_lane, channel);
+    TD_TRY(td_error_raise(&lane->error));
+    td_status status = exchange(lane, out, out_bytes, in, in_bytes);
+    if (!status.code)
+        return TD_OK;
+    if (lane->interrupted)
+        status = td_fail(TD_ECANCELLED, "the connection was interrupted");
+    td_error_save(&lane->error, status);
+    return status;
+}
+
+td_status td_lane_new(td_stream **stream, td_buffer *unread, td_buffer *unsent, td_lane **out) {
+    TD_TRY(td_stream_widen(*stream, BATCH_RECORDS));
+    td_lane *lane;
+    TD_ALLOC(lane, 1);
+    lane->channel.transfer = transfer;
+    lane->stream = TD_TAKE(*stream);
+    lane->unread = *unread;
+    lane->unsent = *unsent;
+    *unread = *unsent = (td_buffer){0};
+    *out = lane;
+    return TD_OK;
+}
+
+td_channel *td_lane_channel(td_lane *lane) {
+    return &lane->channel;
+}
+
+void td_lane_set_stall(td_lane *lane, double seconds) {
+    lane->stall_seconds = seconds;
+}
+
+void td_lane_set_waiting(td_lane *lane, td_lane_waiting *waiting, void *context) {
+    lane->waiting = waiting;
+    lane->context = context;
+}
+
+/* shutdown(2) wakes a poll in progress, and makes every later one return at once. */
+void td_lane_interrupt(td_lane *lane) {
+    lane->interrupted = true;
+    shutdown(lane->stream->fd, SHUT_RDWR);
+}
+
+void td_lane_free(td_lane *lane) {
+    if (!lane)
+        return;
+    td_stream_free(lane->stream);
+    td_buffer_clear(&lane->unread);
+    td_buffer_clear(&lane->unsent);
+    free(lane);
+}

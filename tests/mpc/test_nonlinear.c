@@ -1,0 +1,465 @@
+/* Truncation, comparison, products, the range guard and resharing, against plain arithmetic. */
+#include <math.h>
+
+#include "base/bits.h"
+#include "base/random.h"
+#include "he/ring/sampling.h"
+#include "mpc/guard.h"
+#include "mpc/multiply.h"
+#include "mpc/reshare.h"
+#include "mpc/truncate.h"
+#include "tests/support/check.h"
+#include "tests/support/pair.h"
+#include "tests/support/seeded.h"
+
+/* One OT set-up serves every test, as it serves every job of a session. */
+static td_ot_pair ots[2];
+static test_pair_report report;
+
+static td_status setup_party(td_party *me, void *context) {
+    (void)context;
+    return td_ot_pair_init(&ots[me->role], me->channel, 0);
+}
+
+typedef struct {
+    td_circuit circuit;
+    size_t count;
+    uint64_t *in[2], *other[2], *out[2]; /* `other` makes it a maximum */
+    td_plane *flags[2];
+    uint64_t online_bytes, online_flights;
+    bool wiped[2];
+} job;
+
+static job job_new(td_truncation spec, size_t count) {
+    job j = {.count = count};
+    td_circuit_build(&j.circuit, &spec);
+    for (int role = 0; role < 2; role++) {
+        j.in[role] = td_secret_alloc(count, 8);
+        j.out[role] = td_secret_alloc(count, 8);
+        j.flags[role] = td_secret_alloc(2 * td_half_blocks(count), sizeof(td_plane));
+    }
+    return j;
+}
+
+static void job_clear(job *j) {
+    for (int role = 0; role < 2; role++) {
+        td_secret_free(j->in[role]);
+        td_secret_free(j->other[role]);
+        td_secret_free(j->out[role]);
+        td_secret_free(j->flags[role]);
+    }
+}
+
+static void share(uint64_t *const shares[2], size_t i, int64_t value, uint64_t *seed) {
+    shares[0][i] = seeded_next(seed);
+    shares[1][i] = (uint64_t)value - shares[0][i];
+}
+
+static td_status job_party(td_party *me, void *context) {
+    job *j = context;
+    td_role role = me->role;
+    td_supply supplies[TD_MAX_GATES];
+    size_t planes = td_circuit_supplies(&j->circuit, j->count, supplies);
+    TD_AUTO(td_secret_drop) td_plane *material = NULL;
+    TD_ALLOC_SECRET(material, planes);
+    TD_TRY(td_material_make(&ots[role], me->channel, &me->scratch, supplies, j->circuit.gate_count,
+                            material));
+
+    td_channel before = *me->channel;
+    if (j->other[role]) {
+        TD_TRY(td_maximum(me, &j->circuit, material, j->in[role], j->other[role], j->out[role],
+                          j->count));
+    } else {
+        const td_plane *flags;
+        TD_TRY(td_truncate(me, &j->circuit, material, j->in[role], j->out[role], j->count, &flags));
+        memcpy(j->flags[role], flags, 2 * td_half_blocks(j->count) * sizeof *flags);
+    }
+    if (role == TD_MODEL_OWNER) {
+        j->online_bytes = 2 * (me->channel->sent_bytes - before.sent_bytes);
+        j->online_flights = me->channel->flights - before.flights;
+    }
+    uint64_t left = 0;
+    for (size_t i = 0; i < 8 * planes; i++)
+        left |= material[i / 8][i % 8];
+    j->wiped[role] = !left;
+    return TD_OK;
+}
+
+static void job_run(job *j, bool record) {
+    test_pair_run(job_party, j, record, &report);
+    assert_ok(test_pair_status(&report));
+    assert_true(j->wiped[0] && j->wiped[1]);
+}
+
+static int64_t output_of(const job *j, size_t i) {
+    return td_signed(j->out[0][i] + j->out[1][i], j->circuit.spec.ring_bits);
+}
+
+static bool flag_of(const job *j, size_t i) {
+    size_t block = i / TD_BLOCK_VALUES, lane = i % 8;
+    return (j->flags[0][block][lane] ^ j->flags[1][block][lane]) >> (i % TD_BLOCK_VALUES / 8) & 1;
+}
+
+static void check_exact(job *j) {
+    const td_truncation *spec = &j->circuit.spec;
+    int64_t limit = INT64_C(1) << (spec->shift + spec->magnitude_bits);
+    job_run(j, false);
+    for (size_t i = 0; i < j->count; i++) {
+        int64_t v = td_signed(j->in[0][i] + j->in[1][i] + (UINT64_C(1) << spec->shift >> 1),
+                              spec->shift + spec->magnitude_bits + 2);
+        bool outside = v < -limit || v >= limit;
+        int64_t expected = spec->relu && v < 0 ? 0 : v >> spec->shift;
+        if ((spec->guard && flag_of(j, i) != outside) || (!outside && output_of(j, i) != expected))
+            stop_test(
+                "value %zu: %lld gave %lld, flag %d (ring %u, shift %u, magnitude %u, relu %d, "
+                "shape %d)",
+                i, (long long)v, (long long)output_of(j, i), flag_of(j, i), spec->ring_bits,
+                spec->shift, spec->magnitude_bits, spec->relu, spec->shape);
+    }
+}
+
+TEST(truncation_is_exact_for_every_pair_of_shares_on_a_small_ring) {
+    enum { RING = 8 };
+    for (uint32_t variant = 0; variant < 8 * 5; variant++) {
+        uint32_t shift = variant / 8;
+        td_truncation spec = {.ring_bits = RING,
+                              .shift = shift,
+                              .magnitude_bits = RING - 2 - TD_MAX(shift, 1u),
+                              .relu = variant & 1,
+                              .guard = variant & 2,
+                              .shape = variant >> 2 & 1};
+        job j = job_new(spec, (size_t)1 << 2 * RING);
+        for (size_t i = 0; i < j.count; i++) {
+            j.in[0][i] = i >> RING;
+            j.in[1][i] = i & td_low_mask(RING);
+        }
+        check_exact(&j);
+        job_clear(&j);
+    }
+}
+
+/* Values near zero and the range's edges, with shares that make the longest carries too. */
+static void fill_edges(job *j, uint64_t seed) {
+    const td_truncation *spec = &j->circuit.spec;
+    uint64_t unit = UINT64_C(1) << spec->shift, limit = unit << spec->magnitude_bits;
+    for (size_t i = 0; i < j->count; i++) {
+        uint64_t value = (uint64_t)seeded_between(&seed, -3, 3) * limit +
+                         (uint64_t)seeded_between(&seed, -2, 2) * (unit / 2) +
+                         (uint64_t)seeded_between(&seed, -1, 1);
+        share(j->in, i, i % 2 ? (int64_t)value : (int64_t)seeded_next(&seed) >> i / 2 % 64, &seed);
+        if (i % 3 == 0) {
+            uint64_t moved = j->in[0][i] - (td_low_mask(i / 3 % 65) + i / 3 % 2);
+            j->in[0][i] -= moved;
+            j->in[1][i] += moved;
+        }
+    }
+}
+
+TEST(truncation_is_exact_at_the_edges_of_real_rings_on_every_instruction_set) {
+    static const uint32_t formats[][2] = {{40, 16}, {32, 10}, {64, 24}, {64, 1},
+                                          {53, 21}, {40, 0},  {64, 58}};
+    static const size_t counts[] = {1, 511, 1024, 1025, 5000};
+    for (td_isa isa = TD_ISA_PORTABLE; isa <= td_isa_supported(); isa++) {
+        td_isa_limit(isa);
+        for (size_t i = 0; i < 4 * TD_COUNT(formats); i++) {
+            uint32_t ring = formats[i / 4][0], shift = formats[i / 4][1];
+            td_truncation spec = {.ring_bits = ring,
+                                  .shift = shift,
+                                  .magnitude_bits = ring - 2 - (shift ? shift : 16),
+                                  .relu = i & 1,
+                                  .guard = true,
+                                  .shape = i >> 1 & 1};
+            job j = job_new(spec, i < 4 ? 20000 : counts[(i + isa) % TD_COUNT(counts)]);
+            fill_edges(&j, i);
+            check_exact(&j);
+            job_clear(&j);
+        }
+    }
+}
+
+static const td_truncation default_relu = {40, 16, 22, true, true, false, TD_CIRCUIT_RIPPLE, false};
+
+TEST(the_costs_are_as_the_header_states) {
+    static const uint64_t stated[][3] = {{55, 42, 16}, {69, 47, 8}};
+    for (td_circuit_shape shape = TD_CIRCUIT_RIPPLE; shape <= TD_CIRCUIT_TREE; shape++) {
+        td_truncation spec = default_relu;
+        spec.shape = shape;
+        job j = job_new(spec, 4096);
+        check_exact(&j);
+        uint64_t per_value = 0;
+        for (uint32_t i = 0; i < j.circuit.gate_count; i++)
+            per_value += j.circuit.gates[i].supply.blocks * j.circuit.gates[i].supply.choices;
+        assert_int_equal(per_value, stated[shape][0]);
+        assert_int_equal(td_ceil_div(j.online_bytes, j.count), stated[shape][1]);
+        assert_int_equal(j.online_flights, stated[shape][2]);
+        job_clear(&j);
+    }
+}
+
+static void assert_looks_like_coins(const uint8_t *plane, const uint8_t *end) {
+    for (; plane < end; plane += 64) {
+        int ones = 0;
+        for (int i = 0; i < 64; i++)
+            ones += __builtin_popcount(plane[i]);
+        assert_in_range(ones, 256 - 80, 256 + 80);
+    }
+}
+
+TEST(all_that_is_sent_looks_like_coins_even_for_shares_of_zero) {
+    for (td_circuit_shape shape = TD_CIRCUIT_RIPPLE; shape <= TD_CIRCUIT_TREE; shape++) {
+        td_truncation spec = default_relu;
+        spec.shape = shape;
+        job j = job_new(spec, 1024);
+        job_run(&j, true);
+        for (int role = 0; role < 2; role++) {
+            const uint8_t *end = report.transcript[role] + report.sent_bytes[role];
+            assert_looks_like_coins(end - j.online_bytes / 2, end);
+            free(report.transcript[role]);
+        }
+        job_clear(&j);
+    }
+}
+
+TEST(fast_rounding_is_off_by_under_a_unit_and_has_no_bias) {
+    for (int variant = 0; variant < 4; variant++) {
+        td_truncation spec = default_relu;
+        spec.fast = true;
+        spec.relu = variant & 1;
+        spec.shape = variant >> 1;
+        job j = job_new(spec, 100000);
+        uint64_t seed = 5;
+        for (size_t i = 0; i < j.count; i++) /* all with the same fraction, where bias would show */
+            share(j.in, i, seeded_between(&seed, -(1 << 21), 1 << 21) * 65536 + 13000, &seed);
+        job_run(&j, false);
+        double bias = 0;
+        for (size_t i = 0; i < j.count; i++) {
+            double exact = (double)td_signed(j.in[0][i] + j.in[1][i], 40) / 65536;
+            double error = (double)output_of(&j, i) - (spec.relu ? fmax(exact, 0) : exact);
+            assert_true(fabs(error) < 1 && !flag_of(&j, i));
+            bias += error / (double)j.count;
+        }
+        assert_true(fabs(bias) < 0.008);
+        job_clear(&j);
+    }
+}
+
+TEST(the_maximum_is_right_across_the_whole_range) {
+    for (td_circuit_shape shape = TD_CIRCUIT_RIPPLE; shape <= TD_CIRCUIT_TREE; shape++) {
+        static const int64_t edges[] = {-(1 << 22), -(1 << 22) + 1, -1, 0, 1, (1 << 22) - 1};
+        job j = job_new(
+            (td_truncation){.ring_bits = 40, .magnitude_bits = 23, .relu = true, .shape = shape},
+            3600);
+        uint64_t seed = 9;
+        j.other[0] = td_secret_alloc(j.count, 8);
+        j.other[1] = td_secret_alloc(j.count, 8);
+        for (size_t i = 0; i < j.count; i++) {
+            share(j.in, i, i < 1800 ? edges[i % 6] : seeded_between(&seed, edges[0], edges[5]),
+                  &seed);
+            share(j.other, i, edges[i / 6 % 6], &seed);
+        }
+        job_run(&j, false);
+        for (size_t i = 0; i < j.count; i++) {
+            int64_t a = td_signed(j.in[0][i] + j.in[1][i], 40), b = edges[i / 6 % 6];
+            assert_true(output_of(&j, i) == TD_MAX(a, b));
+        }
+        job_clear(&j);
+    }
+}
+
+TEST(a_step_is_right_at_every_width_on_every_instruction_set) {
+    for (uint32_t bits = 1; bits < 64; bits++) {
+        for (td_circuit_shape shape = TD_CIRCUIT_RIPPLE; shape <= TD_CIRCUIT_TREE; shape++) {
+            td_isa_limit((td_isa)((bits + shape) % (td_isa_supported() + 1)));
+            uint32_t ring = bits % 2 ? TD_MAX(bits + 1, 32) : 64;
+            job j = job_new(
+                (td_truncation){
+                    .ring_bits = ring, .magnitude_bits = bits, .shape = shape, .step = true},
+                1500);
+            fill_edges(&j, bits);
+            job_run(&j, false);
+            for (size_t i = 0; i < j.count; i++)
+                assert_int_equal(output_of(&j, i),
+                                 td_signed(j.in[0][i] + j.in[1][i], bits + 1) >= 0);
+            job_clear(&j);
+        }
+    }
+    td_isa_limit(td_isa_supported());
+}
+
+TEST(narrow_truncations_are_exact_on_a_wide_ring) {
+    for (uint32_t i = 0; i < 96; i++) {
+        td_truncation spec = {.ring_bits = 40,
+                              .shift = i / 8 % 4 * (i / 32 + 1),
+                              .magnitude_bits = 1 + i * 7 % 19,
+                              .relu = i & 1,
+                              .guard = i & 2,
+                              .shape = i >> 2 & 1};
+        job j = job_new(spec, 1000);
+        fill_edges(&j, i);
+        check_exact(&j);
+        job_clear(&j);
+    }
+}
+
+static td_status multiply_party(td_party *me, void *context) {
+    job *j = context;
+    td_role role = me->role;
+    size_t blocks = td_triples_blocks(j->count), ring = j->circuit.spec.ring_bits;
+    TD_AUTO(td_secret_drop) td_triples *triples = NULL;
+    TD_ALLOC_SECRET(triples, blocks);
+    TD_TRY(td_triples_make(me, &ots[role], (uint32_t)ring, triples, blocks));
+    uint64_t before = me->channel->sent_bytes;
+    TD_TRY(td_multiply(me, (uint32_t)ring, triples, j->in[role], j->other[role], j->out[role],
+                       j->count));
+    if (role == TD_MODEL_OWNER)
+        j->online_bytes = me->channel->sent_bytes - before;
+    const uint8_t *left = (const uint8_t *)triples;
+    j->wiped[role] = !*left && !memcmp(left, left + 1, blocks * sizeof *triples - 1);
+    return TD_OK;
+}
+
+/* Without `seed`, all shares are zero. */
+static job multiply(uint32_t ring, size_t count, uint64_t seed) {
+    job j = job_new((td_truncation){.ring_bits = ring, .magnitude_bits = 1}, count);
+    for (int role = 0; role < 2; role++) {
+        j.other[role] = td_secret_alloc(count, 8);
+        for (size_t i = 0; seed && i < count; i++) {
+            j.in[role][i] = seeded_next(&seed);
+            j.other[role][i] = seeded_next(&seed);
+        }
+    }
+    test_pair_run(multiply_party, &j, !seed, &report);
+    assert_ok(test_pair_status(&report));
+    assert_true(j.wiped[0] && j.wiped[1]);
+    return j;
+}
+
+TEST(products_are_exact) {
+    static const uint32_t cases[][2] = {{32, 1}, {40, 33000}, {41, 513}, {63, 511}, {64, 1024}};
+    for (size_t c = 0; c < TD_COUNT(cases); c++) {
+        uint32_t ring = cases[c][0];
+        job j = multiply(ring, cases[c][1], c + 1);
+        for (size_t i = 0; i < j.count; i++)
+            assert_true(
+                output_of(&j, i) ==
+                td_signed((j.in[0][i] + j.in[1][i]) * (j.other[0][i] + j.other[1][i]), ring));
+        assert_int_equal(j.online_bytes, 16 * td_ceil_div(j.count * ring, 64));
+        job_clear(&j);
+    }
+}
+
+TEST(all_that_a_product_sends_looks_like_coins_even_for_shares_of_zero) {
+    job j = multiply(40, 1024, 0);
+    for (int role = 0; role < 2; role++) {
+        const uint8_t *end = report.transcript[role] + report.sent_bytes[role];
+        assert_looks_like_coins(end - j.online_bytes - td_triples_block_bytes(40), end);
+        free(report.transcript[role]);
+    }
+    job_clear(&j);
+}
+
+enum { SAMPLES = 19, SAMPLE_COUNT = 333 };
+
+typedef struct {
+    job *truncated;
+    bool in_range[SAMPLES];
+} guard_case;
+
+static td_status guard_party(td_party *me, void *context) {
+    guard_case *c = context;
+    const td_plane *flags = c->truncated->flags[me->role];
+    _Atomic uint64_t digests[SAMPLES] = {0};
+    size_t cut = 2048, count = c->truncated->count; /* as two lanes would see it */
+    TD_TRY(
+        td_guard_absorb(digests, flags + cut / TD_BLOCK_VALUES, 1, cut, count - cut, SAMPLE_COUNT));
+    TD_TRY(td_guard_absorb(digests, flags, 1, 0, cut, SAMPLE_COUNT));
+
+    td_supply supply = td_guard_supply(SAMPLES);
+    TD_AUTO(td_secret_drop) td_plane *material = NULL;
+    TD_ALLOC_SECRET(material, td_supply_planes(&supply));
+    TD_TRY(td_material_make(&ots[me->role], me->channel, &me->scratch, &supply, 1, material));
+    return td_guard_reveal(me, 40, material, digests, SAMPLES, SAMPLE_COUNT,
+                           c->truncated->out[me->role], c->in_range);
+}
+
+TEST(the_guard_opens_exactly_the_samples_that_stayed_in_range) {
+    static const size_t culprits[] = {
+        0,    3 * SAMPLE_COUNT - 1,      4 * (size_t)SAMPLE_COUNT, 2047, 3400,
+        3401, SAMPLES * SAMPLE_COUNT - 1};
+    job j = job_new(default_relu, (size_t)SAMPLES * SAMPLE_COUNT);
+    bool spoiled[SAMPLES] = {0};
+    uint64_t seed = 3;
+    for (size_t i = 0; i < j.count; i++)
+        share(j.in, i, (int64_t)i << 16, &seed);
+    for (size_t i = 0; i < TD_COUNT(culprits); i++) {
+        share(j.in, culprits[i], (i % 2 ? 1 : -1) * (INT64_C(5) << 36), &seed);
+        spoiled[culprits[i] / SAMPLE_COUNT] = true;
+    }
+    job_run(&j, false);
+    for (size_t i = 0; i < j.count; i++) { /* so that a share that went out bare would show */
+        j.out[TD_DATA_OWNER][i] += j.out[TD_MODEL_OWNER][i];
+        j.out[TD_MODEL_OWNER][i] = 0;
+    }
+    guard_case c = {.truncated = &j};
+    test_pair_run(guard_party, &c, true, &report);
+    assert_ok(test_pair_status(&report));
+    const uint8_t *end = report.transcript[TD_MODEL_OWNER] + report.sent_bytes[TD_MODEL_OWNER];
+    assert_looks_like_coins(end - SAMPLES * td_packed_bytes(SAMPLE_COUNT, 40) / 64 * 64, end);
+    free(report.transcript[TD_MODEL_OWNER]);
+    free(report.transcript[TD_DATA_OWNER]);
+    for (size_t i = 0; i < j.count; i++) {
+        assert_int_equal(c.in_range[i / SAMPLE_COUNT], !spoiled[i / SAMPLE_COUNT]);
+        assert_int_equal(j.out[TD_DATA_OWNER][i], spoiled[i / SAMPLE_COUNT] ? 0 : i);
+    }
+    job_clear(&j);
+}
+
+static const td_seed mask_seed = {{42}};
+
+static td_status reshare_party(td_party *me, void *context) {
+    job *j = context;
+    return td_reshare(me, 41, me->role == TD_DATA_OWNER ? &mask_seed : NULL, 1027, j->in[me->role],
+                      j->count);
+}
+
+TEST(resharing_keeps_the_value_and_leaves_the_mask) {
+    job j = job_new(default_relu, 5001);
+    uint64_t seed = 1;
+    for (size_t i = 0; i < j.count; i++)
+        share(j.in, i, (int64_t)i - 100, &seed);
+    test_pair_run(reshare_party, &j, false, &report);
+    assert_ok(test_pair_status(&report));
+    td_random_stream(&mask_seed, td_stream(TD_STREAM_MASK, 0), 8 * (size_t)1027, j.out[0],
+                     8 * j.count);
+    for (size_t i = 0; i < j.count; i++) {
+        assert_true(td_signed(j.in[0][i] + j.in[1][i], 41) == (int64_t)i - 100);
+        assert_int_equal(j.in[TD_DATA_OWNER][i], j.out[0][i]);
+    }
+    assert_int_equal(report.sent_bytes[TD_MODEL_OWNER], 0);
+    assert_int_equal(report.sent_bytes[TD_DATA_OWNER], 8 * td_ceil_div(41 * j.count, 64));
+    job_clear(&j);
+}
+
+int main(void) {
+    test_pair_run(setup_party, NULL, false, &report);
+    if (test_pair_status(&report).code)
+        return 1;
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(truncation_is_exact_for_every_pair_of_shares_on_a_small_ring),
+        cmocka_unit_test(truncation_is_exact_at_the_edges_of_real_rings_on_every_instruction_set),
+        cmocka_unit_test(the_costs_are_as_the_header_states),
+        cmocka_unit_test(all_that_is_sent_looks_like_coins_even_for_shares_of_zero),
+        cmocka_unit_test(fast_rounding_is_off_by_under_a_unit_and_has_no_bias),
+        cmocka_unit_test(the_maximum_is_right_across_the_whole_range),
+        cmocka_unit_test(a_step_is_right_at_every_width_on_every_instruction_set),
+        cmocka_unit_test(narrow_truncations_are_exact_on_a_wide_ring),
+        cmocka_unit_test(products_are_exact),
+        cmocka_unit_test(all_that_a_product_sends_looks_like_coins_even_for_shares_of_zero),
+        cmocka_unit_test(the_guard_opens_exactly_the_samples_that_stayed_in_range),
+        cmocka_unit_test(resharing_keeps_the_value_and_leaves_the_mask),
+    };
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    td_ot_pair_clear(&ots[0]);
+    td_ot_pair_clear(&ots[1]);
+    return failed;
+}
