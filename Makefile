@@ -70,7 +70,7 @@ all: programs
 # The fragments in scripts/make/ add their own lines.
 HELP := "make|build tandemd and tandem, with CUDA if nvcc is found" \
 	"make demo|install what is missing, build, and classify some pictures" \
-	"make lint|run clang-format, clang-tidy, ruff and mypy" \
+	"make lint|run clang-format, clang-tidy, ruff and mypy, and check the layers" \
 	"make format|reformat the code" \
 	"make bundle|gather programs, tests and their libraries in $(BUILD)/bundle"
 help:

@@ -6,6 +6,7 @@
 #include "client/system.h"
 #include "client/terminal.h"
 #include "client/trial.h"
+#include "models/graph/numbers.h"
 #include "models/graph/values.h"
 
 void td_operands_clear(td_operands *operands) {
@@ -70,7 +71,7 @@ static td_status take_range(td_operands *operands) {
 td_status td_operands_init(td_operands *operands, const td_options *options, bool any_format) {
     *operands = (td_operands){0};
     TD_TRY(td_trial_open_model(options->operands[0], options, &operands->description));
-    if (any_format && operands->description->protocol == TD_PROTOCOL_CHEETAH)
+    if (any_format && td_numbers_of(operands->description->protocol)->has_ring)
         operands->description->format_keys &= TD_FORMAT_KEY_ROUNDING;
     operands->description->keep_unrounded =
         options->operand_count > 1 && !(operands->description->format_keys & TD_FORMAT_KEY_RING);
@@ -84,7 +85,7 @@ td_status td_operands_init(td_operands *operands, const td_options *options, boo
 
 bool td_operands_has_format(const td_operands *operands) {
     return !operands->fit.model->ensemble.trees &&
-           operands->description->protocol == TD_PROTOCOL_CHEETAH;
+           td_numbers_of(operands->description->protocol)->has_ring;
 }
 
 static td_description with_scores(const td_operands *operands) {

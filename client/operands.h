@@ -14,7 +14,7 @@ typedef struct {
 } td_operands;
 
 /* Reads the command's operands. With `any_format`, a fit may change keys that the description sets.
- * Clear the workbench even after a failure. */
+ * Clear them even after a failure. */
 TD_RESULT td_operands_init(td_operands *operands, const td_options *options, bool any_format);
 void td_operands_clear(td_operands *operands);
 

@@ -4,6 +4,7 @@
 
 #include "base/json_builder.h"
 #include "client/system.h"
+#include "models/graph/numbers.h"
 #include "net/tls/tls.h"
 
 enum { MAX_THREADS = 64, MAX_MESSAGE_MB = 2047 }; /* that a configuration may ask for */
@@ -26,7 +27,7 @@ td_status td_trial_open_model(const char *path, const td_options *options, td_de
 }
 
 bool td_trial_assume_range(td_description *model) {
-    if (model->protocol != TD_PROTOCOL_HE || model->has_input_range)
+    if (td_numbers_of(model->protocol)->has_ring || model->has_input_range)
         return false;
     model->has_input_range = true;
     model->input_range[0] = 0;
@@ -113,7 +114,7 @@ static void put_resources(td_json_builder *config, const td_options *options,
 
 /* `bench` sends its batch as one job, and under "he" a full run costs no more than one sample. */
 static void put_limits(td_json_builder *config, const td_trial *trial) {
-    uint32_t slots = trial->model->protocol == TD_PROTOCOL_HE ? MAX_SLOTS : 0;
+    uint32_t slots = !td_numbers_of(trial->model->protocol)->has_ring ? MAX_SLOTS : 0;
     uint32_t batch = TD_MAX(trial->options->batch, slots);
     if (batch < 2)
         return;

@@ -272,7 +272,7 @@ static td_status read_limits(td_json object, td_limits *limits) {
 }
 
 static td_status read_cards(td_json list, td_config *config) {
-    TD_TRY(read_length(list, TD_MAX_CARDS, &config->card_count));
+    TD_TRY(read_length(list, TD_MAX_DEVICES, &config->card_count));
     TD_REQUIRE(!list.item || (config->card_count && config->device != TD_DEVICE_CPU), TD_EINVAL,
                "%s: list one card or more, and do not set \"device\" to \"cpu\"", list.path);
     for (size_t i = 0; i < config->card_count; i++) {

@@ -3,15 +3,12 @@
 #define TD_DAEMON_CONFIG_H
 
 #include "base/log.h"
+#include "engine/devices/devices.h"
 #include "models/description.h"
 #include "net/tls/tls.h"
 
-typedef enum { TD_DEVICE_AUTO, TD_DEVICE_CPU, TD_DEVICE_CUDA } td_device_choice;
-
 /* The protocol shape that the data owner asks for: fewer flights (WAN) or fewer bytes (LAN). */
 typedef enum { TD_LINK_AUTO, TD_LINK_LAN, TD_LINK_WAN } td_link_choice;
-
-#define TD_MAX_CARDS 16
 
 /* At most `samples` in any `seconds`; 0 seconds is for as long as the daemon runs. */
 typedef struct {
@@ -62,8 +59,8 @@ typedef struct {
     td_peer_config *peers;
     size_t peer_count;
     td_device_choice device;
-    uint32_t cards[TD_MAX_CARDS]; /* "devices" */
-    size_t card_count;            /* 0 if the key is absent */
+    uint32_t cards[TD_MAX_DEVICES]; /* "devices" */
+    size_t card_count;              /* 0 if the key is absent */
     uint32_t threads;
     uint64_t memory_bytes;  /* the budget for prepared material */
     uint32_t prepare_ahead; /* jobs that an idle daemon prepares for each model */

@@ -2,9 +2,9 @@
 #ifndef TD_DAEMON_HOST_H
 #define TD_DAEMON_HOST_H
 
+#include "daemon/loop_budget.h"
 #include "daemon/session/peer.h"
 #include "daemon/snapshot.h"
-#include "engine/budget.h"
 
 typedef struct {
     uv_loop_t *loop;
@@ -12,11 +12,9 @@ typedef struct {
     td_snapshot *snapshot;
     td_peer **peers; /* as in the snapshot */
     td_devices devices;
-    td_budget budgets[2]; /* by role */
+    td_loop_budget budgets[2]; /* by role */
     bool draining;
-
     uint64_t refusals[TD_REFUSALS];
-
 } td_host;
 
 #endif

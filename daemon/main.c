@@ -8,7 +8,7 @@
 
 #include "daemon/api/api.h"
 #include "daemon/lifecycle.h"
-#include "engine/served.h"
+#include "engine/protocol.h"
 
 enum { EXIT_USAGE = 2, KEEP_GOING = -1 };
 
@@ -32,12 +32,14 @@ typedef struct {
 
 /* ---- Checking ---- */
 
-/* It leaves the GPUs to the daemon that may be running. What "he" needs depends on them. */
+/* It leaves the GPUs to the daemon that may be running. So it cannot tell whether a model fits
+ * them. */
 static td_status check_model(const td_config *config, const td_description *description,
                              td_devices *cpu) {
     TD_AUTO(td_model_drop) td_model *model = NULL;
     TD_AUTO(td_served_drop) td_served *served = NULL;
-    if (description->protocol == TD_PROTOCOL_HE && config->device != TD_DEVICE_CPU)
+    if (td_protocol_ops_of(description->protocol)->evaluates_on_cards &&
+        config->device != TD_DEVICE_CPU)
         return td_model_load(description, &model);
     return td_served_load(description, cpu, td_config_role_bytes(config), &served);
 }

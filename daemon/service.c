@@ -89,7 +89,7 @@ td_status td_service_load(td_service *service, td_config *given, td_snapshot **l
                config->path);
     TD_AUTO(td_snapshot_drop) td_snapshot *snapshot = NULL;
     TD_TRY(td_snapshot_new(config, host->snapshot, &host->devices,
-                           host->budgets[TD_MODEL_OWNER].limit_bytes, &snapshot));
+                           host->budgets[TD_MODEL_OWNER].base.limit_bytes, &snapshot));
     snapshot->owned = TD_TAKE(config);
     TD_TRY(td_tls_check_own_dates(snapshot->tls));
     *loaded = TD_TAKE(snapshot);
@@ -102,12 +102,12 @@ void td_service_count_reload(td_service *service, td_status outcome) {
 
 /* ---- Life ---- */
 
-static void on_freed_for_peers(td_budget *budget) {
+static void on_freed_for_peers(td_loop_budget *budget) {
     td_service *service = TD_CONTAINER(budget, td_service, host.budgets[TD_MODEL_OWNER]);
     td_grants_grant(&service->model_owner.sessions);
 }
 
-static void on_freed_for_jobs(td_budget *budget) {
+static void on_freed_for_jobs(td_loop_budget *budget) {
     td_service *service = TD_CONTAINER(budget, td_service, host.budgets[TD_DATA_OWNER]);
     td_data_owner_schedule(&service->data_owner);
 }
@@ -116,10 +116,8 @@ static void share_memory(td_host *host) {
     uint64_t each = td_config_role_bytes(host->config);
     if (each < host->config->memory_bytes)
         td_log(TD_LOG_INFO, "each of the two roles has half of memory_mb");
-    host->budgets[TD_MODEL_OWNER] =
-        (td_budget){.loop = host->loop, .limit_bytes = each, .freed = on_freed_for_peers};
-    host->budgets[TD_DATA_OWNER] =
-        (td_budget){.loop = host->loop, .limit_bytes = each, .freed = on_freed_for_jobs};
+    host->budgets[TD_MODEL_OWNER] = td_loop_budget_of(host->loop, each, on_freed_for_peers);
+    host->budgets[TD_DATA_OWNER] = td_loop_budget_of(host->loop, each, on_freed_for_jobs);
 }
 
 /* Daily, and when our certificate expires. The daemon goes on, since a reload can mend it. */
@@ -164,8 +162,8 @@ td_status td_service_new(uv_loop_t *loop, const td_config *config, td_service **
         td_devices_init(&host->devices, &(td_device_request){config->device, config->threads,
                                                              config->cards, config->card_count}));
     TD_AUTO(td_snapshot_drop) td_snapshot *snapshot = NULL;
-    TD_TRY(td_snapshot_new(config, NULL, &host->devices, host->budgets[TD_MODEL_OWNER].limit_bytes,
-                           &snapshot));
+    TD_TRY(td_snapshot_new(config, NULL, &host->devices,
+                           host->budgets[TD_MODEL_OWNER].base.limit_bytes, &snapshot));
     TD_TRY(td_service_adopt(service, snapshot));
     snapshot = NULL;
     uv_timer_start(&service->tick, on_tick, 0, TICK_MS);
@@ -199,8 +197,8 @@ void td_service_free(td_service *service) {
     td_host *host = &service->host;
     release_peers(host->peers, peer_count(host));
     td_snapshot_free(host->snapshot);
-    td_budget_clear(&host->budgets[TD_MODEL_OWNER]);
-    td_budget_clear(&host->budgets[TD_DATA_OWNER]);
+    td_budget_clear(&host->budgets[TD_MODEL_OWNER].base);
+    td_budget_clear(&host->budgets[TD_DATA_OWNER].base);
     td_devices_clear(&host->devices);
     if (td_trace_enabled() && td_trace_finish(host->config->trace).code)
         td_log(TD_LOG_WARNING, "%s", td_error_text());
@@ -315,8 +313,8 @@ td_status td_service_describe(td_service *service, td_service_state *state) {
                                 .device_name = best->name,
                                 .devices = &host->devices,
                                 .threads = host->config->threads,
-                                .material_bytes = host->budgets[TD_MODEL_OWNER].held_bytes +
-                                                  host->budgets[TD_DATA_OWNER].held_bytes,
+                                .material_bytes = host->budgets[TD_MODEL_OWNER].base.held_bytes +
+                                                  host->budgets[TD_DATA_OWNER].base.held_bytes,
                                 .budget_bytes = host->config->memory_bytes,
                                 .peak_gpu_bytes = best->peak_device_bytes(best),
                                 .draining = host->draining,

@@ -6,7 +6,8 @@
 #include <uv.h>
 
 #include "base/histogram.h"
-#include "engine/devices/devices.h"
+#include "daemon/config.h"
+#include "engine/pipeline.h"
 #include "models/graph/offer.h"
 
 typedef struct td_service td_service;
@@ -17,7 +18,8 @@ typedef struct td_snapshot td_snapshot;
  * A service that is set must be stopped and freed even if this fails. */
 TD_RESULT td_service_new(uv_loop_t *loop, const td_config *config, td_service **service);
 
-/* Takes no new jobs, and asks peers to send none. It is idle once it has no job and no guest. */
+/* Takes no new jobs, and asks peers to send none. It is idle once it has no job and no peer to
+ * serve. */
 void td_service_drain(td_service *service);
 bool td_service_idle(const td_service *service);
 
@@ -42,14 +44,6 @@ void td_service_count_reload(td_service *service, td_status outcome);
 TD_RESULT td_service_find(td_service *service, const char *name, const td_offer **offer);
 
 /* ---- Jobs ---- */
-
-/* What one node of the graph cost a job. */
-typedef struct {
-    uint32_t node;
-    const char *kind;
-    double prepare_seconds, evaluate_seconds;
-    uint64_t prepare_bytes, online_bytes, rounds;
-} td_layer_cost;
 
 typedef struct {
     td_status status; /* on failure td_error_text() has the message and nothing below is set */

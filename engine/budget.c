@@ -35,28 +35,28 @@ td_status td_budget_take(td_budget *budget, size_t len_bytes, td_budget_block **
     return TD_OK;
 }
 
-static void wipe(uv_work_t *request) {
-    td_budget_block *block = request->data;
+void td_budget_wipe(td_budget_block *block) {
     td_wipe(block->bytes, block->dirty_bytes);
 }
 
-static void wiped(uv_work_t *request, int status) {
-    (void)status;
-    td_budget_block *block = request->data;
+void td_budget_reuse(td_budget_block *block) {
     td_budget *budget = block->budget;
     budget->held_bytes -= block->cap_bytes;
     budget->wiping_bytes -= block->cap_bytes;
     budget->spare_bytes += block->cap_bytes;
     block->next = budget->spare;
     budget->spare = block;
-    budget->freed(budget);
 }
 
 void td_budget_give(td_budget_block *block, size_t dirty_bytes) {
     block->dirty_bytes = dirty_bytes;
-    block->wiping.data = block;
     block->budget->wiping_bytes += block->cap_bytes;
-    uv_queue_work(block->budget->loop, &block->wiping, wipe, wiped); /* fails only without `wipe` */
+    if (block->budget->wipe_elsewhere) {
+        block->budget->wipe_elsewhere(block);
+    } else {
+        td_budget_wipe(block);
+        td_budget_reuse(block);
+    }
 }
 
 void td_budget_clear(td_budget *budget) {

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/trace.h"
+#include "engine/protocol.h"
 
 /* Enough pieces in flight that encrypting, both directions of the link and applying all overlap. */
 enum { HE_LANES = 6 };
@@ -12,7 +13,7 @@ typedef struct {
     td_pipeline *pipeline;
     td_task_kind kind;
     uint32_t index, lpn_set; /* index: among the lanes of its kind */
-    td_lane *connection;
+    td_connection *connection;
     pthread_t thread;
     td_worker worker;
     uint64_t sent_bytes, received_bytes; /* under the lock: as of its last task */
@@ -22,24 +23,47 @@ typedef struct {
 typedef struct {
     uint64_t run, task;
 } announcement;
+_Static_assert(sizeof(announcement) == TD_ANNOUNCEMENT_BYTES, "costs count it");
 
 struct td_pipeline {
     td_pipeline_options options;
     uint32_t lanes_of[TD_TASK_KINDS], lane_count;
     lane *lanes;
     td_keyring keyring;
-    td_ot_pair *ots; /* one for each OT lane */
+    td_ot_source **ots; /* one for each OT lane */
 
     pthread_mutex_t lock;
     pthread_cond_t changed[TD_TASK_KINDS];
-    td_run *runs; /* oldest first */
+    td_schedule *runs; /* oldest first */
     uint32_t lanes_ready;
     bool prepares[TD_TASK_KINDS]; /* the keys, or the OTs, are set up */
     uint64_t uncounted_sent_bytes, uncounted_received_bytes;
-    atomic_bool stopping;    /* which a long task reads without the lock */
-    atomic_bool bytes_moved; /* bytes have moved, maybe within a long task */
+    atomic_bool stopping;   /* which a long task reads without the lock */
+    _Atomic uint64_t beats; /* rises as bytes move or a long task gets on */
     td_error error;
 };
+
+td_status td_schedule_init(td_schedule *schedule, uint64_t id, td_run *run) {
+    schedule->id = id;
+    schedule->run = run;
+    TD_ALLOC(schedule->pieces_done, run->plan->step_count);
+    TD_ALLOC(schedule->costs, run->plan->step_count);
+    for (td_task_kind kind = 0; kind < TD_TASK_KINDS; kind++)
+        TD_ALLOC(schedule->states[kind], run->plan->task_count[kind]);
+    return TD_OK;
+}
+
+void td_schedule_clear(td_schedule *schedule) {
+    td_run_free(schedule->run);
+    for (td_task_kind kind = 0; kind < TD_TASK_KINDS; kind++)
+        free(schedule->states[kind]);
+    free(schedule->pieces_done);
+    free(schedule->costs);
+}
+
+static const td_plan *plan_of(const td_schedule *schedule) {
+    return schedule->run->plan;
+}
 
 /* ---- Scheduling, under the lock ---- */
 
@@ -48,24 +72,25 @@ static void wake_all(td_pipeline *p) {
         pthread_cond_broadcast(&p->changed[kind]);
 }
 
-static bool is_ready(const td_pipeline *p, const td_run *run, td_task_kind kind, uint32_t task) {
+static bool is_ready(const td_pipeline *p, const td_schedule *run, td_task_kind kind,
+                     uint32_t task) {
     if (kind != TD_TASK_EVALUATE)
         return p->prepares[kind];
-    uint32_t s = run->plan->step_of[kind][task];
-    const td_plan_step *step = &run->plan->steps[s];
+    uint32_t s = plan_of(run)->step_of[kind][task];
+    const td_plan_step *step = &plan_of(run)->steps[s];
     uint32_t slice = step->first_task[TD_TASK_OT] + task - step->first_task[kind];
     return run->active && p->prepares[TD_TASK_HE] && run->done[kind] >= step->first_task[kind] &&
            run->pieces_done[s] == step->tasks[TD_TASK_HE] &&
            (!step->tasks[TD_TASK_OT] || run->states[TD_TASK_OT][slice] == TD_TASK_DONE);
 }
 
-static bool is_finished(const td_run *run) {
-    return run->done[TD_TASK_EVALUATE] == run->plan->task_count[TD_TASK_EVALUATE];
+static bool is_finished(const td_schedule *run) {
+    return run->done[TD_TASK_EVALUATE] == plan_of(run)->task_count[TD_TASK_EVALUATE];
 }
 
-static bool is_prepared(const td_run *run) {
-    return run->done[TD_TASK_HE] == run->plan->task_count[TD_TASK_HE] &&
-           run->done[TD_TASK_OT] == run->plan->task_count[TD_TASK_OT];
+static bool is_prepared(const td_schedule *run) {
+    return run->done[TD_TASK_HE] == plan_of(run)->task_count[TD_TASK_HE] &&
+           run->done[TD_TASK_OT] == plan_of(run)->task_count[TD_TASK_OT];
 }
 
 static uint64_t total(const uint32_t counts[TD_TASK_KINDS]) {
@@ -73,12 +98,12 @@ static uint64_t total(const uint32_t counts[TD_TASK_KINDS]) {
 }
 
 /* The data owner's choice: the oldest active run with a task ready, else preparation ahead. */
-static td_run *choose(const td_pipeline *p, td_task_kind kind) {
-    td_run *ahead = NULL;
+static td_schedule *choose(const td_pipeline *p, td_task_kind kind) {
+    td_schedule *ahead = NULL;
     bool busy = false;
-    for (td_run *run = p->runs; run; run = run->next_scheduled) {
+    for (td_schedule *run = p->runs; run; run = run->next) {
         busy |= run->active && !run->stopped;
-        if (run->stopped || run->taken[kind] == run->plan->task_count[kind] ||
+        if (run->stopped || run->taken[kind] == plan_of(run)->task_count[kind] ||
             !is_ready(p, run, kind, run->taken[kind]))
             continue;
         if (run->active)
@@ -89,19 +114,19 @@ static td_run *choose(const td_pipeline *p, td_task_kind kind) {
 }
 
 /* Wakes as many of the data owner's evaluation lanes as the run has tasks ready. */
-static void call_lanes(td_pipeline *p, const td_run *run, uint32_t already) {
+static void call_lanes(td_pipeline *p, const td_schedule *run, uint32_t already) {
     const td_task_kind kind = TD_TASK_EVALUATE;
     for (uint32_t task = run->taken[kind] + already, called = 0;
-         called < p->lanes_of[kind] && task < run->plan->task_count[kind] &&
+         called < p->lanes_of[kind] && task < plan_of(run)->task_count[kind] &&
          is_ready(p, run, kind, task);
          task++, called++)
         pthread_cond_signal(&p->changed[kind]);
 }
 
-static void record_cost(const lane *l, td_run *run, uint32_t s, double started,
+static void record_cost(const lane *l, td_schedule *run, uint32_t s, double started,
                         const td_channel *before) {
     const td_channel *after = l->worker.party.channel;
-    const td_plan_step *step = &run->plan->steps[s];
+    const td_plan_step *step = &plan_of(run)->steps[s];
     td_layer_cost *cost = &run->costs[s];
     uint64_t bytes =
         after->sent_bytes - before->sent_bytes + after->received_bytes - before->received_bytes;
@@ -113,7 +138,7 @@ static void record_cost(const lane *l, td_run *run, uint32_t s, double started,
     }
     cost->online_bytes += bytes + sizeof(announcement);
     cost->evaluate_seconds = now - run->step_started;
-    cost->rounds = td_plan_is_levelled(run->plan)
+    cost->rounds = plan_of(run)->protocol->untimed_steps
                        ? 1
                        : (after->flights - before->flights) *
                              td_ceil_div(step->tasks[l->kind], l->pipeline->lanes_of[l->kind]);
@@ -127,17 +152,17 @@ static void record_traffic(lane *l) {
     l->received_bytes = channel->received_bytes;
 }
 
-static void start_task(const lane *l, td_run *run, uint32_t task) {
-    const td_plan_step *step = &run->plan->steps[run->plan->step_of[l->kind][task]];
+static void start_task(const lane *l, td_schedule *run, uint32_t task) {
+    const td_plan_step *step = &plan_of(run)->steps[plan_of(run)->step_of[l->kind][task]];
     if (l->kind == TD_TASK_EVALUATE && task == step->first_task[l->kind])
         run->step_started = td_clock_seconds();
 }
 
-static void finish_task(lane *l, td_run *run, uint32_t task, double started,
+static void finish_task(lane *l, td_schedule *run, uint32_t task, double started,
                         const td_channel *before) {
     td_pipeline *p = l->pipeline;
-    uint32_t s = run->plan->step_of[l->kind][task];
-    const td_plan_step *step = &run->plan->steps[s];
+    uint32_t s = plan_of(run)->step_of[l->kind][task];
+    const td_plan_step *step = &plan_of(run)->steps[s];
     pthread_mutex_lock(&p->lock);
     run->states[l->kind][task] = TD_TASK_DONE;
     run->done[l->kind]++;
@@ -153,7 +178,7 @@ static void finish_task(lane *l, td_run *run, uint32_t task, double started,
             pthread_cond_broadcast(&p->changed[TD_TASK_EVALUATE]);
     }
     if (run->stopped || (evaluates ? is_finished(run) : is_prepared(run)))
-        uv_async_send(p->options.wake);
+        p->options.wake(p->options.context);
     pthread_mutex_unlock(&p->lock);
 }
 
@@ -163,9 +188,9 @@ static td_status stopped(void) {
     return td_fail(TD_ECANCELLED, "the session has ended");
 }
 
-static td_status lead(lane *l, td_run **chosen, uint32_t *task) {
+static td_status lead(lane *l, td_schedule **chosen, uint32_t *task) {
     td_pipeline *p = l->pipeline;
-    td_run *run = NULL;
+    td_schedule *run = NULL;
     pthread_mutex_lock(&p->lock);
     while (!p->stopping && !(run = choose(p, l->kind)))
         pthread_cond_wait(&p->changed[l->kind], &p->lock);
@@ -179,24 +204,25 @@ static td_status lead(lane *l, td_run **chosen, uint32_t *task) {
     if (!run)
         return stopped();
     *chosen = run;
-    td_lane_set_stall(l->connection, td_plan_is_levelled(run->plan) ? 0 : p->options.stall_seconds);
+    l->connection->stall_seconds =
+        plan_of(run)->protocol->untimed_steps ? 0 : p->options.stall_seconds;
 
     return td_channel_send(l->worker.party.channel, &((announcement){run->id, *task}),
                            sizeof(announcement));
 }
 
-/* A reply under "he" waits for as long as a request is being evaluated. */
-static bool awaits_evaluation(const td_run *run) {
-    return td_plan_is_levelled(run->plan) && run->active &&
+/* An untimed step waits for as long as the one before it is being evaluated. */
+static bool awaits_evaluation(const td_schedule *run) {
+    return plan_of(run)->protocol->untimed_steps && run->active &&
            total(run->taken) > total(run->done) + 1;
 }
 
-static td_status claim(lane *l, announcement named, td_run **claimed) {
+static td_status claim(lane *l, announcement named, td_schedule **claimed) {
     td_pipeline *p = l->pipeline;
-    td_run *run = p->runs;
+    td_schedule *run = p->runs;
     while (run && run->id != named.run)
-        run = run->next_scheduled;
-    TD_REQUIRE(run && named.task < run->plan->task_count[l->kind] &&
+        run = run->next;
+    TD_REQUIRE(run && named.task < plan_of(run)->task_count[l->kind] &&
                    run->states[l->kind][named.task] == TD_TASK_WAITING,
                TD_EPEER, "the peer named a task that is unknown or already done");
     run->states[l->kind][named.task] = TD_TASK_TAKEN;
@@ -220,12 +246,12 @@ static td_status claim(lane *l, announcement named, td_run **claimed) {
     return p->stopping ? stopped() : TD_OK;
 }
 
-static td_status follow(lane *l, td_run **run, uint32_t *task) {
+static td_status follow(lane *l, td_schedule **run, uint32_t *task) {
     td_pipeline *p = l->pipeline;
     announcement named;
-    td_lane_set_stall(l->connection, 0);
+    l->connection->stall_seconds = 0;
     TD_TRY(td_channel_receive(l->worker.party.channel, &named, sizeof named));
-    td_lane_set_stall(l->connection, p->options.stall_seconds);
+    l->connection->stall_seconds = p->options.stall_seconds;
     *task = (uint32_t)named.task;
     pthread_mutex_lock(&p->lock);
     td_status status = claim(l, named, run);
@@ -238,8 +264,8 @@ static td_status set_up(lane *l) {
     td_pipeline *p = l->pipeline;
     td_channel *channel = l->worker.party.channel;
     if (l->kind == TD_TASK_OT) {
-        TD_TRY(td_ot_pair_init(p->ots, channel, l->lpn_set));
-        return td_ot_pair_fork(p->ots, channel, p->ots + 1, p->lanes_of[TD_TASK_OT] - 1);
+        TD_TRY(td_ot_source_cpu_new(channel, l->lpn_set, p->ots));
+        return p->ots[0]->fork(p->ots[0], channel, p->ots + 1, p->lanes_of[TD_TASK_OT] - 1);
     }
     for (size_t i = 0; l->kind == TD_TASK_HE && i < p->options.model_count; i++)
         TD_TRY(td_keyring_add(&p->keyring, &l->worker, p->options.models[i]));
@@ -260,15 +286,19 @@ static td_status work(lane *l) {
     if (l->kind == TD_TASK_HE && !l->index) /* evaluation needs the keys too */
         pthread_cond_broadcast(&p->changed[TD_TASK_EVALUATE]);
     pthread_mutex_unlock(&p->lock);
-    uv_async_send(p->options.wake);
+    p->options.wake(p->options.context);
 
     for (;;) {
-        td_run *run = NULL;
+        td_schedule *run = NULL;
         uint32_t task = 0;
         TD_TRY(p->options.role == TD_DATA_OWNER ? lead(l, &run, &task) : follow(l, &run, &task));
         td_channel before = *l->worker.party.channel;
         double started = td_clock_seconds();
-        TD_TRY(td_task_run(&l->worker, run, l->kind, task));
+        l->worker.ots = l->kind == TD_TASK_OT ? p->ots[l->index] : NULL;
+        /* The data owner breaks off a cancelled run; the model owner stops only with its session.
+         */
+        l->worker.stop = p->options.role == TD_DATA_OWNER ? &run->stopped : &p->stopping;
+        TD_TRY(td_task_run(&l->worker, run->run, l->kind, task));
         finish_task(l, run, task, started, &before);
     }
 }
@@ -279,28 +309,29 @@ static void lend_slot(void *context, bool waiting) {
         td_throttle_pause();
         return;
     }
-    p->bytes_moved = true;
+    p->beats++;
     td_throttle_resume();
 }
 
 static void *run_lane(void *argument) {
-    static const char *const names[] = {"he", "ot", "evaluate"};
+    static const char *const names[] = {TD_TASK_KIND_NAMES};
     lane *l = argument;
     td_pipeline *p = l->pipeline;
     td_trace_name_thread(names[l->kind], l->index);
-    td_lane_set_stall(l->connection, p->options.stall_seconds);
-    td_lane_set_waiting(l->connection, lend_slot, p);
+    l->connection->stall_seconds = p->options.stall_seconds;
+    l->connection->waiting = lend_slot;
+    l->connection->context = p;
     td_throttle_charge_to(p->options.account);
     td_status status = work(l);
     pthread_mutex_lock(&p->lock);
     if (!p->error.code)
         td_error_save(&p->error, status);
     pthread_mutex_unlock(&p->lock);
-    uv_async_send(p->options.wake);
+    p->options.wake(p->options.context);
     return NULL;
 }
 
-/* ---- The main thread's side ---- */
+/* ---- The owner's side ---- */
 
 td_status td_pipeline_new(const td_pipeline_options *options, td_pipeline **made) {
     TD_AUTO(td_drop) td_pipeline *p = NULL;
@@ -309,7 +340,7 @@ td_status td_pipeline_new(const td_pipeline_options *options, td_pipeline **made
     p->lanes_of[TD_TASK_HE] = HE_LANES;
     p->lanes_of[TD_TASK_OT] = options->threads;
     p->lanes_of[TD_TASK_EVALUATE] = td_evaluation_lanes(options->threads);
-    TD_AUTO(td_drop) td_ot_pair *ots = NULL;
+    TD_AUTO(td_drop) td_ot_source **ots = NULL;
     TD_ALLOC(ots, p->lanes_of[TD_TASK_OT]);
     TD_ALLOC(p->lanes, total(p->lanes_of));
     p->ots = TD_TAKE(ots);
@@ -331,19 +362,18 @@ uint32_t td_pipeline_lanes(const td_pipeline *p) {
     return p->lane_count;
 }
 
-td_status td_pipeline_attach(td_pipeline *p, uint32_t index, uint32_t lpn_set, td_lane *given) {
-    TD_AUTO(td_lane_drop) td_lane *connection = given;
+td_status td_pipeline_attach(td_pipeline *p, uint32_t index, uint32_t lpn_set,
+                             td_connection *given) {
+    TD_AUTO(td_connection_drop) td_connection *connection = given;
     TD_REQUIRE(index < p->lane_count && !p->lanes[index].connection && lpn_set < TD_LPN_SETS,
                TD_EPEER, "the peer attached a lane that does not exist or is taken");
     lane *l = &p->lanes[index];
     l->lpn_set = lpn_set;
     l->connection = connection;
-    l->worker =
-        (td_worker){.party = {.role = p->options.role, .channel = td_lane_channel(connection)},
-                    .devices = p->options.devices,
-                    .keyring = &p->keyring,
-                    .stopping = &p->stopping,
-                    .ots = l->kind == TD_TASK_OT ? &p->ots[l->index] : NULL};
+    l->worker = (td_worker){.party = {.role = p->options.role, .channel = &connection->channel},
+                            .devices = p->options.devices,
+                            .keyring = &p->keyring,
+                            .beats = &p->beats};
     if (pthread_create(&l->thread, NULL, run_lane, l)) {
         l->connection = NULL;
         return td_fail(TD_ENOMEM, "cannot start a thread");
@@ -360,23 +390,21 @@ td_status td_pipeline_check(td_pipeline *p, bool *ready) {
     return status;
 }
 
-bool td_pipeline_count(td_pipeline *p, td_peer_counts *counts) {
+bool td_pipeline_count(td_pipeline *p, uint64_t *sent_bytes, uint64_t *received_bytes) {
     pthread_mutex_lock(&p->lock);
-    bool any = atomic_exchange(&p->bytes_moved, false) || p->uncounted_sent_bytes ||
-               p->uncounted_received_bytes;
-    for (td_run *run = p->runs; run; run = run->next_scheduled)
-        any |= atomic_exchange(&run->beats, 0) > 0;
-    counts->sent_bytes += p->uncounted_sent_bytes;
-    counts->received_bytes += p->uncounted_received_bytes;
+    bool any =
+        atomic_exchange(&p->beats, 0) || p->uncounted_sent_bytes || p->uncounted_received_bytes;
+    *sent_bytes += p->uncounted_sent_bytes;
+    *received_bytes += p->uncounted_received_bytes;
     p->uncounted_sent_bytes = p->uncounted_received_bytes = 0;
     pthread_mutex_unlock(&p->lock);
     return any;
 }
 
-static td_run **link_to(td_pipeline *p, const td_run *run) {
-    td_run **link = &p->runs;
+static td_schedule **link_to(td_pipeline *p, const td_schedule *run) {
+    td_schedule **link = &p->runs;
     while (*link != run)
-        link = &(*link)->next_scheduled;
+        link = &(*link)->next;
     return link;
 }
 
@@ -388,13 +416,13 @@ static void unlock_and_reconsider(td_pipeline *p) {
     pthread_mutex_unlock(&p->lock);
 }
 
-void td_pipeline_add(td_pipeline *p, td_run *run) {
+void td_pipeline_add(td_pipeline *p, td_schedule *run) {
     pthread_mutex_lock(&p->lock);
     *link_to(p, NULL) = run;
     unlock_and_reconsider(p);
 }
 
-void td_pipeline_activate(td_pipeline *p, td_run *run) {
+void td_pipeline_activate(td_pipeline *p, td_schedule *run) {
     pthread_mutex_lock(&p->lock);
     run->active = true;
     if (p->options.role == TD_MODEL_OWNER)
@@ -402,29 +430,29 @@ void td_pipeline_activate(td_pipeline *p, td_run *run) {
     unlock_and_reconsider(p);
 }
 
-void td_pipeline_stop_run(td_pipeline *p, td_run *run) {
+void td_pipeline_stop_run(td_pipeline *p, td_schedule *run) {
     pthread_mutex_lock(&p->lock);
     run->stopped = true;
     unlock_and_reconsider(p);
 }
 
-td_run_progress td_pipeline_progress(td_pipeline *p, const td_run *run) {
+td_run_progress td_pipeline_progress(td_pipeline *p, const td_schedule *run) {
     pthread_mutex_lock(&p->lock);
     td_run_progress progress = {total(run->taken),
                                 total(run->done),
-                                total(run->plan->task_count),
-                                run->granted && is_prepared(run),
+                                total(plan_of(run)->task_count),
+                                is_prepared(run),
                                 run->taken[TD_TASK_EVALUATE] > 0,
                                 is_finished(run)};
     pthread_mutex_unlock(&p->lock);
     return progress;
 }
 
-bool td_pipeline_remove(td_pipeline *p, td_run *run) {
+bool td_pipeline_remove(td_pipeline *p, td_schedule *run) {
     pthread_mutex_lock(&p->lock);
     bool idle = total(run->taken) == total(run->done);
     if (idle)
-        *link_to(p, run) = run->next_scheduled;
+        *link_to(p, run) = run->next;
     unlock_and_reconsider(p);
     return idle;
 }
@@ -436,7 +464,7 @@ void td_pipeline_interrupt(td_pipeline *p) {
     pthread_mutex_unlock(&p->lock);
     for (lane *l = p->lanes; l < p->lanes + p->lane_count; l++)
         if (l->connection)
-            td_lane_interrupt(l->connection);
+            l->connection->interrupt(l->connection);
 }
 
 void td_pipeline_free(td_pipeline *p) {
@@ -445,11 +473,11 @@ void td_pipeline_free(td_pipeline *p) {
     for (lane *l = p->lanes; l < p->lanes + p->lane_count; l++) {
         if (l->connection)
             pthread_join(l->thread, NULL);
-        td_lane_free(l->connection);
+        td_connection_free(l->connection);
         td_scratch_clear(&l->worker.party.scratch);
     }
     for (uint32_t i = 0; i < p->lanes_of[TD_TASK_OT]; i++)
-        td_ot_pair_clear(&p->ots[i]);
+        td_ot_source_free(p->ots[i]);
     free(p->ots);
     td_keyring_clear(&p->keyring);
     for (td_task_kind kind = 0; kind < TD_TASK_KINDS; kind++)

@@ -2,14 +2,42 @@
  * takes the next task that is ready and names it to the model owner's, which waits until it is
  * ready there too. All that a task needs was named before it, so the lanes cannot deadlock.
  *
- * These functions are for the main thread. */
+ * These functions are for the one thread that owns the pipeline. */
 #ifndef TD_ENGINE_PIPELINE_H
 #define TD_ENGINE_PIPELINE_H
 
+#include "base/connection.h"
 #include "engine/run.h"
-#include "net/peer/lane.h"
 
 typedef struct td_pipeline td_pipeline;
+
+/* What one node of the graph cost. */
+typedef struct {
+    uint32_t node;
+    const char *kind;
+    double prepare_seconds, evaluate_seconds;
+    uint64_t prepare_bytes, online_bytes, rounds;
+} td_layer_cost;
+
+typedef enum { TD_TASK_WAITING, TD_TASK_TAKEN, TD_TASK_DONE } td_task_state;
+
+/* How far a run's tasks have come. While it is in a pipeline, that pipeline's lock guards it. */
+typedef struct td_schedule {
+    uint64_t id; /* as both parties know the run */
+    td_run *run;
+    struct td_schedule *next;
+    uint8_t *states[TD_TASK_KINDS];
+    uint32_t taken[TD_TASK_KINDS], done[TD_TASK_KINDS];
+    uint32_t *pieces_done; /* by step */
+    td_layer_cost *costs;  /* by step */
+    double step_started;
+    bool active;
+    atomic_bool stopped; /* which a long task reads without the lock */
+} td_schedule;
+
+/* Of a zeroed schedule, which takes over the run. Clear it even if this fails. */
+TD_RESULT td_schedule_init(td_schedule *schedule, uint64_t id, td_run *run);
+void td_schedule_clear(td_schedule *schedule);
 
 typedef struct {
     td_role role;
@@ -19,7 +47,8 @@ typedef struct {
     size_t model_count;
     td_throttle_account *account; /* may be NULL */
     double stall_seconds;
-    uv_async_t *wake; /* signalled when the main thread may have something to do */
+    void (*wake)(void *context); /* from a lane, when the owner may have something to do */
+    void *context;
 } td_pipeline_options;
 
 TD_RESULT td_pipeline_new(const td_pipeline_options *options, td_pipeline **pipeline);
@@ -27,30 +56,30 @@ uint32_t td_pipeline_lanes(const td_pipeline *pipeline);
 
 /* Takes the connection, even if it fails, and starts its thread. */
 TD_RESULT td_pipeline_attach(td_pipeline *pipeline, uint32_t lane, uint32_t lpn_set,
-                             td_lane *connection);
+                             td_connection *connection);
 
 /* The first failure of any lane. Else sets *ready once every lane has its keys or OTs. */
 TD_RESULT td_pipeline_check(td_pipeline *pipeline, bool *ready);
 
 /* Adds the payload that the lanes have moved since the last call, and tells if there was any, or if
  * a long task got on. */
-bool td_pipeline_count(td_pipeline *pipeline, td_peer_counts *counts);
+bool td_pipeline_count(td_pipeline *pipeline, uint64_t *sent_bytes, uint64_t *received_bytes);
 
 /* An added run is prepared, and is evaluated once it is active. At the data owner, runs that are
  * not active wait while any is, and a stopped run starts no more tasks. */
-void td_pipeline_add(td_pipeline *pipeline, td_run *run);
-void td_pipeline_activate(td_pipeline *pipeline, td_run *run);
-void td_pipeline_stop_run(td_pipeline *pipeline, td_run *run);
+void td_pipeline_add(td_pipeline *pipeline, td_schedule *schedule);
+void td_pipeline_activate(td_pipeline *pipeline, td_schedule *schedule);
+void td_pipeline_stop_run(td_pipeline *pipeline, td_schedule *schedule);
 
 typedef struct {
     uint64_t taken, done, total; /* tasks */
     bool prepared, evaluating, finished;
 } td_run_progress;
 
-td_run_progress td_pipeline_progress(td_pipeline *pipeline, const td_run *run);
+td_run_progress td_pipeline_progress(td_pipeline *pipeline, const td_schedule *schedule);
 
 /* Takes the run out, unless a lane is working on it. */
-bool td_pipeline_remove(td_pipeline *pipeline, td_run *run);
+bool td_pipeline_remove(td_pipeline *pipeline, td_schedule *schedule);
 
 /* Makes every lane fail. */
 void td_pipeline_interrupt(td_pipeline *pipeline);

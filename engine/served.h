@@ -1,10 +1,9 @@
-/* A model as a daemon runs it. The data owner has the offer; the model owner has the weights too.
- * Main thread only, but for the fields that never change. */
+/* A model as one party runs it. The data owner has the offer; the model owner has the weights too.
+ * For one thread, but for the fields that never change. */
 #ifndef TD_ENGINE_SERVED_H
 #define TD_ENGINE_SERVED_H
 
 #include "engine/devices/devices.h"
-#include "engine/levelled/placement.h"
 #include "engine/plan.h"
 #include "models/model.h"
 
@@ -12,16 +11,14 @@ typedef struct td_kept_plan td_kept_plan;
 
 typedef struct {
     td_offer *offer;
-    const td_he_params *params; /* for Cheetah */
-    td_network *network;        /* for "he" */
+    const struct td_protocol_ops *protocol;
+    void *own;                  /* the protocol's */
     uint32_t layers[TD_PLACES]; /* where the encrypted products of one sample run */
     uint32_t gpu_products;      /* how many of the model owner's plain products run on the GPU */
     td_kept_plan *plans;        /* most recently used first */
 
+    /* At the model owner. */
     td_model *model;
-    td_backend *gpu;                    /* NULL unless the weights are on one */
-    td_he_weights **weights[TD_PLACES]; /* by node */
-    uint64_t host_bytes;                /* that a run of "he" evaluates in, unless cards do */
     uint8_t *offer_bytes;
     size_t offer_len_bytes;
 } td_served;
@@ -36,12 +33,9 @@ TD_RESULT td_served_accept(const uint8_t *bytes, size_t len_bytes, td_devices *d
 void td_served_free(td_served *served);
 TD_DEFINE_DROP(td_served)
 
-/* The most samples in one run. */
-uint32_t td_served_max_batch(const td_served *served);
+/* For a protocol's `load`: fails unless one sample fits the budget. */
+TD_RESULT td_served_check_budget(const td_served *served, uint64_t budget_bytes);
 
-/* As td_plan_new, on any thread. */
-TD_RESULT td_served_make_plan(const td_served *served, td_plan_key key, uint64_t limit_bytes,
-                              uint64_t *needed_bytes, td_plan **plan);
 /* Recent plans are kept. Keeping takes over `made` even if it fails, and finding may give NULL.
  * Give each plan from either back with td_served_put_plan. */
 TD_RESULT td_served_keep_plan(td_served *served, td_plan *made, const td_plan **plan);

@@ -37,6 +37,13 @@ tidy() {
     sources c | xargs -P "$(nproc)" -n 1 bash -c 'tidy_file "$0"'
 }
 
+# No name may have two meanings, so that any two parts can meet in one file.
+headers_together() {
+    # shellcheck disable=SC2086 # it holds several flags
+    sources h | grep -vE '^tests/|/simd\.h$|/vectors\.h$' | sort | sed 's/.*/#include "&"/' |
+        cc -std=gnu11 -fsyntax-only -Werror $CPPFLAGS -x c -
+}
+
 mapfile -t c_files < <(sources 'c|h|cu|cuh')
 if [[ $mode == format ]]; then
     clang-format -i "${c_files[@]}"
@@ -55,6 +62,8 @@ check clang-format clang-format --dry-run --Werror "${c_files[@]}"
 check "ruff format" "$python" -m ruff format --quiet --diff .
 check "ruff check" "$python" -m ruff check --quiet .
 check mypy "$python" -m mypy --strict --no-error-summary scripts
+check layers "$python" scripts/check_layers.py
+check headers headers_together
 check clang-tidy tidy
 if ((${#failures[@]})); then
     echo "lint: failed: ${failures[*]}" >&2

@@ -5,7 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from programs import ROOT, Pair, Tandem
+from programs import ROOT, SOAK, Pair, Tandem
+
+
+def pytest_collection_modifyitems(config, items):
+    if not SOAK:
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("soak")])
+        items[:] = [item for item in items if not item.get_closest_marker("soak")]
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@
 #include "client/terminal.h"
 #include "client/trial.h"
 #include "engine/cost.h"
+#include "models/graph/numbers.h"
 #include "models/graph/values.h"
 
 static void put_format(td_json_builder *report, cJSON *parent, const td_format *format) {
@@ -34,9 +35,8 @@ static bool ends_layer(const td_model *model, uint32_t node, double *load, bool 
             continue;
         if (i > node)
             return false;
-        td_op op = graph->nodes[i].op;
         *load = TD_MAX(*load, drift->nodes[i].load);
-        *computes |= op != TD_OP_MOVE && op != TD_OP_CONCAT && op != TD_OP_CONSTANT;
+        *computes |= !td_op_describe(graph->nodes[i].op).only_moves;
     }
     return true;
 }
@@ -110,14 +110,14 @@ static td_status gather(td_json_builder *report, td_operands *operands, const td
     TD_TRY(td_operands_init(operands, options, true));
     const td_description *description = operands->description;
     bool wan = options->link && !strcmp(options->link, "wan");
-    bool levelled = description->protocol == TD_PROTOCOL_HE;
+    bool levelled = !td_numbers_of(description->protocol)->has_ring;
     td_plan_key key = {.batch = options->batch ? options->batch : 1,
                        .threads = td_trial_threads(options),
                        .shape = wan ? TD_CIRCUIT_TREE : TD_CIRCUIT_RIPPLE};
     td_put_text(report, report->root, "model", description->name);
     td_put_text(report, report->root, "kind",
                 operands->fit.model->ensemble.trees ? "trees" : "network");
-    td_put_text(report, report->root, "protocol", levelled ? "he" : "cheetah");
+    td_put_text(report, report->root, "protocol", td_numbers_of(description->protocol)->name);
     td_check_put_ports(report, operands->fit.model->offer->graph);
     td_put_count(report, report->root, "samples", operands->samples.count);
     if (levelled) {

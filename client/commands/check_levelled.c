@@ -4,7 +4,7 @@
 
 #include "client/terminal.h"
 #include "client/trial.h"
-#include "engine/cost.h"
+#include "engine/levelled/plan.h"
 #include "engine/levelled/program.h"
 
 static td_description under(const td_description *description, td_protocol protocol) {
@@ -23,7 +23,7 @@ static td_status put_break_even(td_json_builder *report, const td_model *levelle
     uint32_t samples;
     const td_graph *graph = levelled->offer->graph;
     TD_TRY(td_program_choose(graph, &program));
-    TD_TRY(td_break_even(graph, cheetah->offer->graph, key, &samples));
+    TD_TRY(td_levelled_break_even(graph, cheetah->offer->graph, key, &samples));
     cJSON *he = td_put_object(report, report->root, "he");
     td_put_count(report, he, "slots", td_program_slots(&program));
     td_put_number(report, he, "distance_log2", ceil(program.distance));
@@ -71,8 +71,7 @@ td_status td_check_levelled(td_json_builder *report, td_operands *operands, td_p
 void td_check_alternative(td_json_builder *report, const td_operands *operands, td_plan_key key) {
     const td_graph *graph = operands->fit.model->offer->graph;
     for (const td_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
-        if (node->op == TD_OP_MAX || node->op == TD_OP_STEP ||
-            (node->op == TD_OP_TRUNCATE && node->truncate.relu))
+        if (td_node_compares(node))
             return;
     td_description description = under(operands->description, TD_PROTOCOL_HE);
     TD_AUTO(td_model_drop) td_model *levelled = NULL;

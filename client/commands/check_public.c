@@ -3,6 +3,7 @@
 
 #include <stdarg.h>
 
+#include "models/graph/numbers.h"
 #include "models/graph/values.h"
 #include "models/levelled/network.h"
 
@@ -88,7 +89,7 @@ void td_check_put_disclosure(td_json_builder *report, const td_operands *operand
     if (offer->preprocess.present)
         say(report, list, "the steps of \"preprocess\"");
     say_results(report, list, offer->graph);
-    if (operands->description->protocol == TD_PROTOCOL_HE)
+    if (!td_numbers_of(operands->description->protocol)->has_ring)
         say(report, list,
             "\"input_range\", and the worst case of the results over it, rounded up to a power of "
             "two: %.3g",

@@ -7,6 +7,7 @@
 #include "client/jobs.h"
 #include "client/operands.h"
 #include "client/system.h"
+#include "models/graph/numbers.h"
 
 td_status td_command_infer(const td_options *options) {
     TD_AUTO(td_grpc_client_drop) td_grpc_client *client = NULL;
@@ -117,7 +118,7 @@ td_status td_command_run(const td_options *options) {
     if (operands.took_range)
         td_note("this run uses \"input_range\": [%.9g, %.9g], from the inputs",
                 description->input_range[0], description->input_range[1]);
-    if (description->protocol == TD_PROTOCOL_HE)
+    if (!td_numbers_of(description->protocol)->has_ring)
         warn_of_drift(td_levelled_error(&operands));
     if (td_operands_has_format(&operands) && !(description->format_keys & TD_FORMAT_KEY_RING)) {
         TD_TRY(run_network(&operands, options, &results));

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/api/calls.h"
+#include "models/graph/numbers.h"
 #include "models/graph/values.h"
 #include "proto/tandem.pb-c.h"
 
@@ -164,8 +165,8 @@ td_status td_api_describe_model(void *context, td_grpc_call *call,
 
     Tandem__V1__DescribeModelResponse response = TANDEM__V1__DESCRIBE_MODEL_RESPONSE__INIT;
     response.name = request->name;
-    bool levelled = offer->graph->format.protocol == TD_PROTOCOL_HE;
-    response.format = levelled ? NULL : &format;
+    const td_number_system *numbers = td_numbers_of(offer->graph->format.protocol);
+    response.format = numbers->has_ring ? &format : NULL;
     response.preprocess = offer->preprocess.present ? &preprocess : NULL;
     response.labels = offer->labels.items;
     response.n_labels = offer->labels.count;
@@ -175,7 +176,7 @@ td_status td_api_describe_model(void *context, td_grpc_call *call,
     response.n_inputs = offer->graph->input_count;
     response.outputs = ports.output_list;
     response.n_outputs = offer->graph->output_count;
-    response.protocol = levelled ? "he" : "cheetah";
+    response.protocol = (char *)numbers->name;
     response.reveal = reveals_label_only(offer->graph) ? "label" : "scores";
     td_grpc_reply(call, &response.base);
     return TD_OK;

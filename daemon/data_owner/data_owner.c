@@ -21,7 +21,7 @@ static void withdraw(td_job *job, td_outcome outcome) {
     p->job_count--;
     p->job_bytes -= td_job_bytes(p, job->model, job->samples);
     td_job_count(job, outcome);
-    for (td_run *run = p->base.runs; run; run = run->next)
+    for (td_session_run *run = p->base.runs; run; run = run->next)
         if (run->job == job)
             td_runs_abandon(p, run);
     p->forfeit += job->unspent;
@@ -111,11 +111,11 @@ static uint64_t survey(td_data_owner *owner) {
         }
         connected += td_dialler_ready(d) != NULL;
     }
-    return owner->host->budgets[TD_DATA_OWNER].limit_bytes / TD_MAX(connected, 1u);
+    return owner->host->budgets[TD_DATA_OWNER].base.limit_bytes / TD_MAX(connected, 1u);
 }
 
 static bool room_is_coming(const td_data_owner *owner) {
-    return owner->host->budgets[TD_DATA_OWNER].wiping_bytes;
+    return owner->host->budgets[TD_DATA_OWNER].base.wiping_bytes;
 }
 
 static void make_room(td_data_owner *owner) {
@@ -170,7 +170,7 @@ static void refuse(td_job *job, td_refusal_reason kind, const char *words) {
 }
 
 static td_status on_answer(td_data_owner_session *p, const Tandem__Peer__Answer *answer) {
-    td_run *run = td_session_find_run(&p->base, answer->run);
+    td_session_run *run = td_session_find_run(&p->base, answer->run);
     TD_REQUIRE(run && !run->granted, TD_EPEER,
                "the peer answered about a run that was not waiting");
     p->answered = td_clock_seconds();
@@ -224,9 +224,9 @@ static td_status on_message(void *context, td_data_owner_session *p, const td_co
 }
 
 static td_status on_progress(void *context, td_data_owner_session *p) {
-    for (td_run *run = p->base.runs; run; run = run->next) {
+    for (td_session_run *run = p->base.runs; run; run = run->next) {
         td_job *job = run->job;
-        if (!job || !td_pipeline_progress(p->base.pipeline, run).finished)
+        if (!job || !td_session_progress(&p->base, run).finished)
             continue;
         td_status status = td_job_collect(job, run);
         td_runs_abandon(p, run);
@@ -237,12 +237,12 @@ static td_status on_progress(void *context, td_data_owner_session *p) {
     return td_runs_release(p);
 }
 
-/* A peer that still sends its pings may yet never answer. Under "he" that goes for a run's reply
- * too, which no lane can time. */
+/* A peer that still sends its pings may yet never answer. That goes for the untimed steps of
+ * a run too. */
 static td_status on_tick(void *context, td_data_owner_session *p) {
     bool owed = false;
-    for (const td_run *run = p->base.runs; run; run = run->next)
-        owed |= !run->granted || (run->active && td_plan_is_levelled(run->plan));
+    for (const td_session_run *run = p->base.runs; run; run = run->next)
+        owed |= !run->granted || (run->schedule.active && run->plan->protocol->untimed_steps);
     for (const td_job *job = ((td_data_owner *)context)->jobs; job; job = job->next)
         owed |= job->session == p && !job->admitted;
     double now = td_clock_seconds(), limit = p->base.host->config->limits.stall_seconds;

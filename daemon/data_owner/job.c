@@ -11,6 +11,7 @@ static const td_offer *offer_of(const td_job *job) {
 
 td_status td_job_new(td_data_owner_session *session, uint32_t model, uint32_t samples,
                      const uint64_t *const *inputs, td_job **made) {
+    const td_served *served = session->base.models[model];
     TD_AUTO(td_job_drop) td_job *job = NULL;
     TD_ALLOC(job, 1);
     *job = (td_job){.session = session,
@@ -19,7 +20,7 @@ td_status td_job_new(td_data_owner_session *session, uint32_t model, uint32_t sa
                     .first_out_of_range = samples,
                     .arrived = td_clock_seconds(),
                     .run_batch = TD_MIN(TD_MIN(samples, session->max_batch),
-                                        td_served_max_batch(session->base.models[model])),
+                                        served->protocol->largest_batch(served)),
                     .admitted = !session->base.metered,
                     .prepared = true};
     const td_graph *graph = offer_of(job)->graph;
@@ -58,11 +59,12 @@ void td_job_free(td_job *job) {
     free(job);
 }
 
-void td_job_fill(td_job *job, td_run *run) {
+void td_job_fill(td_job *job, td_session_run *run) {
     const td_graph *graph = run->plan->graph;
     for (uint32_t i = 0; i < graph->input_count; i++) {
         size_t count = td_port_words(&graph->inputs[i]);
-        memcpy(run->tensors[graph->inputs[i].tensor], job->inputs[i] + job->started * count,
+        memcpy(run->schedule.run->tensors[graph->inputs[i].tensor],
+               job->inputs[i] + job->started * count,
                run->plan->key.batch * count * sizeof(uint64_t));
     }
     run->job = job;
@@ -72,13 +74,13 @@ void td_job_fill(td_job *job, td_run *run) {
 }
 
 /* A model's steps are the same at every batch size. */
-static td_status add_costs(td_job *job, const td_run *run) {
+static td_status add_costs(td_job *job, const td_session_run *run) {
     if (!job->layers)
         TD_ALLOC(job->layers, run->plan->step_count);
     job->layer_count = run->plan->step_count;
     for (size_t s = 0; s < job->layer_count; s++) {
         td_layer_cost *sum = &job->layers[s];
-        const td_layer_cost *cost = &run->costs[s];
+        const td_layer_cost *cost = &run->schedule.costs[s];
         sum->node = run->plan->steps[s].named_node;
         sum->kind = run->plan->steps[s].name;
         sum->prepare_seconds += cost->prepare_seconds;
@@ -90,11 +92,11 @@ static td_status add_costs(td_job *job, const td_run *run) {
     return TD_OK;
 }
 
-td_status td_job_collect(td_job *job, const td_run *run) {
+td_status td_job_collect(td_job *job, const td_session_run *run) {
     const td_graph *graph = run->plan->graph;
-    const uint64_t *from = run->results;
+    const uint64_t *from = run->schedule.run->results;
     for (size_t s = 0, sample = run->first_sample; s < run->plan->key.batch; s++, sample++) {
-        if (!run->in_range[s] && sample < job->first_out_of_range)
+        if (!run->schedule.run->in_range[s] && sample < job->first_out_of_range)
             job->first_out_of_range = (uint32_t)sample;
         for (uint32_t i = 0; i < graph->output_count; i++) {
             size_t count = td_port_words(&graph->outputs[i]);
@@ -144,10 +146,10 @@ td_job_progress td_job_get_progress(const td_job *job) {
                                 (uint64_t)job->finished * SCALE, (uint64_t)job->samples * SCALE,
                                 job->samples, job->finished};
     const td_session *s = &job->session->base;
-    for (const td_run *run = s->runs; run; run = run->next) {
+    for (const td_session_run *run = s->runs; run; run = run->next) {
         if (run->job != job || !run->granted)
             continue;
-        td_run_progress tasks = td_pipeline_progress(s->pipeline, run);
+        td_run_progress tasks = td_session_progress(s, run);
         progress.done += tasks.done * run->plan->key.batch * SCALE / tasks.total;
         if (progress.phase != TD_JOB_EVALUATING)
             progress.phase = tasks.evaluating ? TD_JOB_EVALUATING : TD_JOB_PREPARING;

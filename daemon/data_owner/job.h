@@ -34,11 +34,11 @@ void td_job_free(td_job *job);
 TD_DEFINE_DROP(td_job)
 
 /* Gives the job's next samples to a run that has its memory and is not yet active. */
-void td_job_fill(td_job *job, td_run *run);
+void td_job_fill(td_job *job, td_session_run *run);
 
 /* Takes a finished run's results. With the job's last, fails with TD_ERANGE if a sample was out of
  * range, and names the first. A job that stopped sooner would tell the model owner about it. */
-TD_RESULT td_job_collect(td_job *job, const td_run *run);
+TD_RESULT td_job_collect(td_job *job, const td_session_run *run);
 
 /* Adds a job that has ended to the peer's counts. */
 void td_job_count(const td_job *job, td_outcome outcome);

@@ -2,16 +2,16 @@
 
 /* ---- Giving back ---- */
 
-void td_runs_abandon(td_data_owner_session *p, td_run *run) {
+void td_runs_abandon(td_data_owner_session *p, td_session_run *run) {
     run->job = NULL;
     run->ahead = false;
-    td_pipeline_stop_run(p->base.pipeline, run);
+    td_pipeline_stop_run(p->base.pipeline, &run->schedule);
     uv_async_send(&p->base.wake);
 }
 
 bool td_runs_evict(td_data_owner_session *p) {
     bool any = false;
-    for (td_run *run = p->base.runs; run; run = run->next) {
+    for (td_session_run *run = p->base.runs; run; run = run->next) {
         any |= run->ahead;
         if (run->ahead)
             td_runs_abandon(p, run);
@@ -29,13 +29,14 @@ static td_status spend(td_data_owner_session *p, uint64_t run) {
 
 td_status td_runs_release(td_data_owner_session *p) {
     td_session *s = &p->base;
-    for (td_run *run = s->runs, *next; run; run = next) {
+    for (td_session_run *run = s->runs, *next; run; run = next) {
         next = run->next;
-        if (!run->stopped || !run->granted || !td_pipeline_remove(s->pipeline, run))
+        if (!run->schedule.stopped || !run->granted ||
+            !td_pipeline_remove(s->pipeline, &run->schedule))
             continue;
         Tandem__Peer__Release release = TANDEM__PEER__RELEASE__INIT;
         release.run = run->id;
-        release.tasks = td_pipeline_progress(s->pipeline, run).done;
+        release.tasks = td_session_progress(s, run).done;
         td_session_free_run(s, run);
         TD_TRY(td_control_send(s->control, TD_CONTROL(RELEASE, release, &release)));
     }
@@ -44,10 +45,11 @@ td_status td_runs_release(td_data_owner_session *p) {
 
 /* ---- Opening ---- */
 
-/* Under "he" the peer's need does not depend on the batch. */
+/* At a flat cost the peer's need does not depend on the batch. */
 static uint64_t room_bytes(const td_data_owner_session *p, uint32_t model) {
-    uint64_t own_bytes = p->base.host->budgets[TD_DATA_OWNER].limit_bytes;
-    return p->base.models[model]->network ? own_bytes : TD_MIN(own_bytes, p->peer_budget_bytes);
+    uint64_t own_bytes = p->base.host->budgets[TD_DATA_OWNER].base.limit_bytes;
+    return p->base.models[model]->protocol->flat_cost ? own_bytes
+                                                      : TD_MIN(own_bytes, p->peer_budget_bytes);
 }
 
 static td_status get_plan(td_data_owner_session *p, uint32_t model, uint32_t batch,
@@ -58,12 +60,12 @@ static td_status get_plan(td_data_owner_session *p, uint32_t model, uint32_t bat
 }
 
 /* A job that does not fit whole in the share goes in runs of half of it, so that two can overlap.
- * Under "he", where each run costs the same, they fill it. One sample may take the whole budget. */
+ * Where each run costs the same, they fill it. One sample may take the whole budget. */
 static td_status size_runs(td_job *job, uint64_t share_bytes) {
     td_data_owner_session *p = job->session;
-    bool levelled = p->base.models[job->model]->network;
-    share_bytes = TD_MIN(levelled ? share_bytes : TD_MIN(share_bytes, p->share_bytes),
-                         room_bytes(p, job->model));
+    bool flat = p->base.models[job->model]->protocol->flat_cost;
+    share_bytes =
+        TD_MIN(flat ? share_bytes : TD_MIN(share_bytes, p->share_bytes), room_bytes(p, job->model));
     for (;;) {
         uint32_t batch = job->run_batch;
         uint64_t needed_bytes = 0,
@@ -78,36 +80,36 @@ static td_status size_runs(td_job *job, uint64_t share_bytes) {
             return status;
         double fitting =
             needed_bytes > share_bytes ? (double)share_bytes / (double)needed_bytes : 1;
-        job->run_batch = TD_MAX((uint32_t)((levelled ? batch - 1 : batch / 2.0) * fitting), 1u);
-        job->split = !levelled;
+        job->run_batch = TD_MAX((uint32_t)((flat ? batch - 1 : batch / 2.0) * fitting), 1u);
+        job->split = !flat;
     }
 }
 
 static td_wait room_for(const td_session *s, size_t len_bytes, uint64_t share_bytes) {
     uint64_t held_bytes = 0;
-    for (const td_run *run = s->runs; run; run = run->next)
+    for (const td_session_run *run = s->runs; run; run = run->next)
         held_bytes += run->plan->bytes;
     if (s->run_count >= TD_SESSION_RUNS || (held_bytes && held_bytes + len_bytes > share_bytes))
         return TD_WAIT_SHARE;
-    return td_budget_has(&s->host->budgets[TD_DATA_OWNER], len_bytes) ? TD_WAIT_NONE
-                                                                      : TD_WAIT_BUDGET;
+    return td_budget_has(&s->host->budgets[TD_DATA_OWNER].base, len_bytes) ? TD_WAIT_NONE
+                                                                           : TD_WAIT_BUDGET;
 }
 
 /* Sets *opened unless it must wait. */
 static td_status open_run(td_data_owner_session *p, uint32_t model, uint32_t batch, bool ahead,
-                          uint64_t share_bytes, td_wait *wait, td_run **opened) {
+                          uint64_t share_bytes, td_wait *wait, td_session_run **opened) {
     td_session *s = &p->base;
     const td_plan *plan;
     uint64_t needed_bytes;
-    TD_AUTO(td_run_drop) td_run *run = NULL;
+    TD_AUTO(td_session_run_drop) td_session_run *run = NULL;
     TD_TRY(get_plan(p, model, batch, room_bytes(p, model), &needed_bytes, &plan));
     *wait = TD_WAIT_PEER;
     if (!plan)
         return TD_OK;
-    TD_TRY(td_run_new(++p->last_run, s->models[model], plan, &run));
+    TD_TRY(td_session_run_new(++p->last_run, s->models[model], plan, &run));
     if ((*wait = room_for(s, plan->bytes, share_bytes)))
         return TD_OK;
-    TD_TRY(td_run_reserve(run, &s->host->budgets[TD_DATA_OWNER]));
+    TD_TRY(td_session_run_reserve(run, &s->host->budgets[TD_DATA_OWNER].base));
 
     Tandem__Peer__Open open = TANDEM__PEER__OPEN__INIT;
     open.run = run->id;
@@ -123,14 +125,14 @@ static td_status open_run(td_data_owner_session *p, uint32_t model, uint32_t bat
 }
 
 /* Once a run has both a job and the peer's grant. */
-static td_status pay(td_data_owner_session *p, const td_run *run) {
+static td_status pay(td_data_owner_session *p, const td_session_run *run) {
     if (!p->base.metered || !run->job || !run->granted)
         return TD_OK;
     run->job->unspent -= run->plan->key.batch;
     return spend(p, run->id);
 }
 
-td_status td_runs_granted(td_data_owner_session *p, td_run *run) {
+td_status td_runs_granted(td_data_owner_session *p, td_session_run *run) {
     td_session_start_run(&p->base, run);
     TD_TRY(pay(p, run));
     return td_runs_release(p);
@@ -143,19 +145,19 @@ td_status td_runs_advance(td_job *job, uint64_t share_bytes, td_wait *wait) {
     *wait = job->sized && job->admitted ? TD_WAIT_NONE : TD_WAIT_PEER;
     while (!*wait && job->started < job->samples) {
         uint32_t batch = TD_MIN(job->run_batch, job->samples - job->started);
-        td_run *run = p->base.runs;
+        td_session_run *run = p->base.runs;
         while (run && !(run->ahead && run->granted && run->served == p->base.models[job->model] &&
                         run->plan->key.batch == batch))
             run = run->next;
         if (!run)
             TD_TRY(open_run(p, job->model, batch, false, share_bytes, wait, &run));
-        job->prepared &= run && td_pipeline_progress(p->base.pipeline, run).prepared;
+        job->prepared &= run && td_session_progress(&p->base, run).prepared;
         if (!run)
             break;
         p->remote[job->model].ahead_batch = job->run_batch;
         td_job_fill(job, run);
         TD_TRY(pay(p, run));
-        td_pipeline_activate(p->base.pipeline, run);
+        td_pipeline_activate(p->base.pipeline, &run->schedule);
     }
     return TD_OK;
 }
@@ -165,7 +167,7 @@ td_status td_runs_advance(td_job *job, uint64_t share_bytes, td_wait *wait) {
 static void prepare_model(td_data_owner_session *p, uint32_t model, uint64_t share_bytes) {
     td_offered_model *remote = &p->remote[model];
     uint32_t have = 0;
-    for (td_run *run = p->base.runs; run; run = run->next) {
+    for (td_session_run *run = p->base.runs; run; run = run->next) {
         if (run->ahead && run->served == p->base.models[model] &&
             run->plan->key.batch != remote->ahead_batch)
             td_runs_abandon(p, run);
@@ -173,7 +175,7 @@ static void prepare_model(td_data_owner_session *p, uint32_t model, uint64_t sha
     }
     for (td_wait wait = TD_WAIT_NONE;
          !wait && remote->ahead_batch && have < p->base.host->config->prepare_ahead; have++) {
-        td_run *run;
+        td_session_run *run;
         if (open_run(p, model, remote->ahead_batch, true, share_bytes, &wait, &run).code) {
             td_log(TD_LOG_WARNING, "peer %s: cannot prepare \"%s\" ahead: %s", p->base.peer->name,
                    p->base.models[model]->offer->name, td_error_text());
@@ -189,8 +191,7 @@ void td_runs_prepare_ahead(td_data_owner_session *p, uint64_t share_bytes) {
 
 uint32_t td_runs_prepared(const td_data_owner_session *p, const td_served *served) {
     uint32_t count = 0;
-    for (const td_run *run = p->base.runs; run; run = run->next)
-        count += run->ahead && run->served == served &&
-                 td_pipeline_progress(p->base.pipeline, run).prepared;
+    for (const td_session_run *run = p->base.runs; run; run = run->next)
+        count += run->ahead && run->served == served && td_session_progress(&p->base, run).prepared;
     return count;
 }

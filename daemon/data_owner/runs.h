@@ -21,9 +21,9 @@ TD_RESULT td_runs_advance(td_job *job, uint64_t share_bytes, td_wait *wait);
 void td_runs_prepare_ahead(td_data_owner_session *session, uint64_t share_bytes);
 
 /* The peer has granted the run. */
-TD_RESULT td_runs_granted(td_data_owner_session *session, td_run *run);
+TD_RESULT td_runs_granted(td_data_owner_session *session, td_session_run *run);
 
-void td_runs_abandon(td_data_owner_session *session, td_run *run);
+void td_runs_abandon(td_data_owner_session *session, td_session_run *run);
 
 /* Abandons the runs that were prepared ahead, and tells whether there were any. */
 bool td_runs_evict(td_data_owner_session *session);

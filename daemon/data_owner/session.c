@@ -36,7 +36,7 @@ static td_status attach(struct td_dialling *lane) {
     body.lane = (uint32_t)(lane - p->lanes);
     body.lpn_set = td_circuit_lpn_set(p->shape);
     TD_TRY(td_control_send(lane->link, TD_CONTROL(ATTACH, attach, &body)));
-    td_lane *connection;
+    td_connection *connection;
     TD_TRY(td_link_detach(TD_TAKE(lane->link), &connection));
     return td_pipeline_attach(p->base.pipeline, body.lane, body.lpn_set, connection);
 }
@@ -90,7 +90,7 @@ static td_status on_echo(td_data_owner_session *p) {
     return p->echoes < ECHOES ? ask_for_echo(p) : dial_lanes(p, TD_CIRCUIT_TREE);
 }
 
-/* Aside, since a large graph takes long to check and to tile. */
+/* In the background, since a large graph takes long to check and to tile. */
 static td_status read_offers(td_session *s) {
     td_data_owner_session *p = (td_data_owner_session *)s;
     for (uint32_t i = 0; i < p->offered; i++) {

@@ -5,14 +5,14 @@
 #include "daemon/model_owner/session.h"
 
 static td_budget *budget_of(const td_model_owner_sessions *all) {
-    return &all->host->budgets[TD_MODEL_OWNER];
+    return &all->host->budgets[TD_MODEL_OWNER].base;
 }
 
 static uint64_t share_bytes(const td_model_owner_session *g) {
     return budget_of(g->all)->limit_bytes * g->base.peer->account.weight / g->all->shares;
 }
 
-static bool within_share(const td_model_owner_session *g, const td_run *run) {
+static bool within_share(const td_model_owner_session *g, const td_session_run *run) {
     uint64_t held_bytes = g->base.peer->held_bytes;
     return !held_bytes || held_bytes + run->plan->bytes <= share_bytes(g);
 }
@@ -37,23 +37,23 @@ td_status td_grants_refuse(td_model_owner_session *g, uint64_t run, const char *
     return answer(g, run, why);
 }
 
-static td_status grant(td_model_owner_session *g, td_run *run) {
+static td_status grant(td_model_owner_session *g, td_session_run *run) {
     td_session *s = &g->base;
     uint64_t id = run->id;
-    if (td_run_reserve(run, budget_of(g->all)).code) {
+    if (td_session_run_reserve(run, budget_of(g->all)).code) {
         td_session_free_run(s, run);
         return td_grants_refuse(g, id, td_error_text());
     }
     g->all->turn = TD_MAX(g->all->turn, s->peer->turn);
     s->peer->turn = g->all->turn + (double)run->plan->bytes / s->peer->account.weight;
     s->peer->held_bytes += run->plan->bytes;
-    run->active = !s->metered;
+    run->schedule.active = !s->metered;
     td_session_start_run(s, run);
     return answer(g, id, "");
 }
 
-static td_run *first_waiting(const td_model_owner_session *g) {
-    td_run *run = g->base.runs;
+static td_session_run *first_waiting(const td_model_owner_session *g) {
+    td_session_run *run = g->base.runs;
     while (run && run->granted)
         run = run->next;
     return run;
@@ -62,8 +62,8 @@ static td_run *first_waiting(const td_model_owner_session *g) {
 /* Asks once for each run that no job was waiting for. */
 static td_status evict(td_model_owner_session *g) {
     uint64_t before = g->evicted_to;
-    for (const td_run *run = g->base.runs; run; run = run->next)
-        if (run->ahead && !run->stopped)
+    for (const td_session_run *run = g->base.runs; run; run = run->next)
+        if (run->ahead && !run->schedule.stopped)
             g->evicted_to = TD_MAX(g->evicted_to, run->id);
     Tandem__Peer__Evict body = TANDEM__PEER__EVICT__INIT;
     return g->evicted_to == before
@@ -82,7 +82,7 @@ static td_model_owner_session *next_in_line(const td_model_owner_sessions *all, 
     td_model_owner_session *next = NULL;
     *any_waiting = false;
     for (td_model_owner_session *g = all->first; g; g = g->next) {
-        const td_run *run = first_waiting(g);
+        const td_session_run *run = first_waiting(g);
         *any_waiting |= run != NULL;
         if (run && within_share(g, run) && (!next || g->base.peer->turn < next->base.peer->turn))
             next = g;
@@ -111,14 +111,14 @@ void td_grants_grant(td_model_owner_sessions *all) {
     }
 }
 
-static bool has_room_to_spare(const td_model_owner_session *g, const td_run *run) {
+static bool has_room_to_spare(const td_model_owner_session *g, const td_session_run *run) {
     const td_budget *budget = budget_of(g->all);
     return !g->all->starved && !first_waiting(g) && within_share(g, run) &&
            budget->held_bytes - budget->wiping_bytes + run->plan->bytes <= budget->limit_bytes;
 }
 
-td_status td_grants_ask(td_model_owner_session *g, td_run *given) {
-    TD_AUTO(td_run_drop) td_run *run = given;
+td_status td_grants_ask(td_model_owner_session *g, td_session_run *given) {
+    TD_AUTO(td_session_run_drop) td_session_run *run = given;
     if (run->ahead && !has_room_to_spare(g, run))
         return answer(g, run->id, "there is no room to prepare ahead");
     td_session_add_run(&g->base, TD_TAKE(run));

@@ -26,7 +26,7 @@ static td_status attach_lane(newcomer *n, const Tandem__Peer__Attach *attach) {
     TD_REQUIRE(
         g, TD_EPEER,
         "it belongs to no session here; a balancer must keep a session's connections together");
-    td_lane *lane;
+    td_connection *lane;
     TD_TRY(td_link_detach(TD_TAKE(n->link), &lane));
     td_session_end(&g->base,
                    td_pipeline_attach(g->base.pipeline, attach->lane, attach->lpn_set, lane));

@@ -39,16 +39,17 @@ static td_status admit(td_model_owner_session *g, const Tandem__Peer__Admit *job
 /* Until a run is paid for, the lanes prepare it and refuse to evaluate it. */
 static td_status spend(td_model_owner_session *g, const Tandem__Peer__Spend *order) {
     td_session *s = &g->base;
-    td_run *run = td_session_find_run(s, order->run);
-    TD_REQUIRE(!order->run || (run && run->granted && !run->active && !run->stopped), TD_EPEER,
-               "the peer paid for a run that it does not hold");
+    td_session_run *run = td_session_find_run(s, order->run);
+    TD_REQUIRE(!order->run ||
+                   (run && run->granted && !run->schedule.active && !run->schedule.stopped),
+               TD_EPEER, "the peer paid for a run that it does not hold");
     uint64_t price = run ? run->plan->key.batch : 0;
     TD_REQUIRE(price <= g->credit && order->forfeit <= g->credit - price, TD_EPEER,
                "the peer spent more of its quota than was admitted");
     g->credit -= price + order->forfeit;
     charge(s->peer, order->forfeit);
     if (run)
-        td_pipeline_activate(s->pipeline, run);
+        td_pipeline_activate(s->pipeline, &run->schedule);
     return TD_OK;
 }
 
@@ -60,13 +61,13 @@ static td_status serve_requests(td_model_owner_session *g) {
     while (g->request_count && !s->ended) {
         td_pending_open r = g->requests[0];
         const td_plan *plan;
-        uint64_t needed_bytes, limit_bytes = s->host->budgets[TD_MODEL_OWNER].limit_bytes;
+        uint64_t needed_bytes, limit_bytes = s->host->budgets[TD_MODEL_OWNER].base.limit_bytes;
         td_status planned = td_session_plan(s, r.served, r.key, limit_bytes, &needed_bytes, &plan);
         if (!planned.code && !plan)
             break;
         memmove(g->requests, g->requests + 1, --g->request_count * sizeof r);
-        TD_AUTO(td_run_drop) td_run *run = NULL;
-        if (planned.code || td_run_new(r.run, r.served, plan, &run).code) {
+        TD_AUTO(td_session_run_drop) td_session_run *run = NULL;
+        if (planned.code || td_session_run_new(r.run, r.served, plan, &run).code) {
             TD_TRY(td_grants_refuse(g, r.run, td_error_text()));
             continue;
         }
@@ -99,33 +100,33 @@ static td_status open_run(td_model_owner_session *g, const Tandem__Peer__Open *o
 }
 
 /* For a granted run that is over, one way or another. */
-static void settle(td_session *s, const td_run *run) {
-    td_run_progress progress = td_pipeline_progress(s->pipeline, run);
+static void settle(td_session *s, const td_session_run *run) {
+    td_run_progress progress = td_session_progress(s, run);
     s->peer->held_bytes -= run->plan->bytes;
-    if (s->metered && run->active)
+    if (s->metered && run->schedule.active)
         charge(s->peer, run->plan->key.batch);
     if (run->ahead && !progress.evaluating)
         return;
     td_model_counts *counts = td_session_counts(s, run->served);
     bool whole = progress.finished || run->released_after == progress.total;
     td_counts_add(counts,
-                  whole          ? TD_JOB_OK
-                  : run->stopped ? TD_JOB_CANCELLED
-                                 : TD_JOB_FAILED,
+                  whole                   ? TD_JOB_OK
+                  : run->schedule.stopped ? TD_JOB_CANCELLED
+                                          : TD_JOB_FAILED,
                   run->plan->key.batch);
     if (progress.done < progress.total)
         return;
     double seconds = 0;
     for (uint32_t i = 0; i < run->plan->step_count; i++)
-        seconds += run->costs[i].evaluate_seconds;
-    td_counts_add_cost(counts, run->costs, run->plan->step_count, seconds);
+        seconds += run->schedule.costs[i].evaluate_seconds;
+    td_counts_add_cost(counts, run->schedule.costs, run->plan->step_count, seconds);
 }
 
 static td_status on_progress(td_session *s) {
-    for (td_run *run = s->runs, *next; run; run = next) {
+    for (td_session_run *run = s->runs, *next; run; run = next) {
         next = run->next;
-        if (run->stopped && td_pipeline_progress(s->pipeline, run).done >= run->released_after &&
-            td_pipeline_remove(s->pipeline, run)) {
+        if (run->schedule.stopped && td_session_progress(s, run).done >= run->released_after &&
+            td_pipeline_remove(s->pipeline, &run->schedule)) {
             settle(s, run);
             td_session_free_run(s, run);
         }
@@ -134,13 +135,13 @@ static td_status on_progress(td_session *s) {
 }
 
 static td_status release_run(td_session *s, const Tandem__Peer__Release *release) {
-    td_run *run = td_session_find_run(s, release->run);
-    TD_REQUIRE(run && run->granted && !run->stopped, TD_EPEER,
+    td_session_run *run = td_session_find_run(s, release->run);
+    TD_REQUIRE(run && run->granted && !run->schedule.stopped, TD_EPEER,
                "the peer released a run that it does not hold");
-    TD_REQUIRE(release->tasks <= td_pipeline_progress(s->pipeline, run).total, TD_EPEER,
+    TD_REQUIRE(release->tasks <= td_session_progress(s, run).total, TD_EPEER,
                "the peer released a run after more tasks than it has");
     run->released_after = release->tasks;
-    td_pipeline_stop_run(s->pipeline, run);
+    td_pipeline_stop_run(s->pipeline, &run->schedule);
     return on_progress(s);
 }
 
@@ -171,7 +172,7 @@ static td_status on_tick(td_session *s) {
 static void on_ended(td_session *s, const td_error *why) {
     td_model_owner_session *g = (td_model_owner_session *)s;
     *td_model_owner_sessions_link_to(g->all, g) = g->next;
-    for (const td_run *run = s->runs; run && run->granted; run = run->next)
+    for (const td_session_run *run = s->runs; run && run->granted; run = run->next)
         settle(s, run);
     charge(s->peer, g->credit);
     td_grants_recount(g->all);
@@ -204,7 +205,7 @@ static td_status send_offers(td_session *s) {
     welcome.version = s->version;
     welcome.threads = s->threads;
     welcome.uses_gpu = td_devices_best(&s->host->devices) == TD_ON_GPU;
-    welcome.budget_bytes = s->host->budgets[TD_MODEL_OWNER].limit_bytes;
+    welcome.budget_bytes = s->host->budgets[TD_MODEL_OWNER].base.limit_bytes;
     welcome.max_batch = s->host->config->limits.batch;
     welcome.model_count = (uint32_t)s->model_count;
     welcome.metered = s->metered;

@@ -1,4 +1,4 @@
-/* The model owner's end of a session (session.c), and how its budget is shared out (room.c). */
+/* The model owner's end of a session, and how its budget is granted (grants.c). */
 #ifndef TD_DAEMON_MODEL_OWNER_SESSION_H
 #define TD_DAEMON_MODEL_OWNER_SESSION_H
 
@@ -58,7 +58,7 @@ td_model_owner_session **td_model_owner_sessions_link_to(td_model_owner_sessions
 /* ---- Room ---- */
 
 /* Takes the run, and answers for it now or when there is room. */
-TD_RESULT td_grants_ask(td_model_owner_session *session, td_run *run);
+TD_RESULT td_grants_ask(td_model_owner_session *session, td_session_run *run);
 TD_RESULT td_grants_refuse(td_model_owner_session *session, uint64_t run, const char *why);
 
 /* Grants what there is now room for. */

@@ -17,7 +17,7 @@ typedef struct {
     td_model_counts overflow;     /* for names beyond those that are kept; never shown */
     td_throttle_account account;
 
-    /* As a guest of this daemon. */
+    /* Of its use of this daemon's models. */
     td_quota quota; /* a copy, which outlasts `config` */
     td_meter meter;
     uint64_t held_bytes; /* of the budget */

@@ -32,41 +32,47 @@ void td_peer_text(char out[512], const char *text) {
 
 /* ---- Runs ---- */
 
-static td_run **link_to(td_session *s, const td_run *run) {
-    td_run **link = &s->runs;
+static td_session_run **link_to(td_session *s, const td_session_run *run) {
+    td_session_run **link = &s->runs;
     while (*link != run)
         link = &(*link)->next;
     return link;
 }
 
-void td_session_add_run(td_session *s, td_run *run) {
+void td_session_add_run(td_session *s, td_session_run *run) {
     *link_to(s, NULL) = run;
     s->run_count++;
 }
 
-void td_session_start_run(td_session *s, td_run *run) {
+void td_session_start_run(td_session *s, td_session_run *run) {
     run->granted = true;
     td_session_counts(s, run->served)->prepared_runs++;
-    td_pipeline_add(s->pipeline, run);
+    td_pipeline_add(s->pipeline, &run->schedule);
 }
 
-td_run *td_session_find_run(const td_session *s, uint64_t id) {
-    td_run *run = s->runs;
+td_session_run *td_session_find_run(const td_session *s, uint64_t id) {
+    td_session_run *run = s->runs;
     while (run && run->id != id)
         run = run->next;
     return run;
 }
 
-void td_session_free_run(td_session *s, td_run *run) {
+td_run_progress td_session_progress(const td_session *s, const td_session_run *run) {
+    td_run_progress progress = td_pipeline_progress(s->pipeline, &run->schedule);
+    progress.prepared &= run->granted;
+    return progress;
+}
+
+void td_session_free_run(td_session *s, td_session_run *run) {
     *link_to(s, run) = run->next;
     s->run_count--;
-    bool spent = run->active && (s->metered || run->taken[TD_TASK_EVALUATE]);
-    if ((run->taken[TD_TASK_HE] || run->taken[TD_TASK_OT]) && !spent) {
+    bool spent = run->schedule.active && (s->metered || run->schedule.taken[TD_TASK_EVALUATE]);
+    if ((run->schedule.taken[TD_TASK_HE] || run->schedule.taken[TD_TASK_OT]) && !spent) {
         td_model_counts *counts = td_session_counts(s, run->served);
         counts->unspent_runs++;
         counts->unspent_samples += run->plan->key.batch;
     }
-    td_run_free(run);
+    td_session_run_free(run);
 }
 
 td_model_counts *td_session_counts(const td_session *s, const td_served *served) {
@@ -74,7 +80,8 @@ td_model_counts *td_session_counts(const td_session *s, const td_served *served)
 }
 
 static void count_traffic(td_session *s) {
-    if (s->pipeline && td_pipeline_count(s->pipeline, &s->peer->counts[s->role->role]))
+    td_peer_counts *counts = &s->peer->counts[s->role->role];
+    if (s->pipeline && td_pipeline_count(s->pipeline, &counts->sent_bytes, &counts->received_bytes))
         s->last_moved = td_clock_seconds();
 }
 
@@ -143,13 +150,13 @@ void td_session_end(td_session *s, td_status why) {
     uv_queue_work(s->host->loop, &s->joining, join_lanes, on_lanes_joined);
 }
 
-/* ---- Work aside ---- */
+/* ---- Work in the background ---- */
 
-static td_status work_aside(void *context) {
-    return ((td_session *)context)->aside(context);
+static td_status work_in_background(void *context) {
+    return ((td_session *)context)->work(context);
 }
 
-static void on_done_aside(void *context, td_status status) {
+static void on_background_done(void *context, td_status status) {
     td_session *s = context;
     s->background = NULL;
     if (!s->ended)
@@ -157,18 +164,19 @@ static void on_done_aside(void *context, td_status status) {
     let_go(s);
 }
 
-td_status td_session_in_background(td_session *s, td_session_work *aside, td_session_work *then) {
-    s->aside = aside;
+td_status td_session_in_background(td_session *s, td_session_work *work, td_session_work *then) {
+    s->work = work;
     s->then = then;
-    TD_TRY(td_background_start(s->host->loop, work_aside, on_done_aside, s, &s->background));
+    TD_TRY(td_background_start(s->host->loop, work_in_background, on_background_done, s,
+                               &s->background));
     s->holds++;
     return TD_OK;
 }
 
 static td_status make_plan(td_session *s) {
     td_planning *p = &s->planning;
-    td_error_save(&p->error, td_served_make_plan(p->served, p->key, p->limit_bytes,
-                                                 &p->needed_bytes, &p->made));
+    td_error_save(&p->error, p->served->protocol->plan(p->served, p->key, p->limit_bytes,
+                                                       &p->needed_bytes, &p->made));
     return TD_OK;
 }
 
@@ -301,6 +309,10 @@ td_status td_session_begin(td_session *s, td_host *host, const td_session_role *
     return TD_OK;
 }
 
+static void wake(void *session) {
+    uv_async_send(&((td_session *)session)->wake);
+}
+
 td_status td_session_start_pipeline(td_session *s) {
     td_pipeline_options options = {.role = s->role->role,
                                    .threads = s->threads,
@@ -309,6 +321,7 @@ td_status td_session_start_pipeline(td_session *s) {
                                    .model_count = s->model_count,
                                    .account = &s->peer->account,
                                    .stall_seconds = s->host->config->limits.stall_seconds,
-                                   .wake = &s->wake};
+                                   .wake = wake,
+                                   .context = s};
     return td_pipeline_new(&options, &s->pipeline);
 }

@@ -4,8 +4,9 @@
 #define TD_DAEMON_SESSION_SESSION_H
 
 #include "daemon/host.h"
+#include "daemon/session/run.h"
 #include "daemon/session/version.h"
-#include "engine/pipeline.h"
+#include "engine/protocol.h"
 #include "net/background.h"
 #include "net/peer/link.h"
 #include "proto/peer.pb-c.h"
@@ -60,12 +61,12 @@ struct td_session {
     bool peer_uses_gpu, metered;
 
     td_pipeline *pipeline;
-    td_run *runs; /* oldest first */
+    td_session_run *runs; /* oldest first */
     size_t run_count;
     bool ready, ended;
 
     td_background *background;
-    td_session_work *aside, *then;
+    td_session_work *work, *then;
     td_planning planning;
 
     double began, last_beat, last_judged;
@@ -86,13 +87,13 @@ TD_RESULT td_session_start_pipeline(td_session *session);
 /* Fails if the peer is no longer configured, or its certificate no longer admits it. */
 TD_RESULT td_session_judge(const td_session *session);
 
-/* Runs `aside` on another thread, and `then` from the loop unless the session has ended. One at a
+/* Runs `work` on another thread, and `then` from the loop unless the session has ended. One at a
  * time. A failure of either ends the session. */
-TD_RESULT td_session_in_background(td_session *session, td_session_work *aside,
+TD_RESULT td_session_in_background(td_session *session, td_session_work *work,
                                    td_session_work *then);
 
-/* As td_served_find_plan. A plan that is not at hand is made aside: *plan is NULL, and the caller
- * asks again after `progress`. Then it gets the plan, or td_plan_new's failure. */
+/* As td_served_find_plan. A plan that is not at hand is made in the background: *plan is NULL, and
+ * the caller asks again after `progress`. Then it gets the plan, or the failure to make it. */
 TD_RESULT td_session_plan(td_session *session, td_served *served, td_plan_key key,
                           uint64_t limit_bytes, uint64_t *needed_bytes, const td_plan **plan);
 
@@ -103,12 +104,14 @@ td_model_counts *td_session_counts(const td_session *session, const td_served *s
  * a success or the session has ended. */
 void td_session_end(td_session *session, td_status why);
 
-void td_session_add_run(td_session *session, td_run *run);
+void td_session_add_run(td_session *session, td_session_run *run);
 /* Hands a run that has its room at both parties to the lanes. */
-void td_session_start_run(td_session *session, td_run *run);
-td_run *td_session_find_run(const td_session *session, uint64_t id);
+void td_session_start_run(td_session *session, td_session_run *run);
+td_session_run *td_session_find_run(const td_session *session, uint64_t id);
+/* A run that is not yet granted does not count as prepared. */
+td_run_progress td_session_progress(const td_session *session, const td_session_run *run);
 /* For a run that is not, or no longer, in the pipeline. */
-void td_session_free_run(td_session *session, td_run *run);
+void td_session_free_run(td_session *session, td_session_run *run);
 
 TD_RESULT td_control_send(td_link *link, const td_control *message);
 /* Free the message with td_message_free. */

@@ -3,23 +3,11 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/random.h"
 #include "engine/devices/devices.h"
 
 enum { TIMED_REPEATS = 3 };
-
-void td_piece_sizes(td_role role, const td_piece *piece, double sizes[2]) {
-    td_piece_work work = td_piece_count(piece);
-    sizes[0] = role == TD_MODEL_OWNER ? td_work_to_apply(&work) : td_work_to_encrypt(&work);
-    sizes[1] = 0;
-}
-
-/* The CPU's vectors hold eight columns, however few there are. */
-void td_product_sizes(const td_conv *conv, uint32_t batch, double sizes[2]) {
-    uint64_t columns = (uint64_t)batch * conv->y.out * conv->x.out;
-    sizes[0] = (double)batch * (double)(td_conv_in_count(conv) + td_conv_out_count(conv));
-    sizes[1] = (double)td_round_up(columns, 8) * conv->out_channels * (double)td_conv_fan_in(conv);
-}
 
 typedef struct {
     td_backend *backend;

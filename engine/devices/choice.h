@@ -1,38 +1,38 @@
-/* Sharing work among unequal devices, so that they finish together. */
+/* What the three placement policies share. Each gives work to the device that will finish it first,
+ * and they differ in how they predict that:
+ *
+ *   by_size.c       the CPU or the cards, for a piece or a plain product: timings from the start
+ *   pool.c          which card, for each of Cheetah's short calls: its backlog and recent speed
+ *   reservations.c  which device, for a long evaluation that holds memory: the work reserved on it
+ */
 #ifndef TD_ENGINE_DEVICES_CHOICE_H
 #define TD_ENGINE_DEVICES_CHOICE_H
 
-#include "base/util.h"
+#include "he/backend.h"
 
 #define TD_MAX_DEVICES 16
 
 typedef struct {
-    struct td_backend *backend;
-    double speed;        /* relative to the others' */
-    uint64_t free_bytes; /* beside Cheetah's weights and working memory */
+    td_backend *backend;
+    double speed;        /* td_work_to_apply a second, or just relative to the others' */
+    uint64_t free_bytes; /* for weights or ciphertexts, beside its working memory */
 } td_device;
 
+/* The best of the devices that were considered; the first of them in a tie. */
 typedef struct {
-    double speed;       /* in any unit that all share; 0 for one that takes nothing */
-    uint64_t max_units; /* that its memory holds */
-} td_apportion_member;
+    bool found;
+    size_t index;
+    double delay;
+} td_soonest;
 
-/* For work that is known ahead: shares out equal units so that the last finishes as early as it
- * can. False if they do not fit. */
-bool td_apportion(uint64_t units, const td_apportion_member *members, size_t count,
-                  uint64_t *shares);
+TD_SHARED void td_soonest_consider(td_soonest *best, size_t index, double delay) {
+    if (!best->found || delay < best->delay)
+        *best = (td_soonest){true, index, delay};
+}
 
-/* For work that arrives call by call: a device's backlog, and its speed as recent calls show it.
- * Start with {.rated_speed = work a second}. The caller locks, and supplies the time in seconds. */
-typedef struct {
-    double rated_speed;
-    double backlog, recent_work, recent_seconds, changed;
-    unsigned calls;
-} td_gauge;
-
-/* Until new work would be done. Give it to the device where this is least. */
-double td_gauge_delay(const td_gauge *gauge, double work, double now);
-void td_gauge_begin(td_gauge *gauge, double work, double now);
-void td_gauge_end(td_gauge *gauge, double work, double now);
+/* Until new work would be done, behind a backlog. */
+TD_SHARED double td_finish_delay(double backlog, double work, double speed) {
+    return (backlog + work) / speed;
+}
 
 #endif

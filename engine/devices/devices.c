@@ -1,11 +1,12 @@
 #include "engine/devices/devices.h"
 
 #include <pthread.h>
-
 #include <string.h>
 
+#include "base/log.h"
 #include "engine/devices/pool.h"
 #include "gpu/gpu.h"
+#include "models/graph/graph.h"
 
 td_status td_devices_params(td_devices *d, uint32_t ring_bits, const td_he_params **params) {
     TD_REQUIRE(ring_bits < TD_COUNT(d->params), TD_EINVAL, "no ring has %u bits", ring_bits);
@@ -23,7 +24,7 @@ td_status td_devices_params(td_devices *d, uint32_t ring_bits, const td_he_param
 #define WORKING_BYTES (UINT64_C(2) << 30)
 
 /* Keeps the calibration of the fastest card. */
-static td_status open_card(td_devices *d, unsigned number, bool timed, td_pool_member *card) {
+static td_status open_card(td_devices *d, unsigned number, bool timed, td_device *card) {
     const td_he_params *params;
     TD_TRY(td_devices_params(d, TD_FORMAT_DEFAULT.ring_bits, &params));
     TD_AUTO(td_backend_drop) td_backend *b = NULL;
@@ -38,9 +39,8 @@ static td_status open_card(td_devices *d, unsigned number, bool timed, td_pool_m
         memcpy(d->calibration, measured, sizeof measured);
     td_log(TD_LOG_INFO, "using GPU %u (%s) with %llu MiB free", number, b->name,
            (unsigned long long)b->memory_bytes >> 20);
-    *card = (td_pool_member){.speed = 1 / TD_MAX(each, 1e-12),
-                             .weight_bytes =
-                                 b->memory_bytes - TD_MIN(b->memory_bytes / 2, WORKING_BYTES)};
+    *card = (td_device){.speed = 1 / TD_MAX(each, 1e-12),
+                        .free_bytes = b->memory_bytes - TD_MIN(b->memory_bytes / 2, WORKING_BYTES)};
     card->backend = TD_TAKE(b);
     return TD_OK;
 }
@@ -52,7 +52,7 @@ static td_status open_gpus(td_devices *d, const td_device_request *request) {
     if (count && request->card_count)
         count = (unsigned)request->card_count;
     bool timed = request->choice == TD_DEVICE_AUTO || count > 1;
-    td_pool_member cards[TD_MAX_DEVICES];
+    td_device cards[TD_MAX_DEVICES];
     size_t opened = 0;
     for (unsigned i = 0; i < count && i < TD_MAX_DEVICES; i++) {
         td_card *card = &d->cards[d->card_count++];
@@ -70,7 +70,7 @@ td_status td_devices_init(td_devices *d, const td_device_request *request) {
     unsigned threads = request->threads;
     d->threads = threads;
     TD_TRY(td_throttle_new(threads, &d->throttle));
-    TD_TRY(td_seats_new(&d->seats));
+    TD_TRY(td_reservations_new(&d->reservations));
     TD_TRY(td_backend_cpu_new(threads, d->throttle, &d->backends[TD_ON_CPU]));
     if (request->choice == TD_DEVICE_CUDA) {
         TD_TRY_IN(open_gpus(d, request),
@@ -91,7 +91,7 @@ void td_devices_clear(td_devices *d) {
         td_backend_free(d->backends[place]);
     for (size_t i = 0; i < TD_COUNT(d->params); i++)
         td_he_params_free(d->params[i]);
-    td_seats_free(d->seats);
+    td_reservations_free(d->reservations);
     td_throttle_free(d->throttle);
 }
 
@@ -111,9 +111,9 @@ size_t td_devices_list(const td_devices *d, td_device list[TD_MAX_DEVICES]) {
     size_t count = 0;
     for (const td_pool_use *u = uses; u < uses + TD_MAX_DEVICES && u->member.backend; u++)
         if (!u->dropped)
-            list[count++] = (td_device){u->member.backend, u->member.speed,
-                                        u->member.weight_bytes -
-                                            TD_MIN(u->weight_bytes, u->member.weight_bytes)};
+            list[count++] =
+                (td_device){u->member.backend, u->member.speed,
+                            u->member.free_bytes - TD_MIN(u->weight_bytes, u->member.free_bytes)};
     return count;
 }
 
@@ -132,29 +132,4 @@ bool td_devices_card_works(const td_devices *d, const td_card *card) {
     while (count && list[count - 1].backend != card->backend)
         count--;
     return count;
-}
-
-static double seconds(const td_timing *timing, const double sizes[2]) {
-    return timing->fixed + timing->each[0] * sizes[0] + timing->each[1] * sizes[1];
-}
-
-static td_place faster(const td_devices *d, const td_timing *cpu, const td_timing *gpu,
-                       const double sizes[2]) {
-    td_place best = td_devices_best(d);
-    if (!d->backends[TD_ON_CPU] || best == TD_ON_CPU)
-        return best;
-    return seconds(cpu, sizes) <= seconds(gpu, sizes) ? TD_ON_CPU : TD_ON_GPU;
-}
-
-td_place td_devices_place_piece(const td_devices *d, td_role role, const td_piece *piece) {
-    double sizes[2];
-    td_piece_sizes(role, piece, sizes);
-    return faster(d, &d->calibration[TD_ON_CPU].encrypted[role],
-                  &d->calibration[TD_ON_GPU].encrypted[role], sizes);
-}
-
-td_place td_devices_place_product(const td_devices *d, const td_conv *conv, uint32_t batch) {
-    double sizes[2];
-    td_product_sizes(conv, batch, sizes);
-    return faster(d, &d->calibration[TD_ON_CPU].product, &d->calibration[TD_ON_GPU].product, sizes);
 }

@@ -1,13 +1,12 @@
-/* The back ends of a daemon, and which of them takes what. The choice is local: both give the same
+/* The back ends of one party, and which of them takes what. The choice is local: both give the same
  * bytes, so the peer never needs to know. */
 #ifndef TD_ENGINE_DEVICES_DEVICES_H
 #define TD_ENGINE_DEVICES_DEVICES_H
 
-#include "daemon/config.h"
-#include "engine/devices/choice.h"
-#include "engine/levelled/placement.h"
-#include "he/backend.h"
+#include "engine/devices/reservations.h"
 #include "mpc/party.h"
+
+typedef enum { TD_DEVICE_AUTO, TD_DEVICE_CPU, TD_DEVICE_CUDA } td_device_choice;
 
 typedef enum { TD_ON_CPU, TD_ON_GPU, TD_PLACES } td_place;
 
@@ -34,8 +33,8 @@ typedef struct {
     td_calibration calibration[TD_PLACES];
     td_card cards[TD_MAX_DEVICES]; /* those that were tried */
     size_t card_count;
-    td_he_params *params[65]; /* by ring */
-    td_seats *seats;          /* for "he" */
+    td_he_params *params[65];      /* by ring */
+    td_reservations *reservations; /* of the cards, or of the CPU in their place */
 } td_devices;
 
 typedef struct {

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/devices/gauge.h"
 
 typedef struct {
     td_backend *backend;
@@ -246,18 +247,15 @@ static call call_new(td_backend *b, const td_resident *key, const td_he_weights 
 
 static bool choose(call *c) {
     pool *p = c->pool;
-    member *best = NULL;
+    td_soonest soonest = {0};
     pthread_mutex_lock(&p->lock);
     double now = td_clock_seconds();
-    for (size_t i = 0; i < p->count; i++) {
-        member *m = &p->members[i];
-        if (!m->use.dropped && !c->tried[i] && (!c->layer || c->layer->copies[i]) &&
-            (!best ||
-             td_gauge_delay(&m->gauge, c->work, now) < td_gauge_delay(&best->gauge, c->work, now)))
-            best = m;
-    }
-    if (best) {
-        c->index = (size_t)(best - p->members);
+    for (size_t i = 0; i < p->count; i++)
+        if (!p->members[i].use.dropped && !c->tried[i] && (!c->layer || c->layer->copies[i]))
+            td_soonest_consider(&soonest, i, td_gauge_delay(&p->members[i].gauge, c->work, now));
+    if (soonest.found) {
+        member *best = &p->members[soonest.index];
+        c->index = soonest.index;
         c->tried[c->index] = true;
         c->backend = best->backend;
         c->its_key = c->key ? c->key->copies[c->index] : NULL;
@@ -269,7 +267,7 @@ static bool choose(call *c) {
         td_gauge_begin(&best->gauge, c->work, now);
     }
     pthread_mutex_unlock(&p->lock);
-    return best;
+    return soonest.found;
 }
 
 static void release(call *c) {
@@ -386,7 +384,7 @@ static void destroy(td_backend *b) {
     free(p);
 }
 
-td_status td_backend_pool_new(const td_pool_member *members, size_t count, td_backend **made) {
+td_status td_backend_pool_new(const td_device *members, size_t count, td_backend **made) {
     pool *p = calloc(1, sizeof *p);
     for (size_t i = 0; !p && i < count; i++)
         td_backend_free(members[i].backend);
@@ -411,7 +409,7 @@ td_status td_backend_pool_new(const td_pool_member *members, size_t count, td_ba
     for (; p->count < count; p->count++, members++)
         p->members[p->count] = (member){.backend = members->backend,
                                         .gauge.rated_speed = members->speed,
-                                        .room_bytes = members->weight_bytes,
+                                        .room_bytes = members->free_bytes,
                                         .use.member = *members};
     *made = &p->base;
     return TD_OK;

@@ -10,19 +10,13 @@
 #define TD_ENGINE_DEVICES_POOL_H
 
 #include "engine/devices/choice.h"
-#include "he/backend.h"
+
+/* Takes over 1 to TD_MAX_DEVICES members, even if it fails. Their free bytes are for weights, and
+ * their speeds count until calls have been timed. */
+TD_RESULT td_backend_pool_new(const td_device *members, size_t count, td_backend **pool);
 
 typedef struct {
-    td_backend *backend;
-    double speed;          /* td_work_to_apply a second, until calls have been timed */
-    uint64_t weight_bytes; /* the room for weights */
-} td_pool_member;
-
-/* Takes over 1 to TD_MAX_DEVICES members, even if it fails. */
-TD_RESULT td_backend_pool_new(const td_pool_member *members, size_t count, td_backend **pool);
-
-typedef struct {
-    td_pool_member member;
+    td_device member;
     bool dropped;
     uint64_t calls, weight_bytes; /* made, and held */
 } td_pool_use;

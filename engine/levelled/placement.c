@@ -1,22 +1,9 @@
 #include "engine/levelled/placement.h"
 
-#include <math.h>
-#include <pthread.h>
-
 /* Ciphertexts in a tile that keep a device busy. */
 enum { CARD_TILE = 256, CPU_TILE = 16 };
 
-enum { STOP_CHECK_NS = 100 * 1000 * 1000 };
-
 #define CARD_WORKSPACE_BYTES ((uint64_t)512 << 20)
-
-struct td_seats {
-    pthread_mutex_t lock;
-    pthread_cond_t left;
-    td_seat *first; /* in order of arrival, those that wait too */
-};
-
-/* ---- Placements ---- */
 
 static uint64_t stage_bytes(const td_program *p, uint32_t s, uint32_t count) {
     return count * td_bfv_held_bytes(&p->spec, p->stages[s].parts, p->stages[s].limbs);
@@ -89,111 +76,29 @@ td_status td_network_place(const td_network *network, const td_device *devices, 
                    free_bytes / (1 << 20));
 }
 
-/* ---- Seats ---- */
-
-td_status td_seats_new(td_seats **seats) {
-    TD_ALLOC(*seats, 1);
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&(*seats)->left, &monotonic);
-    pthread_condattr_destroy(&monotonic);
-    pthread_mutex_init(&(*seats)->lock, NULL);
-    return TD_OK;
-}
-
-void td_seats_free(td_seats *seats) {
-    if (!seats)
-        return;
-    pthread_cond_destroy(&seats->left);
-    pthread_mutex_destroy(&seats->lock);
-    free(seats);
-}
-
-typedef struct {
-    uint64_t bytes;
-    double work;
-} claim;
-
-/* Of the seats before `end`. */
-static claim claims_on(const td_seats *seats, const td_seat *end, const td_backend *backend) {
-    claim sum = {0};
-    for (const td_seat *seat = seats->first; seat != end; seat = seat->next) {
-        for (size_t i = 0; i < seat->placement.part_count; i++) {
-            if (seat->placement.parts[i].backend == backend) {
-                sum.bytes += seat->placement.parts[i].bytes;
-                sum.work += seat->work / (double)seat->placement.part_count;
-            }
-        }
-    }
-    return sum;
-}
-
-static td_status choose(td_seat *seat, const td_seats *seats, const td_network *network,
-                        const td_device *devices, size_t count) {
-    double soonest = INFINITY;
-    for (const td_device *d = devices; d < devices + count; d++) {
-        double delay = (claims_on(seats, NULL, d->backend).work + seat->work) / d->speed;
-        td_placement placement;
-        if (delay < soonest && fits(network, d, 1, &placement)) {
-            soonest = delay;
-            seat->placement = placement;
-        }
-    }
-    return soonest < INFINITY ? TD_OK : td_network_place(network, devices, count, &seat->placement);
-}
-
-/* Earlier seats count even while they wait, so that small ones cannot starve a large one. */
-static bool has_room(const td_seat *seat, const td_device *devices, size_t count) {
-    for (const td_device *d = devices; d < devices + count; d++) {
-        uint64_t before = claims_on(seat->seats, seat, d->backend).bytes;
-        uint64_t with = claims_on(seat->seats, seat->next, d->backend).bytes;
-        if (with > before && with > d->free_bytes)
-            return false;
-    }
-    return true;
-}
-
-static td_seat **link_to(td_seats *seats, const td_seat *seat) {
-    td_seat **link = &seats->first;
-    while (*link != seat)
-        link = &(*link)->next;
-    return link;
-}
-
-static td_status queue(td_seat *seat, td_seats *seats, const td_network_run *run,
-                       const td_device *devices, size_t count) {
-    seat->work = run->network->program.work;
-    TD_TRY(choose(seat, seats, run->network, devices, count));
-    seat->seats = seats;
-    *link_to(seats, NULL) = seat;
-    while (!has_room(seat, devices, count)) {
-        TD_TRY(td_network_beat(run));
-        struct timespec until;
-        clock_gettime(CLOCK_MONOTONIC, &until);
-        until.tv_sec += (until.tv_nsec + STOP_CHECK_NS) / 1000000000;
-        until.tv_nsec = (until.tv_nsec + STOP_CHECK_NS) % 1000000000;
-        pthread_cond_timedwait(&seats->left, &seats->lock, &until);
+static td_status place(td_reservation *reservation, const td_device *devices, size_t count) {
+    td_held_placement *held = TD_CONTAINER(reservation, td_held_placement, reservation);
+    TD_TRY(td_network_place(held->run->network, devices, count, &held->placement));
+    reservation->claim_count = held->placement.part_count;
+    for (size_t i = 0; i < reservation->claim_count; i++) {
+        reservation->claims[i].backend = held->placement.parts[i].backend;
+        reservation->claims[i].bytes = held->placement.parts[i].bytes;
     }
     return TD_OK;
 }
 
-td_status td_seat_take(td_seat *seat, td_seats *seats, const td_network_run *run,
-                       const td_device *devices, size_t count) {
-    td_throttle_pause();
-    pthread_mutex_lock(&seats->lock);
-    td_status status = queue(seat, seats, run, devices, count);
-    pthread_mutex_unlock(&seats->lock);
-    td_throttle_resume();
-    return status;
+static td_status beat(td_reservation *reservation) {
+    return td_network_beat(TD_CONTAINER(reservation, td_held_placement, reservation)->run);
 }
 
-void td_seat_leave(td_seat *seat) {
-    td_seats *seats = TD_TAKE(seat->seats);
-    if (!seats)
-        return;
-    pthread_mutex_lock(&seats->lock);
-    *link_to(seats, seat) = TD_TAKE(seat->next);
-    pthread_cond_broadcast(&seats->left);
-    pthread_mutex_unlock(&seats->lock);
+td_status td_placement_hold(td_held_placement *held, td_reservations *among,
+                            const td_network_run *run, const td_device *devices, size_t count) {
+    held->run = run;
+    held->reservation =
+        (td_reservation){.work = run->network->program.work, .place = place, .waiting = beat};
+    return td_reservation_begin(&held->reservation, among, devices, count);
+}
+
+void td_placement_release(td_held_placement *held) {
+    td_reservation_end(&held->reservation);
 }

@@ -3,14 +3,29 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/random.h"
+#include "engine/levelled/placement.h"
+#include "engine/levelled/plan.h"
 
-struct td_levelled_keys {
-    td_levelled_keys *next;
+/* A served model's `own`. */
+typedef struct {
+    td_network *network;
+    uint64_t host_bytes; /* that a run evaluates in, unless cards do */
+} levelled_model;
+
+typedef struct session_keys {
+    struct session_keys *next;
     const td_network *network;
     td_seed secret; /* at the data owner */
     uint64_t *wire; /* at the model owner */
-};
+} session_keys;
+
+static levelled_model *model_of(const td_served *served) {
+    return served->own;
+}
+
+/* ---- Models ---- */
 
 /* On the CPU, `host_bytes` is all that the ciphertexts may take. */
 static size_t list_devices(const td_devices *devices, uint64_t host_bytes,
@@ -22,13 +37,13 @@ static size_t list_devices(const td_devices *devices, uint64_t host_bytes,
 }
 
 static td_status place(td_served *served, const td_devices *devices, uint64_t budget_bytes) {
-    uint64_t reply_bytes = td_program_reply_bytes(&served->network->program);
+    uint64_t reply_bytes = td_program_reply_bytes(&model_of(served)->network->program);
     td_device list[TD_MAX_DEVICES];
     td_placement placement;
     size_t count = list_devices(devices, budget_bytes - TD_MIN(reply_bytes, budget_bytes), list);
-    TD_TRY(td_network_place(served->network, list, count, &placement));
+    TD_TRY(td_network_place(model_of(served)->network, list, count, &placement));
     if (list->backend == devices->backends[TD_ON_CPU])
-        served->host_bytes = placement.parts->bytes;
+        model_of(served)->host_bytes = placement.parts->bytes;
     TD_REQUIRE(reply_bytes <= budget_bytes, TD_ELIMIT,
                "a reply takes %.1f MiB, and the budget (memory_mb) is %.1f",
                (double)reply_bytes / (1 << 20), (double)budget_bytes / (1 << 20));
@@ -41,17 +56,18 @@ static td_status place_thinly(td_served *served, const td_devices *devices, uint
     td_error usual;
     td_error_save(&usual, refusal);
     served->offer->graph->format.thin_flood = true;
-    td_network_free(TD_TAKE(served->network));
-    TD_TRY(td_network_new(served->offer->graph, served->model, &served->network));
+    td_network_free(TD_TAKE(model_of(served)->network));
+    TD_TRY(td_network_new(served->offer->graph, served->model, &model_of(served)->network));
     return place(served, devices, budget_bytes).code ? td_error_raise(&usual) : TD_OK;
 }
 
-td_status td_levelled_place(td_served *served, const td_devices *devices, uint64_t budget_bytes) {
+/* Where only a thin flood fits, this changes the offer to that and warns. */
+static td_status find_room(td_served *served, const td_devices *devices, uint64_t budget_bytes) {
     td_status status = place(served, devices, budget_bytes);
-    if (status.code == TD_ELIMIT && !td_program_floods_thinly(&served->network->program))
+    if (status.code == TD_ELIMIT && !td_program_floods_thinly(&model_of(served)->network->program))
         status = place_thinly(served, devices, budget_bytes, status);
     TD_TRY(status);
-    const td_program *program = &served->network->program;
+    const td_program *program = &model_of(served)->network->program;
     if (td_program_floods_thinly(program))
         td_log(TD_LOG_WARNING,
                "model \"%s\": each run hides the weights only to a statistical distance of 2^%.0f, "
@@ -62,6 +78,36 @@ td_status td_levelled_place(td_served *served, const td_devices *devices, uint64
                    : "use fewer layers, or lower \"weight_bits\"");
     return TD_OK;
 }
+
+static td_status load(td_served *served, td_devices *devices, uint64_t budget_bytes) {
+    const td_graph *graph = served->offer->graph;
+    TD_REQUIRE((served->own = calloc(1, sizeof(levelled_model))), TD_ENOMEM, "out of memory");
+    for (uint32_t i = 0; i < graph->node_count; i++)
+        served->layers[td_devices_best(devices)] += graph->nodes[i].op == TD_OP_LINEAR;
+    TD_TRY(td_network_new(graph, served->model, &model_of(served)->network));
+    if (!served->model)
+        return TD_OK;
+    TD_TRY(find_room(served, devices, budget_bytes));
+    return td_served_check_budget(served, budget_bytes);
+}
+
+static void unload(td_served *served) {
+    td_network_free(model_of(served)->network);
+    free(served->own);
+}
+
+static uint32_t largest_batch(const td_served *served) {
+    return td_program_slots(&model_of(served)->network->program);
+}
+
+static td_status make_plan(const td_served *served, td_plan_key key, uint64_t limit_bytes,
+                           uint64_t *needed_bytes, td_plan **plan) {
+    return td_levelled_plan_new(&model_of(served)->network->program,
+                                served->model ? TD_MODEL_OWNER : TD_DATA_OWNER,
+                                model_of(served)->host_bytes, key, limit_bytes, needed_bytes, plan);
+}
+
+/* ---- Devices ---- */
 
 static td_status drop_if_failed(const td_worker *w, const td_backend *backend, td_status status) {
     if (status.code != TD_EDEVICE)
@@ -83,7 +129,7 @@ static td_status pick_backend(const td_worker *w, uint32_t turn, td_backend **ba
 
 /* ---- Keys ---- */
 
-static const td_levelled_keys *find_keys(const td_levelled_keys *keys, const td_network *network) {
+static const session_keys *find_keys(const session_keys *keys, const td_network *network) {
     while (keys && (keys->network->key_set.relinearise != network->key_set.relinearise ||
                     memcmp(&keys->network->program.spec, &network->program.spec,
                            sizeof network->program.spec) != 0))
@@ -91,12 +137,13 @@ static const td_levelled_keys *find_keys(const td_levelled_keys *keys, const td_
     return keys;
 }
 
-td_status td_levelled_keys_add(td_levelled_keys **list, td_worker *w, const td_network *network) {
+static td_status add_keys(void **list, td_worker *w, const td_served *served) {
+    const td_network *network = model_of(served)->network;
     if (find_keys(*list, network))
         return TD_OK;
-    td_levelled_keys *keys;
+    session_keys *keys;
     TD_ALLOC_SECRET(keys, 1);
-    *keys = (td_levelled_keys){.next = *list, .network = network};
+    *keys = (session_keys){.next = *list, .network = network};
     *list = keys;
     size_t len_bytes = td_network_keys_bytes(network);
     TD_AUTO(td_drop) uint64_t *wire = NULL;
@@ -112,48 +159,63 @@ td_status td_levelled_keys_add(td_levelled_keys **list, td_worker *w, const td_n
     return td_channel_send(w->party.channel, wire, len_bytes);
 }
 
-void td_levelled_keys_free(td_levelled_keys *keys) {
-    for (td_levelled_keys *next; keys; keys = next) {
+static void free_keys(void *list) {
+    for (session_keys *keys = list, *next; keys; keys = next) {
         next = keys->next;
         free(keys->wire);
         td_secret_free(keys);
     }
 }
 
-/* ---- Tasks ---- */
+/* ---- Runs ---- */
 
-/* The data owner breaks off a cancelled run; the model owner stops only with its session. */
+/* A run's `own` is the reservations of the room that it has in the budget, if it has any. */
+static td_status start_run(td_run *run) {
+    td_reservations *room = NULL;
+    if (model_of(run->served)->host_bytes)
+        TD_TRY(td_reservations_new(&room));
+    run->own = room;
+    return TD_OK;
+}
+
+static bool end_run(td_run *run) {
+    td_reservations_free(run->own);
+    return !run->evaluations_begun;
+}
+
 static td_network_run network_run(td_worker *w, td_run *run) {
-    return (td_network_run){run->served->network, run->plan->key.batch, w->party.channel,
-                            w->party.role == TD_DATA_OWNER ? &run->stopped : w->stopping,
-                            &run->beats};
+    return (td_network_run){model_of(run->served)->network, run->plan->key.batch, w->party.channel,
+                            w->stop, w->beats};
 }
 
 static uint64_t *reply_of(const td_run *run) {
-    return (uint64_t *)(run->block->bytes + run->plan->reply_at);
+    return (uint64_t *)(run->block->bytes + ((const td_levelled_plan *)run->plan->own)->reply_at);
 }
 
-/* On the CPU a run has its own room in the budget, which holds one seat. Cards are shared, and so
- * is the CPU when it has to stand in for them. */
+/* On the CPU a run has its own room in the budget, which holds one evaluation. Cards are shared,
+ * and so is the CPU when it has to stand in for them. */
 static td_status evaluate(td_worker *w, td_run *run, const uint64_t *keys, uint32_t plain) {
     td_network_run own = network_run(w, run);
     td_device list[TD_MAX_DEVICES];
     size_t count = list_devices(
-        w->devices, run->seats ? run->served->host_bytes : run->block->budget->limit_bytes, list);
-    TD_AUTO(td_seat_leave) td_seat seat = {0};
+        w->devices, run->own ? model_of(run->served)->host_bytes : run->block->budget->limit_bytes,
+        list);
+    TD_AUTO(td_placement_release) td_held_placement held = {0};
     TD_AUTO(td_seed_wipe) td_seed seed = {{0}};
-    TD_TRY(td_seat_take(&seat, run->seats ? run->seats : w->devices->seats, &own, list, count));
-    if (run->seats)
-        seat.placement.parts->rings = (uint32_t *)(run->block->bytes + run->plan->tensor_bytes);
+    TD_TRY(td_placement_hold(&held, run->own ? run->own : w->devices->reservations, &own, list,
+                             count));
+    if (run->own)
+        held.placement.parts->rings = (uint32_t *)(run->block->bytes + run->plan->tensor_bytes);
     TD_TRY(td_random_bytes(&seed, sizeof seed));
     td_evaluation report;
     td_status status =
-        td_network_evaluate(&own, &seat.placement, keys, plain, &seed, reply_of(run), &report);
+        td_network_evaluate(&own, &held.placement, keys, plain, &seed, reply_of(run), &report);
     return drop_if_failed(w, report.failed, status);
 }
 
-td_status td_levelled_request(td_worker *w, td_run *run, uint32_t plain) {
-    const td_levelled_keys *keys = find_keys(w->keyring->levelled, run->served->network);
+static td_status request(td_worker *w, td_run *run, uint32_t plain) {
+    const session_keys *keys =
+        find_keys(w->keyring->of[TD_PROTOCOL_HE], model_of(run->served)->network);
     if (w->party.role == TD_MODEL_OWNER)
         return evaluate(w, run, keys->wire, plain);
     td_network_run own = network_run(w, run);
@@ -163,13 +225,13 @@ td_status td_levelled_request(td_worker *w, td_run *run, uint32_t plain) {
                           td_network_request(&own, backend, &keys->secret, plain, run->tensors[0]));
 }
 
-td_status td_levelled_reply(td_worker *w, td_run *run) {
-    const td_network *network = run->served->network;
+static td_status reply(td_worker *w, td_run *run) {
+    const td_network *network = model_of(run->served)->network;
     if (w->party.role == TD_MODEL_OWNER)
         return td_channel_send(w->party.channel, reply_of(run),
                                td_program_reply_bytes(&network->program));
     const td_graph *graph = run->plan->graph;
-    const td_seed *secret = &find_keys(w->keyring->levelled, network)->secret;
+    const td_seed *secret = &find_keys(w->keyring->of[TD_PROTOCOL_HE], network)->secret;
     td_network_run own = network_run(w, run);
     td_backend *backend;
     TD_TRY(pick_backend(w, 0, &backend));
@@ -186,3 +248,25 @@ td_status td_levelled_reply(td_worker *w, td_run *run) {
     }
     return TD_OK;
 }
+
+static td_status run_task(const td_task *task) {
+    return task->step == TD_STEP_REQUEST ? request(task->worker, task->run, task->part)
+                                         : reply(task->worker, task->run);
+}
+
+const td_protocol_ops td_levelled_ops = {
+    .flat_cost = true,
+    .untimed_steps = true,
+    .evaluates_on_cards = true,
+    .load = load,
+    .unload = unload,
+    .largest_batch = largest_batch,
+    .plan = make_plan,
+    .free_plan = free,
+    .cost = td_levelled_cost,
+    .add_keys = add_keys,
+    .free_keys = free_keys,
+    .start_run = start_run,
+    .end_run = end_run,
+    .run_task = run_task,
+};

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "models/levelled/network.h"
+#include "models/graph/numbers.h"
 
 enum { MIN_MAGNITUDE_BITS = 4 };
 
@@ -128,28 +128,14 @@ static td_status check_width(const td_graph *graph, uint32_t magnitude, uint64_t
     return TD_OK;
 }
 
-static bool arity_valid(const td_node *node) {
-    switch (node->op) {
-    case TD_OP_INPUT:
-    case TD_OP_CONSTANT: return node->input_count == 0;
-    case TD_OP_STEP:
-    case TD_OP_LINEAR:
-    case TD_OP_MOVE:
-    case TD_OP_POOL:
-    case TD_OP_TRUNCATE: return node->input_count == 1;
-    case TD_OP_MULTIPLY:
-    case TD_OP_MAX: return node->input_count == 2;
-    case TD_OP_ADD:
-    case TD_OP_CONCAT: return node->input_count >= 1 && node->input_count <= TD_MAX_NODES;
-    }
-    return false;
-}
-
 static td_status check_node(const td_graph *graph, uint32_t index, workload *work) {
     const td_node *node = &graph->nodes[index];
     TD_REQUIRE(node->count && node->count <= TD_MAX_TENSOR_COUNT, TD_ELIMIT,
                "a tensor must hold 1 to %u values", TD_MAX_TENSOR_COUNT);
-    TD_REQUIRE(arity_valid(node), TD_EINVAL, "unknown operator or wrong number of inputs");
+    td_op_traits op = td_op_describe(node->op);
+    TD_REQUIRE(op.name && node->input_count >= op.least_inputs &&
+                   node->input_count <= op.most_inputs,
+               TD_EINVAL, "unknown operator or wrong number of inputs");
     for (uint32_t i = 0; i < node->input_count; i++)
         TD_REQUIRE(node->inputs[i] < index, TD_EINVAL, "an input is not an earlier tensor");
     work->values += node->count;
@@ -223,25 +209,8 @@ td_status td_graph_check(const td_graph *graph) {
                "and %.3g pooled values; the limits are %.3g, %.3g, %.3g and %.3g",
                work.values, work.weights, work.products, work.pooled, max_workload.values,
                max_workload.weights, max_workload.products, max_workload.pooled);
-    return graph->format.protocol == TD_PROTOCOL_HE ? td_levelled_check(graph) : TD_OK;
-}
-
-const char *td_node_kind(const td_node *node) {
-    static const char *const kinds[] = {"input",    "linear", "add",     "concat",
-                                        "move",     "pool",   "max",     "truncate",
-                                        "constant", "step",   "multiply"};
-    return node->op == TD_OP_TRUNCATE && node->truncate.relu ? "relu" : kinds[node->op];
-}
-
-void td_node_clear(td_node *node) {
-    free(node->inputs);
-    if (node->op == TD_OP_ADD)
-        free(node->add.factors);
-    if (node->op == TD_OP_MOVE)
-        free(node->move.offsets);
-    if (node->op == TD_OP_POOL)
-        free(node->pool.scale);
-    memset(node, 0, sizeof *node);
+    const td_number_system *numbers = td_numbers_of(graph->format.protocol);
+    return numbers->check ? numbers->check(graph) : TD_OK;
 }
 
 void td_graph_free(td_graph *graph) {

@@ -15,6 +15,7 @@
 typedef enum { TD_ROUNDING_EXACT, TD_ROUNDING_FAST } td_rounding;
 
 typedef enum { TD_PROTOCOL_CHEETAH, TD_PROTOCOL_HE } td_protocol;
+#define TD_PROTOCOLS 2
 
 typedef struct {
     uint32_t ring_bits, weight_bits, activation_bits;
@@ -173,6 +174,29 @@ TD_RESULT td_format_check(const td_format *format);
 
 /* After this passes, evaluating the graph reads and writes nothing out of bounds. */
 TD_RESULT td_graph_check(const td_graph *graph);
+
+/* What holds for every node of a kind. */
+typedef struct {
+    const char *name; /* NULL for a number that is no td_op */
+    uint32_t least_inputs, most_inputs;
+    bool local; /* linear with public coefficients, so each party runs it alone on its shares */
+    bool only_moves; /* it computes no new value */
+    bool compares;
+} td_op_traits;
+
+td_op_traits td_op_describe(td_op op);
+
+/* Whether its result depends on a comparison, as that of a ReLU does. */
+bool td_node_compares(const td_node *node);
+
+/* The array that a node owns beside its inputs; `array` is NULL if it has none. */
+typedef struct {
+    void **array;
+    uint64_t count;
+    size_t each_bytes;
+} td_node_table;
+
+td_node_table td_node_table_of(td_node *node);
 
 /* "linear", "relu" and so on. */
 const char *td_node_kind(const td_node *node);

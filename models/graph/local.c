@@ -1,6 +1,5 @@
 #include "models/graph/local.h"
 
-#include <assert.h>
 #include <string.h>
 
 /* Samples are just more rows. Goes input by input, so that it divides once for each. */
@@ -97,13 +96,23 @@ static void run_pool(const td_pool *pool, const uint64_t *in, uint64_t *out, siz
 void td_local_run(const td_graph *graph, const td_layer *layers, uint32_t node,
                   uint64_t *const *tensors, size_t begin, size_t end) {
     const td_node *n = &graph->nodes[node];
-    assert(td_op_is_local(n->op));
     uint32_t first = n->input_count ? n->inputs[0] : 0;
-    if (n->op == TD_OP_ADD || n->op == TD_OP_CONSTANT)
-        TD_DISPATCH(td_local_elementwise)
-    (n, layers ? &layers[node] : NULL, tensors, tensors[node], begin, end);
-    else if (n->op == TD_OP_CONCAT) run_concat(graph, n, tensors, tensors[node], begin, end);
-    else if (n->op == TD_OP_MOVE)
+    td_local_elementwise_fn *elementwise = TD_DISPATCH(td_local_elementwise);
+    switch (n->op) {
+    case TD_OP_ADD:
+    case TD_OP_CONSTANT:
+        elementwise(n, layers ? &layers[node] : NULL, tensors, tensors[node], begin, end);
+        break;
+    case TD_OP_CONCAT: run_concat(graph, n, tensors, tensors[node], begin, end); break;
+    case TD_OP_MOVE:
         run_move(n, tensors[first], graph->nodes[first].count, tensors[node], begin, end);
-    else run_pool(&n->pool, tensors[first], tensors[node], begin, end);
+        break;
+    case TD_OP_POOL: run_pool(&n->pool, tensors[first], tensors[node], begin, end); break;
+    case TD_OP_INPUT:
+    case TD_OP_LINEAR:
+    case TD_OP_MAX:
+    case TD_OP_TRUNCATE:
+    case TD_OP_STEP:
+    case TD_OP_MULTIPLY: abort();
+    }
 }

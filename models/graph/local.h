@@ -6,11 +6,6 @@
 #include "base/cpu.h"
 #include "models/graph/graph.h"
 
-static inline __attribute__((unused)) bool td_op_is_local(td_op op) {
-    return op == TD_OP_CONSTANT || op == TD_OP_ADD || op == TD_OP_CONCAT || op == TD_OP_MOVE ||
-           op == TD_OP_POOL;
-}
-
 /* Computes values [begin, end) of tensor `node`, mod 2^64. tensors[i] holds the samples of tensor
  * i one after the other, and the range counts through them. `layers` is NULL for the data owner,
  * whose share of a constant is zero. */

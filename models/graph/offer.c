@@ -44,15 +44,27 @@ static parameters parameters_of(td_node *node) {
     return found;
 }
 
-static uint64_t offset_count(const td_node *node) {
-    uint64_t count = 0;
-    for (uint32_t axis = 0; node->op == TD_OP_MOVE && axis < node->move.rank; axis++)
-        count += node->move.dims[axis];
-    return count;
-}
+/* Where a message keeps the node's table, if it has one. */
+typedef struct {
+    size_t *count;
+    void **array;
+} wire_table;
 
-static uint64_t scale_count(const td_node *node) {
-    return node->op == TD_OP_POOL ? (uint64_t)node->pool.y.out * node->pool.x.out : 0;
+static wire_table table_in(Tandem__Offer__Node *m, td_op op) {
+    switch (op) {
+    case TD_OP_ADD: return (wire_table){&m->n_factors, (void **)&m->factors};
+    case TD_OP_MOVE: return (wire_table){&m->n_offsets, (void **)&m->offsets};
+    case TD_OP_POOL: return (wire_table){&m->n_scale, (void **)&m->scale};
+    case TD_OP_INPUT:
+    case TD_OP_LINEAR:
+    case TD_OP_CONCAT:
+    case TD_OP_MAX:
+    case TD_OP_TRUNCATE:
+    case TD_OP_CONSTANT:
+    case TD_OP_STEP:
+    case TD_OP_MULTIPLY: break;
+    }
+    return (wire_table){0};
 }
 
 /* ---- Encoding: the messages borrow the offer's arrays ---- */
@@ -78,15 +90,14 @@ static td_status encode_node(td_arena *arena, td_node *node, Tandem__Offer__Node
         m->guard = node->truncate.guard;
         m->exact = node->truncate.exact;
     }
-    if (node->op == TD_OP_ADD) {
-        m->n_factors = node->input_count;
-        m->factors = node->add.factors;
+    if (node->op == TD_OP_ADD)
         m->constant = node->add.constant;
+    td_node_table table = td_node_table_of(node);
+    wire_table wire = table_in(m, node->op);
+    if (table.array && wire.array) {
+        *wire.count = table.count;
+        *wire.array = *table.array;
     }
-    m->n_offsets = offset_count(node);
-    m->offsets = m->n_offsets ? node->move.offsets : NULL;
-    m->n_scale = scale_count(node);
-    m->scale = m->n_scale ? node->pool.scale : NULL;
     *message = m;
     return TD_OK;
 }
@@ -198,8 +209,8 @@ static td_status decode_names(const ProtobufCBinaryData *texts, size_t count, td
     return TD_OK;
 }
 
-static td_status decode_node(const Tandem__Offer__Node *m, td_node *node) {
-    TD_REQUIRE(m->op <= TD_OP_MULTIPLY, TD_EPEER, "unknown operator");
+static td_status decode_node(Tandem__Offer__Node *m, td_node *node) {
+    TD_REQUIRE(td_op_describe((td_op)m->op).name, TD_EPEER, "unknown operator");
     node->op = (td_op)m->op;
     node->count = m->count;
     node->input_count = (uint32_t)m->n_inputs;
@@ -215,18 +226,20 @@ static td_status decode_node(const Tandem__Offer__Node *m, td_node *node) {
         node->truncate.guard = m->guard;
         node->truncate.exact = m->exact;
     }
-
-    TD_REQUIRE(m->n_offsets == offset_count(node) && m->n_scale == scale_count(node) &&
-                   m->n_factors == (node->op == TD_OP_ADD ? m->n_inputs : 0),
-               TD_EPEER, "a table has the wrong length");
-    if (node->op == TD_OP_ADD) {
+    if (node->op == TD_OP_ADD)
         node->add.constant = m->constant;
-        COPY_ARRAY(node->add.factors, m->factors, m->n_factors);
-    }
-    if (node->op == TD_OP_MOVE)
-        COPY_ARRAY(node->move.offsets, m->offsets, m->n_offsets);
-    if (node->op == TD_OP_POOL)
-        COPY_ARRAY(node->pool.scale, m->scale, m->n_scale);
+
+    td_node_table table = td_node_table_of(node);
+    wire_table wire = table_in(m, node->op);
+    TD_REQUIRE(m->n_offsets + m->n_scale + m->n_factors == table.count &&
+                   (!wire.count || *wire.count == table.count),
+               TD_EPEER, "a table has the wrong length");
+    if (!table.array || !wire.array)
+        return TD_OK;
+    TD_REQUIRE((*table.array = td_calloc(table.count, table.each_bytes)), TD_ENOMEM,
+               "out of memory");
+    if (table.count)
+        memcpy(*table.array, *wire.array, table.count * table.each_bytes);
     return TD_OK;
 }
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "models/graph/local.h"
-#include "models/levelled/reference.h"
+#include "models/graph/numbers.h"
 
 /* Output positions that share one pass over the weights. */
 enum { BLOCK = 4 };
@@ -128,17 +128,25 @@ static td_status run_node(evaluation *e, uint32_t index) {
     const td_layer *layer = &e->model->layers[index];
     TD_TRY(make_tensor(e, index));
     uint64_t *out = e->tensors[index];
-    if (node->op == TD_OP_LINEAR) {
+    switch (node->op) {
+    case TD_OP_INPUT: break;
+    case TD_OP_LINEAR:
         TD_TRY(run_linear(&node->conv, layer, e->tensors[node->inputs[0]], out));
-    } else if (node->op == TD_OP_TRUNCATE) {
-        run_truncate(e, node, out);
-    } else if (node->op == TD_OP_MAX || node->op == TD_OP_STEP) {
-        run_comparison(e, node, out);
-    } else if (node->op == TD_OP_MULTIPLY) {
+        break;
+    case TD_OP_TRUNCATE: run_truncate(e, node, out); break;
+    case TD_OP_MAX:
+    case TD_OP_STEP: run_comparison(e, node, out); break;
+    case TD_OP_MULTIPLY:
         for (size_t i = 0; i < node->count; i++)
             out[i] = e->tensors[node->inputs[0]][i] * e->tensors[node->inputs[1]][i];
-    } else if (td_op_is_local(node->op)) {
+        break;
+    case TD_OP_ADD:
+    case TD_OP_CONCAT:
+    case TD_OP_MOVE:
+    case TD_OP_POOL:
+    case TD_OP_CONSTANT:
         td_local_run(e->graph, e->model->layers, index, e->tensors, 0, node->count);
+        break;
     }
     for (uint32_t i = 0; i < node->input_count; i++)
         if (e->last_reader[node->inputs[i]] == index)
@@ -163,9 +171,10 @@ static td_status run_sample(evaluation *e, const uint64_t *const *inputs, size_t
 
 td_status td_reference_run(const td_model *model, size_t samples, const uint64_t *const *inputs,
                            uint64_t *const *outputs, bool *out_of_range) {
-    if (model->offer->graph->format.protocol == TD_PROTOCOL_HE) {
+    const td_number_system *numbers = td_numbers_of(model->offer->graph->format.protocol);
+    if (numbers->reference) {
         memset(out_of_range, 0, samples * sizeof *out_of_range);
-        return td_levelled_reference(model, samples, inputs[0], outputs);
+        return numbers->reference(model, samples, inputs[0], outputs);
     }
     TD_AUTO(evaluation_clear) evaluation e = {0};
     TD_TRY(evaluation_init(&e, model));

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "models/graph/finish.h"
-#include "models/levelled/network.h"
+#include "models/graph/numbers.h"
 
 #define RANGE_REMEDY                                                                               \
     "check the input's scaling, or have the model's owner set a wider \"ring\" in its \"format\""
@@ -13,12 +13,7 @@ double td_format_limit(const td_format *format) {
     return ldexp(1, (int)(td_format_magnitude_bits(format) - format->activation_bits));
 }
 
-td_domain td_values_domain(const td_format *format, const td_port *port) {
-    if (port->encoding != TD_ENCODING_FIXED)
-        return (td_domain){-INFINITY, INFINITY, true};
-    if (format->protocol == TD_PROTOCOL_HE)
-        return (td_domain){td_levelled_range_end(format, 0), td_levelled_range_end(format, 1),
-                           false};
+static td_domain ring_domain(const td_format *format, const td_port *port) {
     double bound = ldexp(1, (int)td_format_magnitude_bits(format));
     return (td_domain){-bound * port->unit, (bound - 1) * port->unit, false};
 }
@@ -32,17 +27,11 @@ static void encode_keys(td_encoding encoding, uint64_t mask, const double *reals
         ring[i] &= mask;
 }
 
-td_status td_values_encode(const td_format *format, const td_port *port, const double *reals,
-                           size_t samples, uint64_t *ring) {
-    if (format->protocol == TD_PROTOCOL_HE)
-        return td_levelled_encode(format, port, reals, samples, ring);
+static td_status ring_encode(const td_format *format, const td_port *port, const double *reals,
+                             size_t samples, uint64_t *ring) {
     size_t count = td_port_count(port);
     double bound = ldexp(1, (int)td_format_magnitude_bits(format)), limit = bound * port->unit;
     uint64_t mask = td_low_mask(format->ring_bits);
-    if (port->encoding != TD_ENCODING_FIXED) {
-        encode_keys(port->encoding, mask, reals, samples * count, ring);
-        return TD_OK;
-    }
     for (size_t i = 0; i < samples * count; i++) {
         double units = rint(reals[i] / port->unit);
         TD_REQUIRE(!isnan(units), TD_EINVAL,
@@ -54,6 +43,31 @@ td_status td_values_encode(const td_format *format, const td_port *port, const d
                    i / count, port->name, limit, limit);
         ring[i] = (uint64_t)(int64_t)units & mask;
     }
+    return TD_OK;
+}
+
+static double ring_word_value(const td_format *format, uint64_t word) {
+    return (double)td_signed(word, format->ring_bits);
+}
+
+const td_number_system td_ring_numbers = {.name = "cheetah",
+                                          .has_ring = true,
+                                          .domain = ring_domain,
+                                          .encode = ring_encode,
+                                          .word_value = ring_word_value};
+
+td_domain td_values_domain(const td_format *format, const td_port *port) {
+    if (port->encoding != TD_ENCODING_FIXED)
+        return (td_domain){-INFINITY, INFINITY, true};
+    return td_numbers_of(format->protocol)->domain(format, port);
+}
+
+td_status td_values_encode(const td_format *format, const td_port *port, const double *reals,
+                           size_t samples, uint64_t *ring) {
+    if (port->encoding == TD_ENCODING_FIXED)
+        return td_numbers_of(format->protocol)->encode(format, port, reals, samples, ring);
+    encode_keys(port->encoding, td_low_mask(format->ring_bits), reals,
+                samples * td_port_count(port), ring);
     return TD_OK;
 }
 
@@ -97,10 +111,7 @@ void td_values_decode(const td_format *format, const td_port *port, const uint64
         decode_argmax(format, port, ring, total, reals);
     } else {
         for (size_t i = 0; i < total; i++)
-            reals[i] = (format->protocol == TD_PROTOCOL_HE
-                            ? td_levelled_word_value(ring[i])
-                            : (double)td_signed(ring[i], format->ring_bits)) *
-                       port->unit;
+            reals[i] = td_numbers_of(format->protocol)->word_value(format, ring[i]) * port->unit;
         td_finish_apply(port, reals, total);
     }
     for (size_t i = 0; port->classes.count && port->type != TD_TYPE_BYTES && i < total; i++)

@@ -28,9 +28,7 @@ static td_status refuse_comparisons(const td_model *model) {
     for (uint32_t i = 0; i < graph->node_count; i++) {
         const td_node *node = &graph->nodes[i];
         TD_REQUIRE(
-            node->op != TD_OP_MAX && node->op != TD_OP_STEP &&
-                (node->op != TD_OP_TRUNCATE || !node->truncate.relu),
-            TD_EUNSUPPORTED,
+            !td_node_compares(node), TD_EUNSUPPORTED,
             "node '%s' compares values, as a ReLU or a max pool does, and \"he\" can only add "
             "and multiply; train with squares and average pools, " OTHERWISE,
             model->node_names[i]);
@@ -131,13 +129,21 @@ static td_status follow(chain *c, uint32_t index) {
                    TD_EUNSUPPORTED,
                    "the network branches here, and \"he\" runs one chain of convolutions, dense "
                    "layers, average pools and squares; leave the branch out, " OTHERWISE);
-    if (node->op == TD_OP_TRUNCATE) {
+    switch (node->op) {
+    case TD_OP_TRUNCATE:
         c->sources[c->graph->node_count - 1].factor /= ldexpl(1, (int)node->truncate.shift);
-        return TD_OK;
+        break;
+    case TD_OP_ADD: return follow_sum(c, index);
+    case TD_OP_POOL: append(c, node, index, strip_scale(&node->pool)); break;
+    case TD_OP_INPUT:
+    case TD_OP_LINEAR:
+    case TD_OP_MOVE:
+    case TD_OP_MULTIPLY:
+    case TD_OP_CONSTANT:
+    case TD_OP_CONCAT:
+    case TD_OP_MAX:
+    case TD_OP_STEP: append(c, node, index, 1); break; /* td_levelled_check admits the first four */
     }
-    if (node->op == TD_OP_ADD)
-        return follow_sum(c, index);
-    append(c, node, index, node->op == TD_OP_POOL ? strip_scale(&node->pool) : 1);
     return TD_OK;
 }
 

@@ -4,8 +4,6 @@
 
 #include <string.h>
 
-#include "models/graph/local.h"
-
 typedef struct {
     bool live;
     uint32_t position;   /* in the graph, or TD_NO_TENSOR */
@@ -43,7 +41,7 @@ static uint32_t place_all(const td_builder *builder, placement *places) {
     }
     uint32_t count = 0;
     for (td_tensor t = 0; t < builder->count; t++)
-        if (places[t].live && !td_op_is_local(builder->drafts[t].node.op))
+        if (places[t].live && !td_op_describe(builder->drafts[t].node.op).local)
             place(builder, places, t, &count);
     for (uint32_t i = 0; i < builder->output_count; i++)
         place(builder, places, builder->outputs[i].tensor, &count);
@@ -60,12 +58,9 @@ static void move_graph(td_builder *builder, const placement *places, td_graph *g
             node->inputs[i] = places[node->inputs[i]].position;
         graph->nodes[places[t].position] = *node;
         node->inputs = NULL;
-        if (node->op == TD_OP_ADD)
-            node->add.factors = NULL;
-        if (node->op == TD_OP_MOVE)
-            node->move.offsets = NULL;
-        if (node->op == TD_OP_POOL)
-            node->pool.scale = NULL;
+        td_node_table table = td_node_table_of(node);
+        if (table.array)
+            *table.array = NULL;
     }
     graph->format = builder->format;
     graph->format.protocol = TD_PROTOCOL_CHEETAH; /* until td_levelled_quantise */

@@ -18,19 +18,12 @@ td_status td_builder_raw(td_builder *builder, const td_node *node, td_layer *lay
     td_draft *draft = &builder->drafts[made];
     td_node copy = *node;
     copy.inputs = draft->node.inputs;
-    if (node->op == TD_OP_ADD)
-        TD_TRY(
-            copy_table(node->add.factors, node->input_count * sizeof(int64_t), &copy.add.factors));
-    if (node->op == TD_OP_POOL)
-        TD_TRY(copy_table(node->pool.scale, sizeof(uint32_t) * node->pool.y.out * node->pool.x.out,
-                          &copy.pool.scale));
-    if (node->op == TD_OP_MOVE) {
-        size_t count = 0;
-        for (uint32_t axis = 0; axis < node->move.rank; axis++)
-            count += node->move.dims[axis];
-        TD_TRY(td_draft_reserve_table(builder, count, builder->drafts[node->inputs[0]].node.count));
-        TD_TRY(copy_table(node->move.offsets, count * sizeof(int32_t), &copy.move.offsets));
-    }
+    td_node_table table = td_node_table_of(&copy);
+    if (node->op == TD_OP_MOVE)
+        TD_TRY(td_draft_reserve_table(builder, table.count,
+                                      builder->drafts[node->inputs[0]].node.count));
+    if (table.array)
+        TD_TRY(copy_table(*table.array, table.count * table.each_bytes, table.array));
     draft->node = copy;
     if (layer) {
         draft->raw = *layer;

@@ -1,5 +1,5 @@
-/* Inside the gRPC server. grpc_server.c admits connections and shares memory among them,
- * grpc_connection.c runs one, grpc_stream.c reads its requests and grpc_call.c answers them. */
+/* Inside the gRPC server. server.c admits connections and shares memory among them,
+ * connection.c runs one, stream.c reads its requests and call.c answers them. */
 #ifndef TD_NET_GRPC_CONNECTION_H
 #define TD_NET_GRPC_CONNECTION_H
 

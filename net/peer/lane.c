@@ -1,5 +1,5 @@
-#include "net/peer/lane.h"
-
+/* A lane's connection: TLS with no framing, blocking in poll(2). A transfer that returns has handed
+ * all its output to the kernel, and one fails with TD_EPEER if the peer breaks TLS. */
 #include <poll.h>
 #include <stdatomic.h>
 
@@ -9,31 +9,29 @@
 /* 256 kB to a system call: few calls, and still inside the L2 cache. */
 enum { BATCH_RECORDS = 16 };
 
-struct td_lane {
-    td_channel channel;
+typedef struct {
+    td_connection base;
     td_stream *stream;
     td_buffer unread, unsent; /* plaintext inherited from the link */
-    double stall_seconds;
-    td_lane_waiting *waiting;
-    void *context;
     atomic_bool interrupted;
     td_error error;
-};
+} tls_lane;
 
-static td_status wait_for(td_lane *lane, short events) {
-    if (lane->waiting)
-        lane->waiting(lane->context, true);
-    double deadline = lane->stall_seconds > 0 ? td_clock_seconds() + lane->stall_seconds : 0;
+static td_status wait_for(tls_lane *lane, short events) {
+    if (lane->base.waiting)
+        lane->base.waiting(lane->base.context, true);
+    double deadline =
+        lane->base.stall_seconds > 0 ? td_clock_seconds() + lane->base.stall_seconds : 0;
     bool ready = td_socket_wait(lane->stream->fd, events, deadline);
-    if (lane->waiting)
-        lane->waiting(lane->context, false);
+    if (lane->base.waiting)
+        lane->base.waiting(lane->base.context, false);
     TD_REQUIRE(ready, TD_EUNAVAILABLE,
                "the peer stalled: it %s nothing for %g s (limits.stall_seconds)",
-               events & POLLIN ? "sent" : "read", lane->stall_seconds);
+               events & POLLIN ? "sent" : "read", lane->base.stall_seconds);
     return TD_OK;
 }
 
-static td_status encrypt_inherited(td_lane *lane) {
+static td_status encrypt_inherited(tls_lane *lane) {
     td_buffer *unsent = &lane->unsent;
     TD_TRY(td_stream_encrypt(lane->stream, unsent->bytes, unsent->end, &unsent->begin));
     if (!td_buffer_size(unsent))
@@ -42,7 +40,7 @@ static td_status encrypt_inherited(td_lane *lane) {
 }
 
 /* Each turn moves at most one batch each way, so that neither direction starves the other. */
-static td_status exchange(td_lane *lane, const uint8_t *out, size_t out_bytes, uint8_t *in,
+static td_status exchange(tls_lane *lane, const uint8_t *out, size_t out_bytes, uint8_t *in,
                           size_t in_bytes) {
     td_stream *stream = lane->stream;
     size_t written = 0, read = td_buffer_take(&lane->unread, in, in_bytes);
@@ -71,7 +69,7 @@ static td_status exchange(td_lane *lane, const uint8_t *out, size_t out_bytes, u
 
 static td_status transfer(td_channel *channel, const void *out, size_t out_bytes, void *in,
                           size_t in_bytes) {
-    td_lane *lane = TD_CONTAINER(channel, td_lane, channel);
+    tls_lane *lane = TD_CONTAINER(channel, tls_lane, base.channel);
     TD_TRY(td_error_raise(&lane->error));
     td_status status = exchange(lane, out, out_bytes, in, in_bytes);
     if (!status.code)
@@ -82,43 +80,32 @@ static td_status transfer(td_channel *channel, const void *out, size_t out_bytes
     return status;
 }
 
-td_status td_lane_new(td_stream **stream, td_buffer *unread, td_buffer *unsent, td_lane **out) {
-    TD_TRY(td_stream_widen(*stream, BATCH_RECORDS));
-    td_lane *lane;
-    TD_ALLOC(lane, 1);
-    lane->channel.transfer = transfer;
-    lane->stream = TD_TAKE(*stream);
-    lane->unread = *unread;
-    lane->unsent = *unsent;
-    *unread = *unsent = (td_buffer){0};
-    *out = lane;
-    return TD_OK;
-}
-
-td_channel *td_lane_channel(td_lane *lane) {
-    return &lane->channel;
-}
-
-void td_lane_set_stall(td_lane *lane, double seconds) {
-    lane->stall_seconds = seconds;
-}
-
-void td_lane_set_waiting(td_lane *lane, td_lane_waiting *waiting, void *context) {
-    lane->waiting = waiting;
-    lane->context = context;
-}
-
 /* shutdown(2) wakes a poll in progress, and makes every later one return at once. */
-void td_lane_interrupt(td_lane *lane) {
+static void interrupt(td_connection *connection) {
+    tls_lane *lane = (tls_lane *)connection;
     lane->interrupted = true;
     shutdown(lane->stream->fd, SHUT_RDWR);
 }
 
-void td_lane_free(td_lane *lane) {
-    if (!lane)
-        return;
+static void destroy(td_connection *connection) {
+    tls_lane *lane = (tls_lane *)connection;
     td_stream_free(lane->stream);
     td_buffer_clear(&lane->unread);
     td_buffer_clear(&lane->unsent);
     free(lane);
+}
+
+td_status td_lane_new(td_stream **stream, td_buffer *unread, td_buffer *unsent,
+                      td_connection **out) {
+    TD_TRY(td_stream_widen(*stream, BATCH_RECORDS));
+    tls_lane *lane;
+    TD_ALLOC(lane, 1);
+    lane->base =
+        (td_connection){.channel.transfer = transfer, .interrupt = interrupt, .destroy = destroy};
+    lane->stream = TD_TAKE(*stream);
+    lane->unread = *unread;
+    lane->unsent = *unsent;
+    *unread = *unsent = (td_buffer){0};
+    *out = &lane->base;
+    return TD_OK;
 }

@@ -24,7 +24,7 @@ struct td_link {
     td_stream *stream;
     td_buffer frame; /* the one being read, with its header; never any more than that */
     td_buffer queue; /* plaintext that the stream has not taken yet */
-    size_t frame_limit, queue_limit;
+    size_t frame_limit;
     double heard_at, timeout_seconds;
     bool certificate_refused;
     const td_link_events *events;
@@ -109,9 +109,9 @@ static void write_now(td_link *link) {
 td_status td_link_send(td_link *link, const void *bytes, size_t len_bytes) {
     TD_REQUIRE(link->state < FINISHING, TD_EUNAVAILABLE, "the connection is closed");
     size_t queued = td_buffer_size(&link->queue);
-    TD_REQUIRE(len_bytes <= UINT32_MAX && queued + HEADER_BYTES + len_bytes <= link->queue_limit,
+    TD_REQUIRE(len_bytes <= UINT32_MAX && queued + HEADER_BYTES + len_bytes <= TD_LINK_QUEUE_BYTES,
                TD_ELIMIT, "cannot queue %zu bytes behind %zu for the peer; the limit is %zu",
-               len_bytes, queued, link->queue_limit);
+               len_bytes, queued, TD_LINK_QUEUE_BYTES);
     uint32_t header = (uint32_t)len_bytes;
     TD_TRY(td_buffer_reserve(&link->queue, HEADER_BYTES + len_bytes));
     td_buffer_put(&link->queue, &header, HEADER_BYTES);
@@ -232,7 +232,6 @@ static td_status link_new(uv_loop_t *loop, td_stream **stream, const char *addre
     TD_ALLOC(link, 1);
     *link = (td_link){.stream = TD_TAKE(*stream),
                       .frame_limit = TD_LINK_FRAME_BYTES,
-                      .queue_limit = TD_LINK_QUEUE_BYTES,
                       .heard_at = td_clock_seconds(),
                       .timeout_seconds = seconds};
     snprintf(link->address, sizeof link->address, "%s", address);
@@ -302,10 +301,6 @@ void td_link_set_frame_limit(td_link *link, size_t frame_bytes) {
     link->frame_limit = frame_bytes;
 }
 
-void td_link_set_queue_limit(td_link *link, size_t queue_bytes) {
-    link->queue_limit = queue_bytes;
-}
-
 double td_link_silent_seconds(const td_link *link) {
     return td_clock_seconds() - link->heard_at;
 }
@@ -329,7 +324,7 @@ td_status td_link_remote_address(const td_link *link, char text[TD_ADDRESS_BYTES
     return TD_OK;
 }
 
-td_status td_link_detach(td_link *link, td_lane **lane) {
+td_status td_link_detach(td_link *link, td_connection **lane) {
     TD_AUTO(link_drop) td_link *ending = link;
     TD_REQUIRE(link->state == OPEN, TD_EUNAVAILABLE, "the connection is not open");
     td_watch_detach(&ending->watch);

@@ -9,8 +9,8 @@
 
 #include <uv.h>
 
+#include "base/connection.h"
 #include "net/address.h"
-#include "net/peer/lane.h"
 #include "net/tls/tls.h"
 
 typedef struct td_link td_link;
@@ -79,7 +79,6 @@ void td_link_set_owner(td_link *link, const td_link_events *events, void *contex
 
 /* The largest frame to accept, from the next one on, and the most unsent bytes to hold. */
 void td_link_set_frame_limit(td_link *link, size_t frame_bytes);
-void td_link_set_queue_limit(td_link *link, size_t queue_bytes);
 
 /* Copies a frame, writes what the socket takes now, and queues the rest. Frames sent before
  * `opened` wait for it. Fails with TD_ELIMIT when the queue is full, and the link stays usable; a
@@ -108,6 +107,6 @@ void td_link_finish(td_link *link, double seconds);
  * right after the last frame delivered, and frames still queued go out first in its first
  * transfer. Until the peer has detached too, send it no bytes that it would take for a frame: a
  * side that detaches in the callback for the other's last frame is always safe. */
-TD_RESULT td_link_detach(td_link *link, td_lane **lane);
+TD_RESULT td_link_detach(td_link *link, td_connection **lane);
 
 #endif

@@ -18,13 +18,13 @@ static const trial trials[] = {
 };
 
 typedef struct {
-    td_lane *lane;
+    td_connection *lane;
     bool reports;
     td_error error;
 } party;
 
 static td_status run_trial(const party *me, const trial *t, uint8_t *out, uint8_t *in) {
-    td_channel *channel = td_lane_channel(me->lane);
+    td_channel *channel = &me->lane->channel;
     size_t out_bytes = t->both_ways || !me->reports ? t->len_bytes : 0;
     size_t in_bytes = t->both_ways || me->reports ? t->len_bytes : 0;
     TD_TRY(td_channel_exchange(channel, out, 1, in, 1));
@@ -53,15 +53,15 @@ static void *run_party(void *context) {
     party *me = context;
     td_error_save(&me->error, run_trials(me));
     if (me->error.code)
-        td_lane_interrupt(me->lane);
+        me->lane->interrupt(me->lane);
     return NULL;
 }
 
 static td_status measure(void) {
-    td_lane *lanes[2];
+    td_connection *lanes[2];
     TD_TRY(loopback_lanes(lanes));
-    TD_AUTO(td_lane_drop) td_lane *ours = lanes[0];
-    TD_AUTO(td_lane_drop) td_lane *theirs = lanes[1];
+    TD_AUTO(td_connection_drop) td_connection *ours = lanes[0];
+    TD_AUTO(td_connection_drop) td_connection *theirs = lanes[1];
     party me = {.lane = ours, .reports = true}, other = {.lane = theirs};
     pthread_t thread;
     TD_REQUIRE(!pthread_create(&thread, NULL, run_party, &other), TD_EIO, "cannot start a thread");

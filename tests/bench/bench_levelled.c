@@ -12,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/workers.h"
 #include "engine/devices/devices.h"
 #include "gpu/gpu.h"

@@ -63,10 +63,10 @@ TEST(offers_may_not_fill_the_memory) {
     TD_AUTO(td_drop) uint8_t *padded = td_calloc(len_bytes, 1);
     memcpy(mempcpy(padded, relu->offer_bytes, relu->offer_len_bytes), field, sizeof field);
     mock_pick_up();
-    td_link_set_queue_limit(control.link, SIZE_MAX);
     say(WELCOME(.session = ID, .threads = 1, .max_batch = 1, .model_count = 100));
     for (size_t sent = 0; sent <= TD_LINK_QUEUE_BYTES; sent += len_bytes)
-        say(OFFER(.offer = {len_bytes, padded}));
+        while (td_control_send(control.link, OFFER(.offer = {len_bytes, padded})).code == TD_ELIMIT)
+            loopback_turn(&loop); /* until its own queue has room */
     assert_ended("offers take over");
 
     td_limits *limits = &configs[TD_DATA_OWNER]->limits, usual = *limits;

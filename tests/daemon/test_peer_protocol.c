@@ -161,9 +161,9 @@ static uint32_t lane_count(void) {
     return count;
 }
 
-static td_lane *attach(uint32_t index, uint32_t lpn_set) {
+static td_connection *attach(uint32_t index, uint32_t lpn_set) {
     static connection c;
-    td_lane *lane;
+    td_connection *lane;
     mock_dial(&c);
     assert_ok(td_control_send(c.link, ATTACH(.session = {sizeof control.session, control.session},
                                              .lane = index, .lpn_set = lpn_set)));
@@ -176,18 +176,18 @@ TEST(a_bad_lane_ends_the_session) {
     const uint32_t cases[][2] = {{last, 0}, {last + 1, 0}, {UINT32_MAX, 0}, {0, TD_LPN_SETS}};
     for (size_t i = 0; i < TD_COUNT(cases); i++) {
         greet();
-        td_lane *good = attach(last, 0);
-        td_lane *bad = attach(cases[i][0], cases[i][1]);
+        td_connection *good = attach(last, 0);
+        td_connection *bad = attach(cases[i][0], cases[i][1]);
         assert_ended("a lane that does not exist or is taken");
-        td_lane_free(good);
-        td_lane_free(bad);
+        td_connection_free(good);
+        td_connection_free(bad);
     }
 }
 
-static td_lane *announce(uint32_t index, uint64_t run, uint64_t task) {
-    td_lane *lane = attach(index, 0);
+static td_connection *announce(uint32_t index, uint64_t run, uint64_t task) {
+    td_connection *lane = attach(index, 0);
     const uint64_t announcement[] = {run, task};
-    assert_ok(td_channel_send(td_lane_channel(lane), announcement, sizeof announcement));
+    assert_ok(td_channel_send(&lane->channel, announcement, sizeof announcement));
     return lane;
 }
 
@@ -196,11 +196,11 @@ TEST(an_unknown_or_repeated_task_ends_the_session) {
     const uint64_t cases[][2] = {{6, 0}, {5, tasks}, {5, UINT64_C(1) << 32}, {5, tasks - 1}};
     for (size_t i = 0; i < TD_COUNT(cases); i++) {
         greet_and_open();
-        td_lane *waiting = announce(last, 5, tasks - 1);
-        td_lane *bad = announce(last - 1, cases[i][0], cases[i][1]);
+        td_connection *waiting = announce(last, 5, tasks - 1);
+        td_connection *bad = announce(last - 1, cases[i][0], cases[i][1]);
         assert_ended("a task that is unknown or already done");
-        td_lane_free(waiting);
-        td_lane_free(bad);
+        td_connection_free(waiting);
+        td_connection_free(bad);
     }
 }
 
@@ -209,9 +209,9 @@ TEST(a_task_whose_preparation_never_comes_ends_the_session) {
     limits->stall_seconds = 0.1;
     greet_and_open();
     *limits = usual;
-    td_lane *lane = announce(lane_count() - 1, 5, 0);
+    td_connection *lane = announce(lane_count() - 1, 5, 0);
     assert_ended("did not become ready");
-    td_lane_free(lane);
+    td_connection_free(lane);
 }
 
 /* ---- Shares and quotas ---- */

@@ -184,7 +184,7 @@ static void squares_may_come_first_and_last(void **state) {
 }
 
 /* The least that one device must have. */
-static uint64_t smallest_seat(const fixture *b) {
+static uint64_t least_room(const fixture *b) {
     td_device device = {*b->backends, 1, UINT64_MAX};
     td_placement placement;
     while (!td_network_place(b->network, &device, 1, &placement).code)
@@ -196,7 +196,7 @@ static uint64_t smallest_seat(const fixture *b) {
 static void assert_every_split_agrees(fixture *b) {
     size_t reply_bytes = td_program_reply_bytes(&b->network->program);
     TD_AUTO(td_drop) void *first = memcpy(malloc(reply_bytes), b->exchange.reply, reply_bytes);
-    uint64_t least = smallest_seat(b);
+    uint64_t least = least_room(b);
     size_t ct_bytes =
         td_bfv_held_bytes(&b->network->program.spec, 2, b->network->program.spec.limbs);
     const struct {
@@ -357,38 +357,40 @@ static void a_request_can_be_broken_off_but_not_garbled(void **state) {
     assert_refused(test_exchange_evaluate(&b->exchange, &cpu, 1), TD_EPEER, "malformed");
 }
 
-/* ---- Seats ---- */
+/* ---- Reservations ---- */
 
-static void seats_follow_speed_and_wait_for_memory(void **state) {
-    enum { SEATS = 40 };
+static void reservations_follow_speed_and_wait_for_memory(void **state) {
+    enum { EVALUATIONS = 40 };
     fixture *b = *state;
     build_dense(b);
     atomic_bool stop = true;
     _Atomic uint64_t beats = 0;
     td_network_run run = {b->network, 1, NULL, &stop, &beats};
     td_device devices[] = {{b->backends[0], 1, UINT64_MAX}, {b->backends[1], 3, UINT64_MAX}};
-    TD_AUTO(td_seats_drop) td_seats *seats = NULL;
-    TD_AUTO(td_drop) td_seat *seat = calloc(SEATS, sizeof *seat);
-    assert_ok(td_seats_new(&seats));
+    TD_AUTO(td_reservations_drop) td_reservations *reservations = NULL;
+    TD_AUTO(td_drop) td_held_placement *held = calloc(EVALUATIONS, sizeof *held);
+    assert_ok(td_reservations_new(&reservations));
     size_t on_slow = 0;
-    for (size_t i = 0; i < SEATS; i++) {
-        assert_ok(td_seat_take(&seat[i], seats, &run, devices, 2));
-        on_slow += seat[i].placement.parts->backend == devices->backend;
+    for (size_t i = 0; i < EVALUATIONS; i++) {
+        assert_ok(td_placement_hold(&held[i], reservations, &run, devices, 2));
+        on_slow += held[i].placement.parts->backend == devices->backend;
     }
-    assert_int_equal(on_slow, SEATS / 4);
-    for (size_t i = 0; i < SEATS; i++)
-        td_seat_leave(&seat[i]);
+    assert_int_equal(on_slow, EVALUATIONS / 4);
+    for (size_t i = 0; i < EVALUATIONS; i++)
+        td_placement_release(&held[i]);
 
-    /* The fast one is too small, and the slow one holds one seat. To wait is to meet `stop`. */
-    devices[0].free_bytes = smallest_seat(b);
+    /* The fast one is too small, and the slow one holds one evaluation. To wait is to meet `stop`.
+     */
+    devices[0].free_bytes = least_room(b);
     devices[1].free_bytes = devices[0].free_bytes - 1;
-    assert_ok(td_seat_take(&seat[0], seats, &run, devices, 2));
-    assert_ptr_equal(seat->placement.parts->backend, devices->backend);
-    assert_refused(td_seat_take(&seat[1], seats, &run, devices, 2), TD_ECANCELLED, "stopped");
-    td_seat_leave(&seat[1]);
-    td_seat_leave(&seat[0]);
-    assert_ok(td_seat_take(&seat[1], seats, &run, devices, 2));
-    td_seat_leave(&seat[1]);
+    assert_ok(td_placement_hold(&held[0], reservations, &run, devices, 2));
+    assert_ptr_equal(held->placement.parts->backend, devices->backend);
+    assert_refused(td_placement_hold(&held[1], reservations, &run, devices, 2), TD_ECANCELLED,
+                   "stopped");
+    td_placement_release(&held[1]);
+    td_placement_release(&held[0]);
+    assert_ok(td_placement_hold(&held[1], reservations, &run, devices, 2));
+    td_placement_release(&held[1]);
 }
 
 /* ---- A peer's graph ---- */
@@ -425,7 +427,7 @@ int main(void) {
         WITH_MODEL(the_noise_before_the_flood_is_within_its_bound),
         WITH_MODEL(a_flood_is_thin_only_on_request),
         WITH_MODEL(a_request_can_be_broken_off_but_not_garbled),
-        WITH_MODEL(seats_follow_speed_and_wait_for_memory),
+        WITH_MODEL(reservations_follow_speed_and_wait_for_memory),
         WITH_MODEL(a_graph_must_be_a_chain_within_bounds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

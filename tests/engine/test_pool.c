@@ -1,27 +1,13 @@
 /* Work over several devices: CPU back ends of unequal speed, and one card opened several times. The
  * card's tests are skipped without one, unless TANDEM_REQUIRE_GPU is set. */
 #include <math.h>
-#include <pthread.h>
 
+#include "engine/devices/gauge.h"
 #include "engine/devices/pool.h"
 #include "gpu/gpu.h"
 #include "tests/support/check.h"
 #include "tests/support/layer.h"
 #include "tests/support/seeded.h"
-
-TEST(known_work_is_split_by_speed_within_memory) {
-    uint64_t shares[3];
-    td_apportion_member members[] = {{1, UINT64_MAX}, {3, UINT64_MAX}, {0, UINT64_MAX}};
-    assert_true(td_apportion(400, members, 3, shares));
-    assert_true(shares[0] == 100 && shares[1] == 300 && shares[2] == 0);
-    assert_true(td_apportion(1, members, 3, shares));
-    assert_true(shares[0] == 0 && shares[1] == 1);
-    members[1].max_units = 150;
-    assert_true(td_apportion(400, members, 3, shares));
-    assert_true(shares[0] == 250 && shares[1] == 150);
-    members[0].max_units = 249;
-    assert_false(td_apportion(400, members, 3, shares));
-}
 
 enum { LANES = 6 };
 
@@ -84,10 +70,10 @@ static test_layer expected[LAYERS];
 
 /* The third is rated so slow that it takes only what no other can. */
 static td_backend *pool_of(bool cards, size_t count, uint64_t weight_bytes) {
-    td_pool_member members[4];
+    td_device members[4];
     for (size_t i = 0; i < count; i++) {
         unsigned threads = i % 2 ? 3 : 1;
-        members[i] = (td_pool_member){NULL, i == 2 ? 1e-3 : 1e6 * threads, weight_bytes};
+        members[i] = (td_device){NULL, i == 2 ? 1e-3 : 1e6 * threads, weight_bytes};
         if (!cards)
             assert_ok(td_backend_cpu_new(threads, NULL, &members[i].backend));
         else if (td_backend_cuda_new(0, 512 << 20, &members[i].backend).code) {
@@ -100,32 +86,13 @@ static td_backend *pool_of(bool cards, size_t count, uint64_t weight_bytes) {
     return pool;
 }
 
-typedef struct {
-    const test_keys *keys;
-    test_layer layer;
-    td_status status;
-} caller;
-
-static void *call(void *argument) {
-    caller *c = argument;
-    c->status = test_layer_run(&c->layer, c->keys, 1);
-    return NULL;
-}
-
 static void assert_same_results(const test_keys *keys) {
-    caller callers[LAYERS];
-    pthread_t threads[LAYERS];
-    for (size_t i = 0; i < LAYERS; i++) {
-        callers[i].keys = keys;
-        assert_ok(test_layer_init(&callers[i].layer, &expected[i].tiling, i));
-    }
+    test_layer layers[LAYERS];
     for (size_t i = 0; i < LAYERS; i++)
-        assert_int_equal(pthread_create(&threads[i], NULL, call, &callers[i]), 0);
-    for (size_t i = 0; i < LAYERS; i++)
-        pthread_join(threads[i], NULL);
+        assert_ok(test_layer_init(&layers[i], &expected[i].tiling, i));
+    assert_ok(test_layers_run_at_once(layers, LAYERS, keys));
     for (size_t i = 0; i < LAYERS; i++) {
-        test_layer *got = &callers[i].layer;
-        assert_int_equal(callers[i].status.code, 0);
+        test_layer *got = &layers[i];
         assert_memory_equal(got->wire, expected[i].wire, 8 * got->wire_words);
         assert_memory_equal(got->data_share, expected[i].data_share, 8 * got->out_count);
         assert_memory_equal(got->model_share, expected[i].model_share, 8 * got->out_count);
@@ -254,7 +221,6 @@ int main(void) {
     if (compute_expected().code)
         return 1;
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(known_work_is_split_by_speed_within_memory),
         cmocka_unit_test(devices_at_speeds_of_one_to_three_finish_together_however_they_were_rated),
         cmocka_unit_test(one_slow_call_does_not_bar_a_device_for_ever),
         cmocka_unit_test(every_split_over_cpus_gives_the_same_bytes_and_their_memories_add_up),

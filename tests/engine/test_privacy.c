@@ -1,5 +1,6 @@
 /* What whole runs of the fashion model put on the wire and leave in memory. It reads the model from
  * models/zoo, so it runs from the project's root. */
+#include "base/log.h"
 #include "engine/run.h"
 #include "models/graph/reference.h"
 #include "tests/support/check.h"
@@ -20,13 +21,12 @@ typedef struct {
     td_served *served;
     td_budget budget;
     td_keyring keyring;
-    td_ot_pair ots;
+    td_ot_source *ots;
     td_run *run;
     meter meter;
 } side;
 
 static side sides[2];
-static uv_loop_t loop;
 static td_circuit_shape shape;
 
 static td_status metered(td_channel *channel, const void *out, size_t out_bytes, void *in,
@@ -44,7 +44,7 @@ static td_worker worker_of(td_party *me) {
     return (td_worker){.party = {.role = me->role, .channel = &s->meter.channel},
                        .devices = &s->devices,
                        .keyring = &s->keyring,
-                       .ots = &s->ots};
+                       .ots = s->ots};
 }
 
 static void worker_clear(td_worker *w) {
@@ -56,9 +56,9 @@ static td_status set_up_party(td_party *me, void *context) {
     side *s = &sides[me->role];
     TD_AUTO(worker_clear) td_worker w = worker_of(me);
     td_keyring_clear(&s->keyring);
-    td_ot_pair_clear(&s->ots);
+    td_ot_source_free(TD_TAKE(s->ots));
     TD_TRY(td_keyring_add(&s->keyring, &w, s->served));
-    return td_ot_pair_init(&s->ots, me->channel, 0);
+    return td_ot_source_cpu_new(me->channel, 0, &s->ots);
 }
 
 static void new_session(void) {
@@ -73,8 +73,8 @@ static td_status run_party(td_party *me, void *context) {
     td_run *run = sides[me->role].run;
     uint32_t left = *(const uint32_t *)context;
     for (td_task_kind kind = 0; kind < TD_TASK_KINDS; kind++)
-        for (; left && run->done[kind] < run->plan->task_count[kind]; left--, run->done[kind]++)
-            TD_TRY(td_task_run(&w, run, kind, run->done[kind]));
+        for (uint32_t task = 0; left && task < run->plan->task_count[kind]; left--, task++)
+            TD_TRY(td_task_run(&w, run, kind, task));
     return TD_OK;
 }
 
@@ -84,8 +84,7 @@ static void open_runs(const uint64_t *input) {
         uint64_t needed_bytes;
         assert_ok(get_plan(s->served, (td_plan_key){1, 1, shape}, s->budget.limit_bytes,
                            &needed_bytes, &plan));
-        assert_ok(td_run_new(1, s->served, plan, &s->run));
-        assert_ok(td_run_reserve(s->run, &s->budget));
+        assert_ok(td_run_new(s->served, plan, &s->budget, &s->run));
     }
     td_run *run = sides[TD_DATA_OWNER].run;
     memcpy(run->tensors[run->plan->graph->inputs[0].tensor], input, PIXELS * sizeof *input);
@@ -97,9 +96,11 @@ static void advance_runs(uint32_t tasks, test_pair_report *report) {
 }
 
 static void close_runs(void) {
-    for (side *s = sides; s < sides + 2; s++)
+    for (side *s = sides; s < sides + 2 && s->run; s++) {
+        const td_plan *plan = s->run->plan;
         td_run_free(TD_TAKE(s->run));
-    uv_run(&loop, UV_RUN_DEFAULT);
+        td_served_put_plan(s->served, plan);
+    }
 }
 
 static void report_clear(test_pair_report *report) {
@@ -234,7 +235,7 @@ static bool is_blank(const td_budget_block *block) {
     return !block->bytes[0] && !memcmp(block->bytes, block->bytes + 1, block->cap_bytes - 1);
 }
 
-TEST(an_arena_is_blank_after_a_finished_run_and_after_an_abandoned_one) {
+TEST(a_block_is_blank_after_a_finished_run_and_after_an_abandoned_one) {
     uint64_t picture[PIXELS];
     draw_picture(4, 1 << 12, picture);
     new_session();
@@ -259,19 +260,14 @@ TEST(an_arena_is_blank_after_a_finished_run_and_after_an_abandoned_one) {
     }
 }
 
-static void on_freed(td_budget *budget) {
-    (void)budget;
-}
-
 static int set_up(void **unused) {
     (void)unused;
     const uint64_t limit_bytes = 64 << 20;
     td_log_set_level(TD_LOG_WARNING);
-    assert_false(uv_loop_init(&loop));
     for (side *s = sides; s < sides + 2; s++) {
         assert_ok(td_devices_init(&s->devices,
                                   &(td_device_request){.choice = TD_DEVICE_CPU, .threads = 1}));
-        s->budget = (td_budget){.loop = &loop, .limit_bytes = limit_bytes, .freed = on_freed};
+        s->budget = (td_budget){.limit_bytes = limit_bytes};
     }
     side *vendor = &sides[TD_MODEL_OWNER], *clinic = &sides[TD_DATA_OWNER];
     TD_AUTO(td_description_drop) td_description *fashion = NULL;
@@ -287,19 +283,19 @@ static int tear_down(void **unused) {
     close_runs();
     for (side *s = sides; s < sides + 2; s++) {
         td_keyring_clear(&s->keyring);
-        td_ot_pair_clear(&s->ots);
+        td_ot_source_free(TD_TAKE(s->ots));
         td_budget_clear(&s->budget);
         td_served_free(s->served);
         td_devices_clear(&s->devices);
     }
-    return uv_loop_close(&loop);
+    return 0;
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_search_finds_a_repeat_at_any_offset),
         cmocka_unit_test(two_runs_on_one_input_share_no_ciphertext_or_masked_value),
-        cmocka_unit_test(an_arena_is_blank_after_a_finished_run_and_after_an_abandoned_one),
+        cmocka_unit_test(a_block_is_blank_after_a_finished_run_and_after_an_abandoned_one),
         cmocka_unit_test(message_sizes_depend_on_neither_the_input_nor_the_weights_nor_the_guard),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);

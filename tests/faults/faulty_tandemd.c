@@ -150,9 +150,9 @@ int __wrap_getaddrinfo(const char *name, const char *service, const struct addri
     return __real_getaddrinfo(name, service, hints, list);
 }
 
-td_status __wrap_td_plan_new(const td_graph *graph, const td_he_constants *c, td_plan_key key,
-                             uint64_t limit_bytes, uint64_t *needed_bytes, td_plan **plan) {
+td_status __wrap_td_plan_new(const td_graph *graph, td_plan_key key, size_t most_steps,
+                             td_plan **plan) {
     hang_while("plans-hang");
-    return __real_td_plan_new(graph, c, key, limit_bytes, needed_bytes, plan);
+    return __real_td_plan_new(graph, key, most_steps, plan);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -6,27 +6,26 @@
 #include <string.h>
 
 #include "engine/pipeline.h"
-#include "net/peer/handover.h"
 #include "tests/fuzz/tiny_host.h"
 #include "tests/support/plans.h"
 
-struct td_lane {
-    td_channel channel;
+typedef struct {
+    td_connection base;
     const uint8_t *at, *end;
     uv_sem_t interrupted;
-};
+} script;
 
 static td_status stay_silent(td_channel *channel, const void *out, size_t out_bytes, void *in,
                              size_t in_bytes) {
     (void)out, (void)out_bytes, (void)in, (void)in_bytes;
-    uv_sem_wait(&((td_lane *)channel)->interrupted);
+    uv_sem_wait(&((script *)channel)->interrupted);
     return td_fail(TD_ECANCELLED, "interrupted");
 }
 
 static td_status transfer(td_channel *channel, const void *out, size_t out_bytes, void *in,
                           size_t in_bytes) {
     (void)out, (void)out_bytes;
-    td_lane *lane = (td_lane *)channel;
+    script *lane = (script *)channel;
     if (!in_bytes)
         return TD_OK;
     TD_REQUIRE(lane->at < lane->end && *lane->at < lane->end - lane->at, TD_EUNAVAILABLE,
@@ -40,21 +39,17 @@ static td_status transfer(td_channel *channel, const void *out, size_t out_bytes
     return TD_OK;
 }
 
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-/* clang-format off */
-/* NOLINTBEGIN */
-td_channel *td_lane_channel(td_lane *lane) { return &lane->channel; }
-void td_lane_set_stall(td_lane *lane, double seconds) {}
-void td_lane_set_waiting(td_lane *lane, td_lane_waiting *waiting, void *context) {}
-void td_lane_interrupt(td_lane *lane) { uv_sem_post(&lane->interrupted); }
-td_status td_lane_new(td_stream **stream, td_buffer *unread, td_buffer *unsent, td_lane **lane) { abort(); }
-void td_lane_free(td_lane *lane) {}
-static void on_wake(uv_async_t *handle) {}
-static void on_freed(td_budget *budget) {}
-/* NOLINTEND */
-/* clang-format on */
-#pragma GCC diagnostic pop
+static void interrupt(td_connection *connection) {
+    uv_sem_post(&((script *)connection)->interrupted);
+}
+
+static void keep(td_connection *connection) {
+    (void)connection;
+}
+
+static void wake(void *semaphore) {
+    uv_sem_post(semaphore);
+}
 
 /* The back end keeps an empty block, whose address lies past its end and so looks lost. */
 const char *__lsan_default_suppressions(void);
@@ -62,15 +57,17 @@ const char *__lsan_default_suppressions(void) {
     return "leak:td_cpu_call_begin";
 }
 
-static void skip_preparation(td_run *run, td_task_kind kind) {
-    run->taken[kind] = run->done[kind] = run->plan->task_count[kind];
-    memset(run->states[kind], TD_TASK_DONE, run->plan->task_count[kind]);
-    for (uint32_t s = 0; kind == TD_TASK_HE && s < run->plan->step_count; s++)
-        run->pieces_done[s] = run->plan->steps[s].tasks[kind];
+static void skip_preparation(td_schedule *run, td_task_kind kind) {
+    const td_plan *plan = run->run->plan;
+    run->taken[kind] = run->done[kind] = plan->task_count[kind];
+    memset(run->states[kind], TD_TASK_DONE, plan->task_count[kind]);
+    for (uint32_t s = 0; kind == TD_TASK_HE && s < plan->step_count; s++)
+        run->pieces_done[s] = plan->steps[s].tasks[kind];
 }
 
 /* A data owner's lane waits once the run has nothing more for it. */
-static bool is_over(td_pipeline *pipeline, const td_run *run, td_role role, td_task_kind kind) {
+static bool is_over(td_pipeline *pipeline, const td_schedule *run, td_role role,
+                    td_task_kind kind) {
     bool ready;
     td_run_progress progress = td_pipeline_progress(pipeline, run);
     return td_pipeline_check(pipeline, &ready).code ||
@@ -79,10 +76,8 @@ static bool is_over(td_pipeline *pipeline, const td_run *run, td_role role, td_t
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len_bytes) {
-    if (!host.snapshot) {
+    if (!host.snapshot)
         tiny_host_start();
-        host.budgets[0].freed = on_freed;
-    }
     if (!len_bytes)
         return 0;
     td_role role = *bytes & 1 ? TD_DATA_OWNER : TD_MODEL_OWNER;
@@ -95,17 +90,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len_bytes) {
     td_served *served = host.snapshot->models[0]->served;
     const td_plan *plan;
     uint64_t needed_bytes;
-    td_run *run;
+    td_run *secrets;
+    td_schedule schedule = {0}, *run = &schedule;
+    static td_budget budget = {.limit_bytes = 1 << 20};
     must(get_plan(served, key, UINT64_MAX, &needed_bytes, &plan));
-    must(td_run_new(1, served, plan, &run));
-    must(td_run_reserve(run, &host.budgets[0]));
+    must(td_run_new(served, plan, &budget, &secrets));
+    must(td_schedule_init(run, 1, secrets));
     for (td_task_kind other = 0; other < TD_TASK_EVALUATE; other++)
         if (other != kind)
             skip_preparation(run, other);
-    run->granted = run->active = true;
+    run->active = true;
 
-    uv_async_t wake;
-    uv_async_init(&loop, &wake, on_wake);
+    uv_sem_t news;
     td_pipeline *pipeline;
     td_pipeline_options options = {.role = role,
                                    .threads = 1,
@@ -113,30 +109,33 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len_bytes) {
                                    .models = &served,
                                    .model_count = kind == TD_TASK_HE,
                                    .stall_seconds = -1,
-                                   .wake = &wake};
+                                   .wake = wake,
+                                   .context = &news};
     must(td_pipeline_new(&options, &pipeline));
     td_pipeline_add(pipeline, run);
     uint32_t first_evaluating = td_pipeline_lanes(pipeline) - td_evaluation_lanes(1);
     uint32_t index = kind == TD_TASK_HE ? 0 : first_evaluating - (kind == TD_TASK_OT);
-    td_lane lane = {.channel.transfer = transfer, .at = bytes + 1, .end = bytes + len_bytes};
-    td_lane keyless = {.channel.transfer = stay_silent};
-    if (uv_sem_init(&lane.interrupted, 0) || uv_sem_init(&keyless.interrupted, 0))
+    script lane = {{{.transfer = transfer}, .interrupt = interrupt, .destroy = keep},
+                   .at = bytes + 1,
+                   .end = bytes + len_bytes};
+    script keyless = {.base = {{.transfer = stay_silent}, .interrupt = interrupt, .destroy = keep}};
+    if (uv_sem_init(&lane.interrupted, 0) || uv_sem_init(&keyless.interrupted, 0) ||
+        uv_sem_init(&news, 0))
         abort();
     if (kind == TD_TASK_EVALUATE) { /* which waits for the lane that makes the keys */
-        must(td_pipeline_attach(pipeline, 0, 0, &keyless));
-        uv_run(&loop, UV_RUN_ONCE);
+        must(td_pipeline_attach(pipeline, 0, 0, &keyless.base));
+        uv_sem_wait(&news);
     }
-    must(td_pipeline_attach(pipeline, index, 0, &lane));
+    must(td_pipeline_attach(pipeline, index, 0, &lane.base));
     while (!is_over(pipeline, run, role, kind))
-        uv_run(&loop, UV_RUN_ONCE);
+        uv_sem_wait(&news);
 
     td_pipeline_interrupt(pipeline);
     td_pipeline_free(pipeline);
     for (td_task_kind each = 0; each < TD_TASK_KINDS; each++)
         if (run->done[each] > plan->task_count[each])
             abort();
-    td_run_free(run);
-    uv_close((uv_handle_t *)&wake, NULL);
-    uv_run(&loop, UV_RUN_DEFAULT);
+    td_schedule_clear(run);
+    td_served_put_plan(served, plan);
     return 0;
 }

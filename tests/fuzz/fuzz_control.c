@@ -78,7 +78,7 @@ void td_link_set_frame_limit(td_link *link, size_t frame_bytes) {}
 double td_link_silent_seconds(const td_link *link) { return 0; }
 bool td_link_certificate_refused(const td_link *link) { return false; }
 td_status td_link_judge(const td_link *link, const td_tls *tls, size_t peer) { return TD_OK; }
-td_status td_link_detach(td_link *link, td_lane **made) { abort(); }
+td_status td_link_detach(td_link *link, td_connection **made) { abort(); }
 
 td_status __wrap_td_pipeline_check(td_pipeline *pipeline, bool *ready);
 td_status __wrap_td_pipeline_check(td_pipeline *pipeline, bool *ready) { *ready = true; return TD_OK; }
@@ -98,7 +98,7 @@ static td_session *session(void) {
     return data_owner.diallers ? (td_session *)data_owner.diallers->sessions : NULL;
 }
 
-static void on_freed(td_budget *budget) {
+static void on_freed(td_loop_budget *budget) {
     (void)budget;
     td_grants_grant(&model_owner.sessions);
     td_data_owner_schedule(&data_owner);
@@ -133,7 +133,7 @@ static void deliver_frame(const uint8_t *bytes, size_t len_bytes) {
         Tandem__Peer__Open open = *message->open;
         td_plan_key key = {open.batch, 1, open.tree_shape ? TD_CIRCUIT_TREE : TD_CIRCUIT_RIPPLE};
         if (!open.plan_hash.len && open.batch >= 1 && open.batch <= host.config->limits.batch &&
-            !td_served_make_plan(served, key, 1 << 20, &needed_bytes, &plan).code)
+            !served->protocol->plan(served, key, 1 << 20, &needed_bytes, &plan).code)
             open.plan_hash = (ProtobufCBinaryData){sizeof plan->hash, plan->hash};
         deliver(TD_CONTROL(OPEN, open, &open));
     } else {
@@ -261,7 +261,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len_bytes) {
     bool overdrawn = peer->quota.set && peer->meter.count &&
                      peer->meter.charges[0].samples > peer->quota.samples;
     if (jobs_open || overdrawn || peer->meter.held || peer->held_bytes || peer->references != 1 ||
-        host.budgets[0].held_bytes || host.budgets[1].held_bytes)
+        host.budgets[0].base.held_bytes || host.budgets[1].base.held_bytes)
         abort();
     td_peer_release(peer);
     return 0;

@@ -33,7 +33,7 @@ static inline void tiny_host_start(void) {
         abort();
     host = (td_host){.loop = &loop, .config = config};
     for (int role = 0; role < 2; role++)
-        host.budgets[role] = (td_budget){.loop = &loop, .limit_bytes = 1 << 20};
+        host.budgets[role] = td_loop_budget_of(&loop, 1 << 20, NULL);
     must(td_devices_init(&host.devices,
                          &(td_device_request){.choice = TD_DEVICE_CPU, .threads = 1}));
     must(td_snapshot_new(config, NULL, &host.devices, 1 << 20, &host.snapshot));

@@ -1,6 +1,5 @@
 /* The CUDA back end gives the CPU back end's bytes. Without a GPU these are skipped, unless
  * TANDEM_REQUIRE_GPU is set. */
-#include <pthread.h>
 #include <stdio.h>
 
 #include "gpu/gpu.h"
@@ -114,40 +113,22 @@ TEST(the_plain_product_is_the_same_on_pinned_memory) {
     assert_memory_equal(y, expected, out_count * sizeof *y);
 }
 
-typedef struct {
-    const test_keys *keys;
-    test_layer layer;
-    td_status status;
-} caller;
-
-static void *call(void *argument) {
-    caller *c = argument;
-    c->status = test_layer_run(&c->layer, c->keys, 1);
-    return NULL;
-}
-
 TEST(more_callers_than_streams_get_their_own_results) {
     test_keys keys[2];
     make_keys(keys, 40);
-    caller callers[10];
-    pthread_t threads[TD_COUNT(callers)];
-    for (uint64_t i = 0, seed = 99; i < TD_COUNT(callers); i++) {
+    test_layer layers[10];
+    for (uint64_t i = 0, seed = 99; i < TD_COUNT(layers); i++) {
         td_tiling t = test_random_tiling(&keys[0].params->c, &seed);
-        callers[i].keys = &keys[1];
-        assert_ok(test_layer_init(&callers[i].layer, &t, i));
+        assert_ok(test_layer_init(&layers[i], &t, i));
     }
-    for (size_t i = 0; i < TD_COUNT(callers); i++)
-        assert_int_equal(pthread_create(&threads[i], NULL, call, &callers[i]), 0);
-    for (size_t i = 0; i < TD_COUNT(callers); i++)
-        pthread_join(threads[i], NULL);
-    for (size_t i = 0; i < TD_COUNT(callers); i++) {
+    assert_ok(test_layers_run_at_once(layers, TD_COUNT(layers), &keys[1]));
+    for (size_t i = 0; i < TD_COUNT(layers); i++) {
         test_layer expected;
-        assert_int_equal(callers[i].status.code, 0);
-        assert_ok(test_layer_init(&expected, &callers[i].layer.tiling, i));
+        assert_ok(test_layer_init(&expected, &layers[i].tiling, i));
         assert_ok(test_layer_run(&expected, &keys[0], 1));
-        assert_same_layer(&expected, &callers[i].layer);
+        assert_same_layer(&expected, &layers[i]);
         test_layer_clear(&expected);
-        test_layer_clear(&callers[i].layer);
+        test_layer_clear(&layers[i]);
     }
     test_keys_clear(&keys[0]);
     test_keys_clear(&keys[1]);

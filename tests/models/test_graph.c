@@ -131,7 +131,7 @@ TEST(local_operators_fill_exactly_their_range) {
 
     for (uint32_t n = 0; n < SAMPLE_NODES; n++) {
         const td_node *node = &graph->nodes[n];
-        size_t total = td_op_is_local(node->op) ? SAMPLES * node->count : 0;
+        size_t total = td_op_describe(node->op).local ? SAMPLES * node->count : 0;
         uint64_t expected[ROOM];
         seeded_fill(&seed, storage, sizeof storage);
         for (size_t i = 0; i < total; i++)

@@ -85,7 +85,7 @@ static void run_local_nodes(const td_graph *graph) {
     assert_in_range(graph->node_count, 1, TD_COUNT(tensors));
     for (uint32_t n = 0; n < graph->node_count; n++) {
         tensors[n] = calloc(2 * (size_t)graph->nodes[n].count, sizeof **tensors);
-        if (td_op_is_local(graph->nodes[n].op))
+        if (td_op_describe(graph->nodes[n].op).local)
             td_local_run(graph, NULL, n, tensors, 0, 2 * (size_t)graph->nodes[n].count);
     }
     for (uint32_t n = 0; n < graph->node_count; n++)

@@ -29,41 +29,41 @@ DRAW_SEED = "TD_TRY(td_random_bytes(&seed, sizeof seed));"
 CHEETAH = [
     Fault(
         "the BFV secret comes from a seed of zeros",
-        "engine/cheetah/protocol.c",
+        "engine/cheetah/keys.c",
         {"TD_TRY(td_random_bytes(&secret, sizeof secret));": ""},
         SECRETS,
     ),
     Fault(
         "the keys' errors come from the secret's seed",
-        "engine/cheetah/protocol.c",
+        "engine/cheetah/keys.c",
         {"TD_TRY(td_random_bytes(&errors, sizeof errors));": "errors = secret;"},
         SECRETS,
     ),
     Fault(
         "the model owner's shares and floods come from a seed of zeros",
-        "engine/cheetah/protocol.c",
+        "engine/cheetah/linear.c",
         {DRAW_SEED: f"if (w->party.role == TD_DATA_OWNER) {DRAW_SEED}"},
         SECRETS,
     ),
     Fault(
         "a piece's seed has 64 random bits",
-        "engine/cheetah/protocol.c",
+        "engine/cheetah/linear.c",
         {DRAW_SEED: "TD_TRY(td_random_bytes(&seed, 8));"},
         SECRETS,
     ),
     Fault(
         "all tensors have one mask",
-        "engine/cheetah/protocol.c",
-        {"(run->mask, node->inputs[0])": "(run->mask, 0)", "(run->mask, i)": "(run->mask, 0)"},
+        "engine/cheetah/protocol.h",
+        {"td_seed_derive(&own->mask, tensor)": "td_seed_derive(&own->mask, 0)"},
         SECRETS,
     ),
     Fault(
         "all runs have one mask",
-        "engine/run.c",
+        "engine/cheetah/protocol.c",
         {
-            "TD_TRY(td_random_bytes(run->mask, sizeof *run->mask));": "static td_seed kept;"
+            "return td_random_bytes(&own->mask, sizeof own->mask);": "static td_seed kept;"
             "if (!*(uint64_t *)&kept) TD_TRY(td_random_bytes(&kept, sizeof kept));"
-            "*run->mask = kept;"
+            "own->mask = kept; return TD_OK;"
         },
         SECRETS,
     ),

@@ -8,25 +8,25 @@
 /* More than the kernel buffers between two sockets. */
 enum { LARGE_BYTES = 48 << 20 };
 
-static td_lane *lanes[2];
+static td_connection *lanes[2];
 
 static int connect_lanes(void **state) {
     (void)state;
     assert_ok(loopback_lanes(lanes));
-    td_lane_set_stall(lanes[0], 20);
-    td_lane_set_stall(lanes[1], 20);
+    lanes[0]->stall_seconds = 20;
+    lanes[1]->stall_seconds = 20;
     return 0;
 }
 
 static int free_lanes(void **state) {
     (void)state;
-    td_lane_free(TD_TAKE(lanes[0]));
-    td_lane_free(TD_TAKE(lanes[1]));
+    td_connection_free(TD_TAKE(lanes[0]));
+    td_connection_free(TD_TAKE(lanes[1]));
     return 0;
 }
 
 static td_channel *end(int side) {
-    return td_lane_channel(lanes[side]);
+    return &lanes[side]->channel;
 }
 
 /* Sends `out` and fills `in`, in `steps` pieces of random sizes. Both ends cut at the same places,
@@ -140,7 +140,7 @@ TEST(the_ends_may_cut_the_stream_differently) {
 TEST(a_vanished_peer_fails_a_receive_after_what_it_sent) {
     char text[8];
     assert_ok(td_channel_send(end(1), "last", 4));
-    td_lane_free(TD_TAKE(lanes[1]));
+    td_connection_free(TD_TAKE(lanes[1]));
     assert_ok(td_channel_receive(end(0), text, 4));
     assert_memory_equal(text, "last", 4);
     assert_refused(td_channel_receive(end(0), text, 1), TD_EUNAVAILABLE, "closed by the other");
@@ -149,14 +149,14 @@ TEST(a_vanished_peer_fails_a_receive_after_what_it_sent) {
 
 TEST(a_vanished_peer_fails_a_send_without_a_signal) {
     TD_AUTO(td_drop) uint8_t *bytes = calloc(1, LARGE_BYTES);
-    td_lane_free(TD_TAKE(lanes[1]));
+    td_connection_free(TD_TAKE(lanes[1]));
     assert_refused(td_channel_send(end(0), bytes, LARGE_BYTES), TD_EUNAVAILABLE, "was lost");
 }
 
 TEST(a_silent_or_deaf_peer_is_a_stall) {
     TD_AUTO(td_drop) uint8_t *bytes = calloc(1, LARGE_BYTES);
-    td_lane_set_stall(lanes[0], 0.1);
-    td_lane_set_stall(lanes[1], 0.1);
+    lanes[0]->stall_seconds = 0.1;
+    lanes[1]->stall_seconds = 0.1;
     double began = td_clock_seconds();
     assert_refused(td_channel_receive(end(0), bytes, 1), TD_EUNAVAILABLE, "sent nothing for 0.1 s");
     assert_true(td_clock_seconds() - began >= 0.1);
@@ -167,7 +167,7 @@ TEST(slow_progress_is_no_stall) {
     uint8_t sent[4000] = {1}, received[sizeof sent];
     talker drip = {
         .side = 1, .out = sent, .len_bytes = sizeof sent, .steps = 40, .pause_us = 20000};
-    td_lane_set_stall(lanes[0], 0.5);
+    lanes[0]->stall_seconds = 0.5;
     double began = td_clock_seconds();
     start(&drip);
     assert_ok(td_channel_receive(end(0), received, sizeof received));
@@ -187,13 +187,14 @@ static void count_waits(void *context, bool waiting) {
 
 static void check_interrupt(talker *blocked) {
     waits_begun = waits_ended = 0;
-    td_lane_set_stall(lanes[1], 0);
-    td_lane_set_waiting(lanes[1], count_waits, NULL);
+    lanes[1]->stall_seconds = 0;
+    lanes[1]->waiting = count_waits;
+    lanes[1]->context = NULL;
     start(blocked);
     while (!waits_begun)
         usleep(1000);
     usleep(20000);
-    td_lane_interrupt(lanes[1]);
+    lanes[1]->interrupt(lanes[1]);
     assert_refused(finish(blocked), TD_ECANCELLED, "interrupted");
     assert_int_equal(waits_begun, waits_ended);
     assert_refused(td_channel_send(end(1), "x", 1), TD_ECANCELLED, "interrupted");
@@ -215,11 +216,12 @@ TEST(bytes_at_hand_cause_no_wait_but_do_not_outlast_an_interrupt) {
     assert_ok(td_channel_send(end(1), "abc", 3));
     assert_ok(td_channel_receive(end(0), text, 1));
     waits_begun = 0;
-    td_lane_set_waiting(lanes[0], count_waits, NULL);
+    lanes[0]->waiting = count_waits;
+    lanes[0]->context = NULL;
     assert_ok(td_channel_exchange(end(0), "z", 1, text + 1, 1));
     assert_memory_equal(text, "ab", 2);
     assert_int_equal(waits_begun, 0);
-    td_lane_interrupt(lanes[0]);
+    lanes[0]->interrupt(lanes[0]);
     assert_refused(td_channel_receive(end(0), text, 1), TD_ECANCELLED, "interrupted");
 }
 

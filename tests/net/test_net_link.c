@@ -11,7 +11,7 @@ enum { LARGE_BYTES = 24 << 20 };
 /* All that one end has been told. */
 typedef struct {
     td_link *link;
-    td_lane *lane;
+    td_connection *lane;
     bool opened, detach_on_frame, close_on_frame;
     size_t peer, frames, refusals;
     char address[TD_ADDRESS_BYTES];
@@ -78,7 +78,7 @@ static int begin(void **state) {
 
 static void party_clear(party *me) {
     td_link_close(me->link);
-    td_lane_free(me->lane);
+    td_connection_free(me->lane);
     free(me->last);
     *me = (party){0};
 }
@@ -191,11 +191,10 @@ TEST(an_oversized_frame_ends_the_link) {
 TEST(the_queue_is_bounded_and_drains) {
     static const uint8_t bytes[60000];
     connect_both();
-    td_link_set_queue_limit(clinic.link, 1 << 20);
     size_t sent = 0;
-    while (sent < 2000 && !td_link_send(clinic.link, bytes, sizeof bytes).code)
+    while (sent < 4000 && !td_link_send(clinic.link, bytes, sizeof bytes).code)
         sent++;
-    assert_refused(td_link_send(clinic.link, bytes, sizeof bytes), TD_ELIMIT, "limit is 1048576");
+    assert_refused(td_link_send(clinic.link, bytes, sizeof bytes), TD_ELIMIT, "limit is 67108864");
     wait_for(vendor.frames == sent);
     assert_ok(td_link_send(clinic.link, bytes, sizeof bytes));
 }
@@ -240,17 +239,17 @@ TEST(a_lane_gets_the_bytes_behind_the_last_frame) {
     vendor.detach_on_frame = true;
     assert_ok(td_link_send(clinic.link, "hello", 5));
     assert_ok(td_link_detach(TD_TAKE(clinic.link), &clinic.lane));
-    assert_ok(td_channel_send(td_lane_channel(clinic.lane), "stream", 6));
+    assert_ok(td_channel_send(&clinic.lane->channel, "stream", 6));
     wait_for(vendor.lane);
     assert_memory_equal(vendor.last, "hello", 5);
-    assert_ok(td_channel_exchange(td_lane_channel(vendor.lane), "answer", 6, text, 6));
+    assert_ok(td_channel_exchange(&vendor.lane->channel, "answer", 6, text, 6));
     assert_memory_equal(text, "stream", 6);
-    assert_ok(td_channel_receive(td_lane_channel(clinic.lane), text, 6));
+    assert_ok(td_channel_receive(&clinic.lane->channel, text, 6));
     assert_memory_equal(text, "answer", 6);
 }
 
 static void *send_tail(void *status) {
-    *(td_status *)status = td_channel_send(td_lane_channel(clinic.lane), "tail", 4);
+    *(td_status *)status = td_channel_send(&clinic.lane->channel, "tail", 4);
     return NULL;
 }
 
@@ -268,8 +267,8 @@ TEST(a_lane_gets_a_frame_that_was_half_sent_and_half_read) {
     pthread_t sender;
     td_status sent;
     assert_int_equal(pthread_create(&sender, NULL, send_tail, &sent), 0);
-    td_lane_set_stall(vendor.lane, 10);
-    assert_ok(td_channel_receive(td_lane_channel(vendor.lane), received, LARGE_BYTES + 8));
+    vendor.lane->stall_seconds = 10;
+    assert_ok(td_channel_receive(&vendor.lane->channel, received, LARGE_BYTES + 8));
     pthread_join(sender, NULL);
     assert_int_equal(sent.code, TD_SUCCESS);
     assert_memory_equal(received, &(uint32_t){LARGE_BYTES}, 4);

@@ -29,7 +29,7 @@ typedef struct {
     test_exchange *exchange;
     const td_device *devices; /* NULL for the data owner */
     size_t count;
-    td_seats *seats;
+    td_reservations *reservations;
     uint32_t plain;
     td_error error;
 } lane;
@@ -41,13 +41,13 @@ static td_status work(const lane *l) {
                     e->requests[l->plain],
                     td_program_request_bytes(&e->network->program)};
     td_network_run run = {e->network, e->batch, &request.channel, &e->stop, &beats};
-    TD_AUTO(td_seat_leave) td_seat seat = {0};
+    TD_AUTO(td_placement_release) td_held_placement held = {0};
     if (!l->devices) {
         TD_TRY(td_network_request(&run, e->backend, &e->secret, l->plain, e->inputs));
     } else {
-        TD_TRY(td_seat_take(&seat, l->seats, &run, l->devices, l->count));
-        e->placements[l->plain] = seat.placement;
-        TD_TRY(td_network_evaluate(&run, &seat.placement, e->keys, l->plain, &e->seed, e->reply,
+        TD_TRY(td_placement_hold(&held, l->reservations, &run, l->devices, l->count));
+        e->placements[l->plain] = held.placement;
+        TD_TRY(td_network_evaluate(&run, &held.placement, e->keys, l->plain, &e->seed, e->reply,
                                    &e->reports[l->plain]));
     }
     TD_REQUIRE(!request.left_bytes || e->stop || e->reports[l->plain].abandoned, TD_EINTERNAL,
@@ -93,10 +93,11 @@ td_status test_exchange_request(test_exchange *e) {
 }
 
 td_status test_exchange_evaluate(test_exchange *e, const td_device *devices, size_t count) {
-    TD_AUTO(td_seats_drop) td_seats *seats = NULL;
-    TD_TRY(td_seats_new(&seats));
+    TD_AUTO(td_reservations_drop) td_reservations *reservations = NULL;
+    TD_TRY(td_reservations_new(&reservations));
     memset(e->reply, 0, td_program_reply_bytes(&e->network->program));
-    return run_lanes((lane){.exchange = e, .devices = devices, .count = count, .seats = seats});
+    return run_lanes(
+        (lane){.exchange = e, .devices = devices, .count = count, .reservations = reservations});
 }
 
 td_status test_exchange_results(test_exchange *e, uint32_t samples, uint64_t **integers) {

@@ -1,6 +1,7 @@
 #include "tests/support/layer.h"
 
 #include <math.h>
+#include <pthread.h>
 
 #include "base/random.h"
 #include "he/ring/sampling.h"
@@ -68,6 +69,34 @@ td_status test_layer_run(test_layer *layer, const test_keys *k, uint64_t seed) {
         TD_TRY(b->decrypt(b, k->secret, &piece, reply, layer->data_share));
         request = reply + td_piece_reply(&piece).words;
     }
+    return TD_OK;
+}
+
+typedef struct {
+    test_layer *layer;
+    const test_keys *keys;
+    pthread_t thread;
+    td_error error;
+} caller;
+
+static void *call(void *argument) {
+    caller *c = argument;
+    td_error_save(&c->error, test_layer_run(c->layer, c->keys, 1));
+    return NULL;
+}
+
+td_status test_layers_run_at_once(test_layer *layers, size_t count, const test_keys *keys) {
+    TD_AUTO(td_drop) caller *callers = NULL;
+    TD_ALLOC(callers, count);
+    for (size_t i = 0; i < count; i++) {
+        callers[i] = (caller){.layer = &layers[i], .keys = keys};
+        if (pthread_create(&callers[i].thread, NULL, call, &callers[i]))
+            abort();
+    }
+    for (size_t i = 0; i < count; i++)
+        pthread_join(callers[i].thread, NULL);
+    for (size_t i = 0; i < count; i++)
+        TD_TRY(td_error_raise(&callers[i].error));
     return TD_OK;
 }
 

@@ -30,6 +30,8 @@ typedef struct {
 /* Weights are random, with a norm just under the limit. */
 TD_RESULT test_layer_init(test_layer *layer, const td_tiling *tiling, uint64_t seed);
 TD_RESULT test_layer_run(test_layer *layer, const test_keys *keys, uint64_t seed);
+/* As test_layer_run with the seed 1, each on a thread of its own. */
+TD_RESULT test_layers_run_at_once(test_layer *layers, size_t count, const test_keys *keys);
 void test_layer_clear(test_layer *layer);
 
 /* y += conv(x), the schoolbook way. */

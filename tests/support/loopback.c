@@ -69,7 +69,7 @@ void loopback_turn(uv_loop_t *loop) {
 }
 
 typedef struct {
-    td_lane *lane;
+    td_connection *lane;
     td_error error;
 } lane_end;
 
@@ -111,7 +111,7 @@ static td_status connect_ends(uv_loop_t *loop, td_listener **listener, lane_end 
     return td_error_raise(&ends[1].error);
 }
 
-td_status loopback_lanes(td_lane *lanes[2]) {
+td_status loopback_lanes(td_connection *lanes[2]) {
     uv_loop_t loop;
     TD_REQUIRE(!uv_loop_init(&loop), TD_EIO, "cannot start a loop");
     td_listener *listener = NULL;
@@ -122,7 +122,7 @@ td_status loopback_lanes(td_lane *lanes[2]) {
     uv_loop_close(&loop);
     for (int i = 0; i < 2; i++) {
         if (status.code)
-            td_lane_free(TD_TAKE(ends[i].lane));
+            td_connection_free(TD_TAKE(ends[i].lane));
         lanes[i] = ends[i].lane;
     }
     return status;

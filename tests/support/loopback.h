@@ -31,7 +31,7 @@ int loopback_connect(uint16_t port);
 void loopback_turn(uv_loop_t *loop);
 
 /* Two lanes that are connected to each other, with keys from the current folder. */
-TD_RESULT loopback_lanes(td_lane *lanes[2]);
+TD_RESULT loopback_lanes(td_connection *lanes[2]);
 
 /* Runs a loop on a thread of its own, so that a test can block on it. Stopping calls `closing`
  * there, waits for the loop to run dry, and returns whether it held no handle any more. */

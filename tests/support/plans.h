@@ -2,13 +2,13 @@
 #ifndef TD_TESTS_PLANS_H
 #define TD_TESTS_PLANS_H
 
-#include "engine/served.h"
+#include "engine/protocol.h"
 
 static td_status get_plan(td_served *served, td_plan_key key, uint64_t limit_bytes,
                           uint64_t *needed_bytes, const td_plan **plan) {
     td_plan *made;
     if (!(*plan = td_served_find_plan(served, key, limit_bytes))) {
-        TD_TRY(td_served_make_plan(served, key, limit_bytes, needed_bytes, &made));
+        TD_TRY(served->protocol->plan(served, key, limit_bytes, needed_bytes, &made));
         TD_TRY(td_served_keep_plan(served, made, plan));
     }
     *needed_bytes = (*plan)->bytes;

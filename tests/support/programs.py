@@ -11,6 +11,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 ZOO = ROOT / "models" / "zoo"
+# `make soak` sets this, for the long tests and the long forms of others.
+SOAK = "TANDEM_SOAK" in os.environ
 
 # Only a hang takes this long, even under the sanitizers on a busy machine.
 PATIENCE_S = 300

@@ -4,11 +4,12 @@ import json
 
 import numpy as np
 import pytest
+from matplotlib import cbook
 from numpy.testing import assert_array_equal
 from PIL import Image
 
 from graphs import run_onnxruntime
-from programs import ZOO
+from pretrained import save_resnet
 
 pytestmark = pytest.mark.native
 
@@ -31,14 +32,23 @@ def preprocessed(path, steps):
     return np.float32((pixels / 255 - steps["mean"]) / steps["std"]).transpose(2, 0, 1)[None]
 
 
+def classify(tandem, description, picture):
+    """The best class's name, once the five best are onnxruntime's."""
+    output = description.with_name("y.npy")
+    printed = tandem("run", description, picture, "--top", 1, "--output", output).stdout
+    steps = json.loads(description.read_text())["preprocess"]
+    expected = run_onnxruntime(description.with_suffix(".onnx"), preprocessed(picture, steps))[0]
+    assert_array_equal(np.argsort(-np.load(output)[0])[:5], np.argsort(-expected)[:5])
+    return printed.removeprefix(str(picture))
+
+
+def test_a_pretrained_resnet_sees_a_uniform_in_matplotlibs_portrait(tandem, tmp_path):
+    portrait = cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)
+    assert "military uniform" in classify(tandem, save_resnet(tmp_path, "resnet18"), portrait)
+
+
+@pytest.mark.soak
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
 def test_a_pretrained_resnet_calls_a_kitten_a_cat(tandem, samples, tmp_path, name):
-    model, kitten = ZOO / f"{name}.onnx", samples / "kitten_224.png"
-    if not model.exists():
-        pytest.skip(f"scripts/export_models.py has not made {model.name}")
-    description = model.with_suffix(".json")
-    printed = tandem("run", description, kitten, "--top", 1, "--output", tmp_path / "y.npy").stdout
-    steps = json.loads(description.read_text())["preprocess"]
-    expected = run_onnxruntime(model, preprocessed(kitten, steps))[0]
-    assert_array_equal(np.argsort(-np.load(tmp_path / "y.npy")[0])[:5], np.argsort(-expected)[:5])
-    assert any(word in printed.removeprefix(str(kitten)) for word in ["cat", "tabby"])
+    printed = classify(tandem, save_resnet(tmp_path, name), samples / "kitten_224.png")
+    assert any(word in printed for word in ["cat", "tabby"])

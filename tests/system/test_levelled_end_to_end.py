@@ -1,7 +1,6 @@
 """ "protocol": "he" between two daemons."""
 
 import json
-import os
 import sys
 import threading
 
@@ -207,7 +206,7 @@ def test_random_networks_are_exact(build, tmp_path, make_pair, seed):
 
 
 @pytest.mark.native
-@pytest.mark.skipif("TANDEM_SLOW" not in os.environ, reason="set TANDEM_SLOW: 40 s of CPU")
+@pytest.mark.soak
 def test_the_shipped_network_is_exact(build, tandem, tmp_path):
     model = ZOO / "mnist-squares.json"
     x = np.random.default_rng(0).integers(256, size=(20, 1, 28, 28)).astype(np.float32) / 255

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/random.h>
 
+#include "base/log.h"
 #include "engine/cost.h"
 #include "engine/run.h"
 #include "tests/support/pair.h"
@@ -37,17 +38,19 @@ static td_status party(td_party *me, void *context) {
     (void)context;
     td_run *run = runs[me->role];
     td_keyring keyring = {0};
-    td_ot_pair ots[2] = {0};
+    td_ot_source *ots[2];
+    _Atomic uint64_t beats = 0;
     atomic_bool stop = false;
     td_worker w = {.party = *me,
                    .devices = &devices[me->role],
                    .keyring = &keyring,
-                   .ots = ots + 1,
-                   .stopping = &stop};
+                   .stop = &stop,
+                   .beats = &beats};
     randomness = 100 + me->role;
     TD_TRY(td_keyring_add(&keyring, &w, run->served));
-    TD_TRY(td_ot_pair_init(ots, me->channel, td_circuit_lpn_set(run->plan->key.shape)));
-    TD_TRY(td_ot_pair_fork(ots, me->channel, ots + 1, 1));
+    TD_TRY(td_ot_source_cpu_new(me->channel, td_circuit_lpn_set(run->plan->key.shape), ots));
+    TD_TRY(ots[0]->fork(ots[0], me->channel, ots + 1, 1));
+    w.ots = ots[1];
     for (td_task_kind kind = 0; kind < TD_TASK_KINDS; kind++)
         for (uint32_t task = 0; task < run->plan->task_count[kind]; task++)
             TD_TRY(td_task_run(&w, run, kind, task));
@@ -61,8 +64,7 @@ static void print_hash(const void *bytes, size_t len_bytes) {
 }
 
 static td_status act(const char *path, td_plan_key key) {
-    static uv_loop_t loop;
-    td_budget budget = {.loop = &loop, .limit_bytes = 1 << 30};
+    td_budget budget = {.limit_bytes = 1 << 30};
     td_description *description;
     for (td_role role = 0; role < 2; role++)
         TD_TRY(td_devices_init(&devices[role],
@@ -76,8 +78,7 @@ static td_status act(const char *path, td_plan_key key) {
         uint64_t needed_bytes;
         randomness = role;
         TD_TRY(get_plan(served[role], key, budget.limit_bytes, &needed_bytes, &plan));
-        TD_TRY(td_run_new(1, served[role], plan, &runs[role]));
-        TD_TRY(td_run_reserve(runs[role], &budget));
+        TD_TRY(td_run_new(served[role], plan, &budget, &runs[role]));
     }
     const td_run *run = runs[TD_DATA_OWNER];
     const td_graph *graph = run->plan->graph;

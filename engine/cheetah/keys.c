@@ -1,0 +1,46 @@
+/* A session's keys: one set for each ring that its models use, on every device. */
+#include "base/random.h"
+#include "engine/cheetah/protocol.h"
+
+static td_status send_keys(td_resident **secrets, td_worker *w, const td_he_params *params,
+                           uint64_t *wire) {
+    TD_AUTO(td_seed_wipe) td_seed secret = {{0}};
+    TD_AUTO(td_seed_wipe) td_seed errors = {{0}};
+    TD_TRY(td_random_bytes(&secret, sizeof secret));
+    TD_TRY(td_random_bytes(&errors, sizeof errors));
+    td_backend *const *backends = w->devices->backends;
+    for (td_place place = 0; place < TD_PLACES; place++)
+        if (backends[place])
+            TD_TRY(backends[place]->secret_new(backends[place], params, &secret, &secrets[place]));
+    td_place best = td_devices_best(w->devices);
+    TD_TRY(backends[best]->keys_export(backends[best], secrets[best], &errors, wire));
+    return td_channel_send(w->party.channel, wire, td_he_keys_bytes(&params->c));
+}
+
+td_status td_cheetah_add_keys(void **all, td_worker *w, const td_served *served) {
+    if (!*all)
+        TD_REQUIRE((*all = calloc(1, sizeof(td_cheetah_keys))), TD_ENOMEM, "out of memory");
+    const td_he_params *params = ((const td_cheetah_model *)served->own)->params;
+    td_resident **keys = ((td_cheetah_keys *)*all)->of[params->c.ring_bits];
+    if (keys[TD_ON_CPU] || keys[TD_ON_GPU])
+        return TD_OK;
+    TD_TRY(td_scratch_reserve(&w->party.scratch, td_he_keys_bytes(&params->c)));
+    uint64_t *wire = (uint64_t *)w->party.scratch.bytes;
+    if (w->party.role == TD_DATA_OWNER)
+        return send_keys(keys, w, params, wire);
+    TD_TRY(td_channel_receive(w->party.channel, wire, td_he_keys_bytes(&params->c)));
+    for (td_place place = 0; place < TD_PLACES; place++) {
+        td_backend *b = w->devices->backends[place];
+        if (b)
+            TD_TRY(b->keys_import(b, params, wire, &keys[place]));
+    }
+    return TD_OK;
+}
+
+void td_cheetah_free_keys(void *all) {
+    td_cheetah_keys *keys = all;
+    for (size_t ring = 0; ring < TD_COUNT(keys->of); ring++)
+        for (td_place place = 0; place < TD_PLACES; place++)
+            td_resident_free(keys->of[ring][place]);
+    free(keys);
+}

@@ -1,0 +1,71 @@
+/* Linear layers: W r under encryption beforehand, and W (x - r) in the clear (he/backend.h). */
+#include "base/random.h"
+#include "engine/cheetah/primitive.h"
+
+static void list_needs(const td_operation *operation, size_t values, td_needs *needs) {
+    (void)values;
+    needs->layer = &operation->node->conv;
+}
+
+static void add_bias(const td_layer *layer, size_t count, uint32_t batch, uint64_t *y) {
+    for (uint32_t sample = 0; sample < batch; sample++)
+        for (size_t i = 0; i < count / layer->bias_run; i++)
+            for (uint64_t *end = y + layer->bias_run, bias = layer->bias[i]; y < end; y++)
+                *y += bias;
+}
+
+static const td_he_weights *weights_of(const td_run *run, td_place place, uint32_t index) {
+    return ((const td_cheetah_model *)run->served->own)->weights[place][index];
+}
+
+/* Leaves W r - s with the data owner, and s + bias with the model owner. */
+static td_status prepare(const td_task *task, const td_operation *operation) {
+    td_worker *w = task->worker;
+    const td_run *run = task->run;
+    const td_cheetah_run *own = run->own;
+    const td_cheetah_keys *keys = w->keyring->of[TD_PROTOCOL_CHEETAH];
+    const td_node *node = operation->node;
+    td_piece piece = td_tiling_piece(operation->tiling, task->part);
+    td_place place = td_devices_place_piece(w->devices, w->party.role, &piece);
+    td_backend *b = w->devices->backends[place];
+    const td_resident *key = keys->of[piece.t.ring_bits][place];
+    td_channel *channel = w->party.channel;
+
+    size_t request_bytes = td_piece_request_bytes(&piece),
+           reply_bytes = 8 * td_piece_reply(&piece).words;
+    TD_TRY(
+        td_scratch_reserve(&w->party.scratch, td_round_up(request_bytes + reply_bytes, 1 << 22)));
+    uint64_t *request = (uint64_t *)w->party.scratch.bytes, *reply = request + request_bytes / 8;
+    uint64_t *share = run->tensors[operation->index];
+    TD_AUTO(td_seed_wipe) td_seed seed = {{0}};
+    TD_TRY(td_random_bytes(&seed, sizeof seed));
+
+    if (w->party.role == TD_DATA_OWNER) {
+        TD_AUTO(td_seed_wipe) td_seed mask = td_cheetah_mask(own, node->inputs[0]);
+        TD_TRY(b->encrypt(b, key, &piece, &mask, &seed, request));
+        TD_TRY(td_channel_exchange(channel, request, request_bytes, reply, reply_bytes));
+        return b->decrypt(b, key, &piece, reply, share);
+    }
+    TD_TRY(td_channel_receive(channel, request, request_bytes));
+    TD_TRY(b->apply(b, key, weights_of(run, place, operation->index), &piece, &seed, request, reply,
+                    share));
+    TD_TRY(td_channel_send(channel, reply, reply_bytes));
+    if (++own->pieces_applied[task->step] == operation->tiling->pieces)
+        add_bias(&run->served->model->layers[operation->index], node->count, piece.t.batch, share);
+    return TD_OK;
+}
+
+/* The model owner adds W (x - r). The data owner's share is already complete. */
+static td_status evaluate(const td_slice *slice) {
+    const td_worker *w = slice->worker;
+    if (w->party.role == TD_DATA_OWNER)
+        return TD_OK;
+    const td_tiling *t = slice->operation->tiling;
+    td_place place = td_devices_place_product(w->devices, &t->layer, t->batch);
+    td_backend *b = w->devices->backends[place];
+    return b->product(b, weights_of(slice->run, place, slice->operation->index), t->ring_bits,
+                      t->batch, td_slice_input(slice, 0), td_slice_output(slice));
+}
+
+const td_primitive td_linear_primitive = {TD_STEP_LINEAR, .filled_early = true, .needs = list_needs,
+                                          .prepare = prepare, .evaluate = evaluate};

@@ -1,0 +1,115 @@
+#include "engine/devices/reservations.h"
+
+#include <pthread.h>
+
+enum { STOP_CHECK_NS = 100 * 1000 * 1000 };
+
+struct td_reservations {
+    pthread_mutex_t lock;
+    pthread_cond_t left;
+    td_reservation *first; /* in order of arrival, those that wait too */
+};
+
+td_status td_reservations_new(td_reservations **all) {
+    TD_ALLOC(*all, 1);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&(*all)->left, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    pthread_mutex_init(&(*all)->lock, NULL);
+    return TD_OK;
+}
+
+void td_reservations_free(td_reservations *all) {
+    if (!all)
+        return;
+    pthread_cond_destroy(&all->left);
+    pthread_mutex_destroy(&all->lock);
+    free(all);
+}
+
+typedef struct {
+    uint64_t bytes;
+    double work;
+} claim;
+
+/* Of the reservations before `end`. */
+static claim claims_on(const td_reservations *all, const td_reservation *end,
+                       const td_backend *backend) {
+    claim sum = {0};
+    for (const td_reservation *r = all->first; r != end; r = r->next) {
+        for (size_t i = 0; i < r->claim_count; i++) {
+            if (r->claims[i].backend == backend) {
+                sum.bytes += r->claims[i].bytes;
+                sum.work += r->work / (double)r->claim_count;
+            }
+        }
+    }
+    return sum;
+}
+
+static td_status choose(td_reservation *r, const td_reservations *all, const td_device *devices,
+                        size_t count) {
+    td_soonest soonest = {0};
+    for (size_t i = 0; i < count; i++)
+        if (!r->place(r, &devices[i], 1).code)
+            td_soonest_consider(&soonest, i,
+                                td_finish_delay(claims_on(all, NULL, devices[i].backend).work,
+                                                r->work, devices[i].speed));
+    return soonest.found ? r->place(r, &devices[soonest.index], 1) : r->place(r, devices, count);
+}
+
+/* Earlier reservations count even while they wait, so that small ones cannot starve a large one. */
+static bool has_room(const td_reservation *r, const td_device *devices, size_t count) {
+    for (const td_device *d = devices; d < devices + count; d++) {
+        uint64_t before = claims_on(r->among, r, d->backend).bytes;
+        uint64_t with = claims_on(r->among, r->next, d->backend).bytes;
+        if (with > before && with > d->free_bytes)
+            return false;
+    }
+    return true;
+}
+
+static td_reservation **link_to(td_reservations *all, const td_reservation *r) {
+    td_reservation **link = &all->first;
+    while (*link != r)
+        link = &(*link)->next;
+    return link;
+}
+
+static td_status queue(td_reservation *r, td_reservations *all, const td_device *devices,
+                       size_t count) {
+    TD_TRY(choose(r, all, devices, count));
+    r->among = all;
+    *link_to(all, NULL) = r;
+    while (!has_room(r, devices, count)) {
+        TD_TRY(r->waiting(r));
+        struct timespec until;
+        clock_gettime(CLOCK_MONOTONIC, &until);
+        until.tv_sec += (until.tv_nsec + STOP_CHECK_NS) / 1000000000;
+        until.tv_nsec = (until.tv_nsec + STOP_CHECK_NS) % 1000000000;
+        pthread_cond_timedwait(&all->left, &all->lock, &until);
+    }
+    return TD_OK;
+}
+
+td_status td_reservation_begin(td_reservation *r, td_reservations *all, const td_device *devices,
+                               size_t count) {
+    td_throttle_pause();
+    pthread_mutex_lock(&all->lock);
+    td_status status = queue(r, all, devices, count);
+    pthread_mutex_unlock(&all->lock);
+    td_throttle_resume();
+    return status;
+}
+
+void td_reservation_end(td_reservation *r) {
+    td_reservations *all = TD_TAKE(r->among);
+    if (!all)
+        return;
+    pthread_mutex_lock(&all->lock);
+    *link_to(all, r) = TD_TAKE(r->next);
+    pthread_cond_broadcast(&all->left);
+    pthread_mutex_unlock(&all->lock);
+}

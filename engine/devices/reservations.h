@@ -1,0 +1,40 @@
+/* Shares devices among long evaluations that hold memory. Each reserves the device that will finish
+ * it first. A device holds as many at once as fit its memory, so that one receives while another
+ * computes, and one that fits no device is spread over several. Any thread may call these. */
+#ifndef TD_ENGINE_DEVICES_RESERVATIONS_H
+#define TD_ENGINE_DEVICES_RESERVATIONS_H
+
+#include "engine/devices/choice.h"
+
+typedef struct td_reservations td_reservations;
+
+TD_RESULT td_reservations_new(td_reservations **reservations);
+void td_reservations_free(td_reservations *reservations);
+TD_DEFINE_DROP(td_reservations)
+
+/* Its owner sets the first three fields, and zeroes the rest. */
+typedef struct td_reservation td_reservation;
+struct td_reservation {
+    double work;
+    /* Sets the claims that it would make on these devices, or fails if it does not fit them. */
+    td_status (*place)(td_reservation *reservation, const td_device *devices, size_t count);
+    /* Called now and then during a wait, which a failure ends. */
+    td_status (*waiting)(td_reservation *reservation);
+
+    struct {
+        const td_backend *backend;
+        uint64_t bytes;
+    } claims[TD_MAX_DEVICES];
+    size_t claim_count;
+
+    td_reservations *among;
+    td_reservation *next;
+};
+
+/* Waits its turn for the memory. The devices' free bytes include what the reservations hold. End it
+ * even after a failure. */
+TD_RESULT td_reservation_begin(td_reservation *reservation, td_reservations *among,
+                               const td_device *devices, size_t count);
+void td_reservation_end(td_reservation *reservation);
+
+#endif

@@ -1,0 +1,16 @@
+#include "engine/protocol.h"
+
+#include "engine/cheetah/protocol.h"
+#include "engine/levelled/protocol.h"
+
+const td_protocol_ops *td_protocol_ops_of(td_protocol protocol) {
+    switch (protocol) {
+    case TD_PROTOCOL_CHEETAH: return &td_cheetah_ops;
+    case TD_PROTOCOL_HE: return &td_levelled_ops;
+    }
+    abort();
+}
+
+td_status td_graph_cost(const td_graph *graph, td_plan_key key, td_cost *cost) {
+    return td_protocol_ops_of(graph->format.protocol)->cost(graph, key, cost);
+}

@@ -1,0 +1,40 @@
+/* Where prepared material comes from. Both parties make the same calls in the same order, and one
+ * thread at a time uses a source. Every source puts the same bytes on the wire, so the parties need
+ * not have the same kind. */
+#ifndef TD_MPC_SOURCE_H
+#define TD_MPC_SOURCE_H
+
+#include "mpc/multiply.h"
+
+/* Material lies in this order: the supplies, and then the triples. */
+typedef struct {
+    td_supply *supplies;
+    size_t supply_count, supply_planes;
+    size_t triple_blocks;
+    uint32_t ring_bits; /* of the triples */
+} td_material_order;
+
+TD_SHARED size_t td_material_bytes(const td_material_order *order) {
+    return order->supply_planes * sizeof(td_plane) + order->triple_blocks * sizeof(td_triples);
+}
+
+typedef struct td_ot_source td_ot_source;
+struct td_ot_source {
+    td_status (*make)(td_ot_source *source, td_party *me, const td_material_order *order,
+                      td_plane *material);
+    /* Sources for other threads, as td_ot_pair_fork. Free the children even if it fails. */
+    td_status (*fork)(td_ot_source *source, td_channel *channel, td_ot_source **children,
+                      size_t count);
+    void (*destroy)(td_ot_source *source); /* wipes, then frees */
+};
+
+/* Silent OT on the calling thread, from base OTs. */
+TD_RESULT td_ot_source_cpu_new(td_channel *channel, unsigned lpn_set, td_ot_source **source);
+
+static inline __attribute__((unused)) void td_ot_source_free(td_ot_source *source) {
+    if (source)
+        source->destroy(source);
+}
+TD_DEFINE_DROP(td_ot_source)
+
+#endif
