@@ -44,6 +44,13 @@ GENERATED := $(PROTOS:%.proto=$(BUILD)/gen/%.pb-c.h)
 OBJECTS := $(call objects,$(filter-out $(if $(NVCC),%/absent.c) %.cu,$(SOURCES))) \
 	$(PROTOS:%.proto=$(BUILD)/obj/%.pb-c.o)
 
+# An instrumented build takes the cryptographic kernels of the build that KERNELS_FROM names.
+KERNELS := $(call objects,$(filter base/%.simd.c he/%.simd.c mpc/%.simd.c,$(SOURCES)))
+PLAIN_KERNELS := $(if $(KERNELS_FROM),$(KERNELS:$(BUILD)/%=$(KERNELS_FROM)/%))
+ifneq ($(and $(KERNELS_FROM),$(filter thread,$(SANITIZE))),)
+OBJECTS := $(filter-out $(KERNELS),$(OBJECTS)) $(PLAIN_KERNELS)
+endif
+
 ifneq ($(NVCC),)
 OBJECTS += $(patsubst %.cu,$(BUILD)/obj/%.cu.o,$(filter %.cu,$(SOURCES)))
 CUDA_LIBRARIES := $(shell $(NVCC) --dryrun x.o 2>&1 | sed -n 's/^#\$$ LIBRARIES= *//p')
@@ -121,10 +128,8 @@ $(BUILD)/obj/proto/%.pb-c.o: $(BUILD)/gen/proto/%.pb-c.c $(BUILD)/c.flags | $(GE
 $(BUILD)/obj/%.o: %.c $(BUILD)/c.flags | $(GENERATED)
 	$(COMPILE)
 
-# The kernels neither branch on data nor synchronise, so a fuzzer's counters and ThreadSanitizer
-# would only slow them.
-KERNEL_FLAGS := $(if $(findstring fuzzer,$(CFLAGS)),-fno-sanitize=fuzzer-no-link) \
-	$(if $(filter thread,$(SANITIZE)),-fno-sanitize=thread -O2)
+# The kernels do not branch on data, so a fuzzer's counters would only slow them.
+KERNEL_FLAGS := $(if $(findstring fuzzer,$(CFLAGS)),-fno-sanitize=fuzzer-no-link)
 define isa_rule
 $(BUILD)/obj/%.$(1).o: %.simd.c $(BUILD)/c.flags | $(GENERATED)
 	$$(COMPILE) $(if $(SANITIZE),-DTD_SANITIZED,-O3) -DTD_ISA=$(1) $(ISA_FLAGS_$(1)) \
@@ -141,7 +146,8 @@ $(LIBRARY): $(OBJECTS) $(BUILD)/objects.list
 $(TEST_SUPPORT): $(call objects,$(wildcard tests/support/*.c))
 	$(ARCHIVE)
 
-LINK = @mkdir -p $(@D); echo "LINK $@"; $(CC) $(TD_LDFLAGS) $(LDFLAGS) $^ -o $@ $(TD_LDLIBS)
+LINK = @mkdir -p $(@D); echo "LINK $@"; \
+	$(CC) $(TD_LDFLAGS) $(LDFLAGS) $(filter %.o,$^) $(filter-out %.o,$^) -o $@ $(TD_LDLIBS)
 $(BUILD)/bin/tandemd: $(BUILD)/obj/daemon/main.o $(LIBRARY)
 	$(LINK)
 $(BUILD)/bin/tandem: $(BUILD)/obj/client/main.o $(LIBRARY)

@@ -1,6 +1,7 @@
 #include "daemon/lifecycle.h"
 
 #include <inttypes.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -190,6 +191,9 @@ static void on_signal(uv_signal_t *handle, int number) {
 }
 
 static td_status watch_signals(daemon_state *d) {
+    /* ThreadSanitizer 14 makes a thread's record of pending signals in its first blocking call, and
+     * drops a signal that arrives meanwhile. So that call comes before there is a handler. */
+    poll(NULL, 0, 0);
     for (size_t i = 0; i < TD_COUNT(signal_numbers); i++) {
         uv_signal_t *handle = &d->signals[i];
         int failure = uv_signal_init(&d->loop, handle);

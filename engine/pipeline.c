@@ -416,43 +416,43 @@ static void unlock_and_reconsider(td_pipeline *p) {
     pthread_mutex_unlock(&p->lock);
 }
 
-void td_pipeline_add(td_pipeline *p, td_schedule *run) {
+void td_pipeline_add(td_pipeline *p, td_schedule *schedule) {
     pthread_mutex_lock(&p->lock);
-    *link_to(p, NULL) = run;
+    *link_to(p, NULL) = schedule;
     unlock_and_reconsider(p);
 }
 
-void td_pipeline_activate(td_pipeline *p, td_schedule *run) {
+void td_pipeline_activate(td_pipeline *p, td_schedule *schedule) {
     pthread_mutex_lock(&p->lock);
-    run->active = true;
+    schedule->active = true;
     if (p->options.role == TD_MODEL_OWNER)
         pthread_cond_broadcast(&p->changed[TD_TASK_EVALUATE]);
     unlock_and_reconsider(p);
 }
 
-void td_pipeline_stop_run(td_pipeline *p, td_schedule *run) {
+void td_pipeline_stop_run(td_pipeline *p, td_schedule *schedule) {
     pthread_mutex_lock(&p->lock);
-    run->stopped = true;
+    schedule->stopped = true;
     unlock_and_reconsider(p);
 }
 
-td_run_progress td_pipeline_progress(td_pipeline *p, const td_schedule *run) {
+td_run_progress td_pipeline_progress(td_pipeline *p, const td_schedule *schedule) {
     pthread_mutex_lock(&p->lock);
-    td_run_progress progress = {total(run->taken),
-                                total(run->done),
-                                total(plan_of(run)->task_count),
-                                is_prepared(run),
-                                run->taken[TD_TASK_EVALUATE] > 0,
-                                is_finished(run)};
+    td_run_progress progress = {total(schedule->taken),
+                                total(schedule->done),
+                                total(plan_of(schedule)->task_count),
+                                is_prepared(schedule),
+                                schedule->taken[TD_TASK_EVALUATE] > 0,
+                                is_finished(schedule)};
     pthread_mutex_unlock(&p->lock);
     return progress;
 }
 
-bool td_pipeline_remove(td_pipeline *p, td_schedule *run) {
+bool td_pipeline_remove(td_pipeline *p, td_schedule *schedule) {
     pthread_mutex_lock(&p->lock);
-    bool idle = total(run->taken) == total(run->done);
+    bool idle = total(schedule->taken) == total(schedule->done);
     if (idle)
-        *link_to(p, run) = run->next;
+        *link_to(p, schedule) = schedule->next;
     unlock_and_reconsider(p);
     return idle;
 }

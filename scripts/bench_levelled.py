@@ -78,7 +78,7 @@ def column(r: Record) -> dict[str, str]:
         "error, of onnxruntime's largest output": f"{r['error']:.2%}",
         "evaluation, a batch": duration(whole["seconds"]),
         "evaluation, an image": duration(whole["seconds"] / slots),
-        "device memory for a modulus": f"{whole['seat_bytes'] / 1e9:.2f} GB",
+        "device memory for a modulus": f"{whole['held_bytes'] / 1e9:.2f} GB",
         "end to end, a batch": duration(job["seconds"]),
         "end to end, an image": duration(job["seconds"] / slots),
         "bytes, a batch": f"{job['bytes'] / 1e9:.2f} GB",
@@ -87,7 +87,7 @@ def column(r: Record) -> dict[str, str]:
     }
     if split := r.get("split"):
         cells["split: evaluation, a batch"] = duration(split["seconds"])
-        cells["split: devices for a modulus"] = str(split["seat_devices"])
+        cells["split: devices for a modulus"] = str(split["devices"])
         cells["split: bytes exchanged"] = f"{split['exchanged_bytes'] / 1e9:.2f} GB"
     return cells
 

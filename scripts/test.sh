@@ -2,7 +2,7 @@
 # Runs the suites that `make test` has built: scripts/test.sh [BUILD [PATTERN...]]
 # Patterns pick among test_NAME and pytest, each also with .sanitized and .threads, and fuzz_NAME.
 # PYTEST_ADDOPTS picks within pytest. A suite's output goes to BUILD/test-logs, and is shown if it
-# fails.
+# fails. With TANDEM_STRICT_SKIPS set, a skip fails unless tests/allowed_skips.txt lists it.
 set -euo pipefail
 shopt -s nullglob
 
@@ -11,7 +11,7 @@ patterns=("${@:2}")
 cd "$(dirname "$0")/.."
 logs=$build/test-logs
 at_once=$(($(nproc) > 4 ? 4 : 2))
-limit_s=$((1200 + ${FUZZ_SECONDS:-0}))
+limit_s=$((1200 + ${FUZZ_SECONDS:-0} + ${TANDEM_SOAK:+7200} + 0))
 
 export PATH=$build/venv/bin:$build/tools/bin:$PATH:/usr/sbin:/sbin
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
@@ -67,13 +67,22 @@ in_summary() {
     [[ $(tail -n 1 "$1") =~ ([0-9]+)\ $2 ]] && echo "${BASH_REMATCH[1]}" || echo 0
 }
 
+unlisted_skips() {
+    grep -E '^(skip: |SKIPPED )' "$1" |
+        grep -vEf <(grep -vE '^(#|$)' tests/allowed_skips.txt) | sed 's/^/Not allowed to skip: /'
+}
+
 # A crash, a leak or a suite that ran nothing counts as one failure.
 run_suite() {
-    local name=$1 log=$logs/$1.log passed failed skipped remark="" code=0 start=$SECONDS
+    local name=$1 log=$logs/$1.log passed failed skipped unlisted remark="" code=0 start=$SECONDS
     "$2" "$log" "${@:3}" </dev/null || code=$?
     if ((failed == 0 && (code != 0 || passed + skipped == 0))); then
         failed=1
         echo "The suite ended with exit code $code." >>"$log"
+    fi
+    if [[ -n ${TANDEM_STRICT_SKIPS:-} ]] && unlisted=$(unlisted_skips "$log"); then
+        failed=$((failed + $(wc -l <<<"$unlisted")))
+        echo "$unlisted" >>"$log"
     fi
     echo "$passed $failed $skipped" >"$logs/$name.counts"
     printf '%-4s %-36s %4d passed %3d failed %3d skipped %4d s%s\n' \
@@ -102,9 +111,10 @@ start_suite() {
 
 rm -rf "$logs"
 mkdir -p "$logs"
-# The longest first, so that no core is left with one at the end.
-start_suite pytest run_pytest "$build"
+# A Python test runs once, under ASan and UBSan unless it is marked `native`. The longest suites go
+# first, so that no core is left with one at the end.
 start_suite pytest.sanitized run_pytest "$build/sanitized" -m "not native"
+start_suite pytest run_pytest "$build" -m "$([[ -n ${TANDEM_SOAK:-} ]] || echo native)"
 start_suite pytest.threads run_pytest "$build/threads" -m threads
 for variant in sanitized threads ""; do
     for source in tests/*/test_*.c; do

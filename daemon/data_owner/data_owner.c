@@ -16,17 +16,17 @@ static td_job **link_to(td_data_owner *owner, const td_job *job) {
 }
 
 static void withdraw(td_job *job, td_outcome outcome) {
-    td_data_owner_session *p = job->session;
+    td_data_owner_session *session = job->session;
     *link_to(job->owner, job) = job->next;
-    p->job_count--;
-    p->job_bytes -= td_job_bytes(p, job->model, job->samples);
+    session->job_count--;
+    session->job_bytes -= td_job_bytes(session, job->model, job->samples);
     td_job_count(job, outcome);
-    for (td_session_run *run = p->base.runs; run; run = run->next)
+    for (td_session_run *run = session->base.runs; run; run = run->next)
         if (run->job == job)
-            td_runs_abandon(p, run);
-    p->forfeit += job->unspent;
+            td_runs_abandon(session, run);
+    session->forfeit += job->unspent;
     if (job->unspent)
-        uv_async_send(&p->base.wake);
+        uv_async_send(&session->base.wake);
     td_data_owner_schedule(job->owner);
 }
 
@@ -43,18 +43,18 @@ static void finish(td_job *job, td_status status) {
     td_job_free(job);
 }
 
-static td_status check_entry(const td_data_owner *owner, const td_data_owner_session *p,
+static td_status check_entry(const td_data_owner *owner, const td_data_owner_session *session,
                              uint64_t len_bytes, td_refusal_reason *reason) {
     uint32_t limit = owner->host->config->limits.queue;
     *reason = owner->host->draining ? TD_REFUSED_DRAINING : TD_REFUSED_QUEUE;
     TD_REQUIRE(!owner->host->draining, TD_EUNAVAILABLE, "this daemon is stopping");
-    TD_REQUIRE(p->job_count < limit, TD_ELIMIT,
+    TD_REQUIRE(session->job_count < limit, TD_ELIMIT,
                "the queue holds %u jobs already (limits.queue); try again later", limit);
     uint64_t limit_bytes = owner->host->config->limits.queue_bytes;
     /* A request and its outputs, were each value a byte, at 8 bytes a value. */
-    bool fits_alone =
-        !p->job_count && len_bytes <= 16 * (uint64_t)owner->host->config->limits.message_bytes;
-    TD_REQUIRE(fits_alone || p->job_bytes + len_bytes <= limit_bytes, TD_ELIMIT,
+    bool fits_alone = !session->job_count &&
+                      len_bytes <= 16 * (uint64_t)owner->host->config->limits.message_bytes;
+    TD_REQUIRE(fits_alone || session->job_bytes + len_bytes <= limit_bytes, TD_ELIMIT,
                "with this job the queue would take over %u MiB (limits.queue_mb); send fewer "
                "samples, or try again later",
                (unsigned)(limit_bytes >> 20));
@@ -69,27 +69,28 @@ static td_status ask_quota(const td_job *job) {
     return td_control_send(job->session->base.control, TD_CONTROL(ADMIT, admit, &admit));
 }
 
-td_status td_data_owner_submit(td_data_owner *owner, td_data_owner_session *p, uint32_t model,
+td_status td_data_owner_submit(td_data_owner *owner, td_data_owner_session *session, uint32_t model,
                                uint32_t samples, const uint64_t *const *inputs, td_job_done *done,
                                void *context, td_job **made) {
     td_refusal_reason reason;
-    uint64_t len_bytes = td_job_bytes(p, model, samples);
-    td_status status = check_entry(owner, p, len_bytes, &reason);
+    uint64_t len_bytes = td_job_bytes(session, model, samples);
+    td_status status = check_entry(owner, session, len_bytes, &reason);
     if (status.code) {
         owner->host->refusals[reason]++;
-        td_counts_add(td_session_counts(&p->base, p->base.models[model]), TD_JOB_REFUSED, samples);
+        td_counts_add(td_session_counts(&session->base, session->base.models[model]),
+                      TD_JOB_REFUSED, samples);
         return status;
     }
     TD_AUTO(td_job_drop) td_job *job = NULL;
-    TD_TRY(td_job_new(p, model, samples, inputs, &job));
-    job->id = ++p->last_job;
+    TD_TRY(td_job_new(session, model, samples, inputs, &job));
+    job->id = ++session->last_job;
     if (!job->admitted)
         TD_TRY(ask_quota(job));
     job->owner = owner;
     job->done = done;
     job->context = context;
-    p->job_count++;
-    p->job_bytes += len_bytes;
+    session->job_count++;
+    session->job_bytes += len_bytes;
     *link_to(owner, NULL) = *made = TD_TAKE(job);
     td_data_owner_schedule(owner);
     return TD_OK;
@@ -101,13 +102,13 @@ td_status td_data_owner_submit(td_data_owner *owner, td_data_owner_session *p, u
 static uint64_t survey(td_data_owner *owner) {
     uint64_t connected = 0;
     for (td_dialler *d = owner->diallers; d; d = d->next) {
-        for (td_data_owner_session *p = d->sessions, *next; p; p = next) {
-            next = p->next;
-            p->blocked = false;
-            if (p->no_new_jobs)
-                td_runs_evict(p);
-            if (p->no_new_jobs && !p->job_count && !p->base.runs)
-                td_session_end(&p->base, td_fail(TD_ECANCELLED, "the session has retired"));
+        for (td_data_owner_session *session = d->sessions, *next; session; session = next) {
+            next = session->next;
+            session->blocked = false;
+            if (session->no_new_jobs)
+                td_runs_evict(session);
+            if (session->no_new_jobs && !session->job_count && !session->base.runs)
+                td_session_end(&session->base, td_fail(TD_ECANCELLED, "the session has retired"));
         }
         connected += td_dialler_ready(d) != NULL;
     }
@@ -148,9 +149,9 @@ static void on_schedule(uv_idle_t *handle) {
     }
     for (td_dialler *d = owner->diallers; d && !owner->host->draining && !room_is_coming(owner);
          d = d->next) {
-        td_data_owner_session *p = td_dialler_ready(d);
-        if (p && !p->job_count && td_clock_seconds() >= p->ahead_after)
-            td_runs_prepare_ahead(p, share_bytes);
+        td_data_owner_session *session = td_dialler_ready(d);
+        if (session && !session->job_count && td_clock_seconds() >= session->ahead_after)
+            td_runs_prepare_ahead(session, share_bytes);
     }
 }
 
@@ -169,34 +170,34 @@ static void refuse(td_job *job, td_refusal_reason kind, const char *words) {
                         reason));
 }
 
-static td_status on_answer(td_data_owner_session *p, const Tandem__Peer__Answer *answer) {
-    td_session_run *run = td_session_find_run(&p->base, answer->run);
+static td_status on_answer(td_data_owner_session *session, const Tandem__Peer__Answer *answer) {
+    td_session_run *run = td_session_find_run(&session->base, answer->run);
     TD_REQUIRE(run && !run->granted, TD_EPEER,
                "the peer answered about a run that was not waiting");
-    p->answered = td_clock_seconds();
+    session->answered = td_clock_seconds();
     if (!answer->refusal[0])
-        return td_runs_granted(p, run);
+        return td_runs_granted(session, run);
     td_job *job = run->job;
-    td_session_free_run(&p->base, run);
-    p->ahead_after = td_clock_seconds() + ahead_pause_seconds;
+    td_session_free_run(&session->base, run);
+    session->ahead_after = td_clock_seconds() + ahead_pause_seconds;
     if (job)
         refuse(job, TD_REFUSED_MEMORY, answer->refusal);
     return TD_OK;
 }
 
-static td_status on_admitted(td_data_owner *owner, td_data_owner_session *p,
+static td_status on_admitted(td_data_owner *owner, td_data_owner_session *session,
                              const Tandem__Peer__Admitted *answer) {
     td_job *job = owner->jobs;
-    while (job && (job->session != p || job->id != answer->job))
+    while (job && (job->session != session || job->id != answer->job))
         job = job->next;
-    TD_REQUIRE(p->base.metered && answer->job && answer->job <= p->last_job &&
+    TD_REQUIRE(session->base.metered && answer->job && answer->job <= session->last_job &&
                    !(job && job->admitted),
                TD_EPEER, "the peer answered about a job that was not waiting");
     if (!job) { /* cancelled meanwhile */
-        p->forfeit += answer->samples;
-        return td_runs_release(p);
+        session->forfeit += answer->samples;
+        return td_runs_release(session);
     }
-    p->answered = td_clock_seconds();
+    session->answered = td_clock_seconds();
     if (answer->refusal[0]) {
         refuse(job, TD_REFUSED_QUOTA, answer->refusal);
         return TD_OK;
@@ -207,62 +208,64 @@ static td_status on_admitted(td_data_owner *owner, td_data_owner_session *p,
     return TD_OK;
 }
 
-static td_status on_message(void *context, td_data_owner_session *p, const td_control *message) {
+static td_status on_message(void *context, td_data_owner_session *session,
+                            const td_control *message) {
     switch (message->body_case) {
-    case TANDEM__PEER__CONTROL__BODY_ANSWER: return on_answer(p, message->answer);
-    case TANDEM__PEER__CONTROL__BODY_ADMITTED: return on_admitted(context, p, message->admitted);
+    case TANDEM__PEER__CONTROL__BODY_ANSWER: return on_answer(session, message->answer);
+    case TANDEM__PEER__CONTROL__BODY_ADMITTED:
+        return on_admitted(context, session, message->admitted);
     case TANDEM__PEER__CONTROL__BODY_SHARE:
-        p->share_bytes = message->share->bytes;
-        p->answered = td_clock_seconds();
+        session->share_bytes = message->share->bytes;
+        session->answered = td_clock_seconds();
         return TD_OK;
     case TANDEM__PEER__CONTROL__BODY_EVICT:
-        if (td_runs_evict(p))
-            p->ahead_after = td_clock_seconds() + ahead_pause_seconds;
+        if (td_runs_evict(session))
+            session->ahead_after = td_clock_seconds() + ahead_pause_seconds;
         return TD_OK;
     default: return td_fail(TD_EPEER, "the peer sent a message out of turn");
     }
 }
 
-static td_status on_progress(void *context, td_data_owner_session *p) {
-    for (td_session_run *run = p->base.runs; run; run = run->next) {
+static td_status on_progress(void *context, td_data_owner_session *session) {
+    for (td_session_run *run = session->base.runs; run; run = run->next) {
         td_job *job = run->job;
-        if (!job || !td_session_progress(&p->base, run).finished)
+        if (!job || !td_session_progress(&session->base, run).finished)
             continue;
         td_status status = td_job_collect(job, run);
-        td_runs_abandon(p, run);
+        td_runs_abandon(session, run);
         if (status.code || job->finished == job->samples)
             finish(job, status);
     }
     td_data_owner_schedule(context);
-    return td_runs_release(p);
+    return td_runs_release(session);
 }
 
 /* A peer that still sends its pings may yet never answer. That goes for the untimed steps of
  * a run too. */
-static td_status on_tick(void *context, td_data_owner_session *p) {
+static td_status on_tick(void *context, td_data_owner_session *session) {
     bool owed = false;
-    for (const td_session_run *run = p->base.runs; run; run = run->next)
+    for (const td_session_run *run = session->base.runs; run; run = run->next)
         owed |= !run->granted || (run->schedule.active && run->plan->protocol->untimed_steps);
     for (const td_job *job = ((td_data_owner *)context)->jobs; job; job = job->next)
-        owed |= job->session == p && !job->admitted;
-    double now = td_clock_seconds(), limit = p->base.host->config->limits.stall_seconds;
+        owed |= job->session == session && !job->admitted;
+    double now = td_clock_seconds(), limit = session->base.host->config->limits.stall_seconds;
     if (!owed)
-        p->answered = now;
-    TD_REQUIRE(now - TD_MAX(p->answered, p->base.last_moved) <= limit, TD_EUNAVAILABLE,
+        session->answered = now;
+    TD_REQUIRE(now - TD_MAX(session->answered, session->base.last_moved) <= limit, TD_EUNAVAILABLE,
                "the peer left a request unanswered for %g s (limits.stall_seconds)", limit);
     return TD_OK;
 }
 
-static void on_ended(void *context, td_data_owner_session *p, const td_error *why) {
+static void on_ended(void *context, td_data_owner_session *session, const td_error *why) {
     enum td_code code =
         why->code == TD_EDEVICE || why->code == TD_ENOMEM ? why->code : TD_EUNAVAILABLE;
     /* From the start each time, since a caller that hears of one job may cancel others. */
-    while (p->job_count) {
+    while (session->job_count) {
         td_job *job = ((td_data_owner *)context)->jobs;
-        while (job->session != p)
+        while (job->session != session)
             job = job->next;
-        finish(job,
-               td_fail(code, "the session with peer %s ended: %s", p->base.peer->name, why->text));
+        finish(job, td_fail(code, "the session with peer %s ended: %s", session->base.peer->name,
+                            why->text));
     }
 }
 

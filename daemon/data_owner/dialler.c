@@ -39,81 +39,82 @@ static void try_again(td_dialler *d, const td_error *why) {
 }
 
 td_data_owner_session *td_dialler_ready(const td_dialler *d) {
-    td_data_owner_session *p = d->sessions;
-    while (p && (!p->base.ready || p->no_new_jobs))
-        p = p->next;
-    return p;
+    td_data_owner_session *session = d->sessions;
+    while (session && (!session->base.ready || session->no_new_jobs))
+        session = session->next;
+    return session;
 }
 
 /* ---- Sessions ---- */
 
 static void let_go_of_current(td_dialler *d) {
-    const td_data_owner_session *p = TD_TAKE(d->current);
-    bool steady = td_clock_seconds() - p->base.began >= STEADY_SECONDS;
-    if (p->was_ready)
+    const td_data_owner_session *session = TD_TAKE(d->current);
+    bool steady = td_clock_seconds() - session->base.began >= STEADY_SECONDS;
+    if (session->was_ready)
         d->failures = steady ? 0 : TD_MIN(d->failures, (unsigned)UNSTEADY_FAILURES);
 }
 
-static td_status retire(td_data_owner_session *p, const char *reason, bool no_new_jobs) {
-    td_dialler *d = p->dialler;
-    TD_REQUIRE(p->base.ready, TD_EUNAVAILABLE, "%s", reason);
-    p->no_new_jobs |= no_new_jobs;
-    if (p == d->current) {
+static td_status retire(td_data_owner_session *session, const char *reason, bool no_new_jobs) {
+    td_dialler *d = session->dialler;
+    TD_REQUIRE(session->base.ready, TD_EUNAVAILABLE, "%s", reason);
+    session->no_new_jobs |= no_new_jobs;
+    if (session == d->current) {
         td_log_limited(&d->warnings, TD_LOG_INFO, "peer %s: %s; moving to a new session",
                        d->peer->name, reason);
         td_error_save(&d->problem, td_fail(TD_EUNAVAILABLE, "%s", reason));
         let_go_of_current(d);
         dial_later(d);
     }
-    return d->events->progress(d->context, p);
+    return d->events->progress(d->context, session);
 }
 
 static td_status on_message(td_session *s, const td_control *message) {
-    td_data_owner_session *p = (td_data_owner_session *)s;
+    td_data_owner_session *session = (td_data_owner_session *)s;
     char reason[512];
     switch (message->body_case) {
     case TANDEM__PEER__CONTROL__BODY_WELCOME:
     case TANDEM__PEER__CONTROL__BODY_OFFER:
-    case TANDEM__PEER__CONTROL__BODY_PING: return td_data_owner_session_set_up(p, message);
+    case TANDEM__PEER__CONTROL__BODY_PING: return td_data_owner_session_set_up(session, message);
     case TANDEM__PEER__CONTROL__BODY_RETIRE:
         td_peer_text(reason, message->retire->reason);
-        return retire(p, reason, message->retire->no_new_jobs);
-    default: return p->dialler->events->message(p->dialler->context, p, message);
+        return retire(session, reason, message->retire->no_new_jobs);
+    default: return session->dialler->events->message(session->dialler->context, session, message);
     }
 }
 
 static td_status on_progress(td_session *s) {
-    td_data_owner_session *p = (td_data_owner_session *)s;
+    td_data_owner_session *session = (td_data_owner_session *)s;
     if (!s->ready)
         return TD_OK;
-    p->was_ready = true;
-    if (p == p->dialler->current)
-        p->dialler->problem.text[0] = '\0';
-    for (td_data_owner_session *older = p->next; older; older = older->next)
+    session->was_ready = true;
+    if (session == session->dialler->current)
+        session->dialler->problem.text[0] = '\0';
+    for (td_data_owner_session *older = session->next; older; older = older->next)
         older->no_new_jobs = true;
-    return p->dialler->events->progress(p->dialler->context, p);
+    return session->dialler->events->progress(session->dialler->context, session);
 }
 
 static td_status on_tick(td_session *s) {
-    td_data_owner_session *p = (td_data_owner_session *)s;
-    return p->dialler->events->tick(p->dialler->context, p);
+    td_data_owner_session *session = (td_data_owner_session *)s;
+    return session->dialler->events->tick(session->dialler->context, session);
 }
 
 static void on_ended(td_session *s, const td_error *why) {
-    td_data_owner_session *p = (td_data_owner_session *)s, **link = &p->dialler->sessions;
-    td_dialler *d = p->dialler;
-    td_data_owner_session_hang_up(p);
-    while (*link != p)
+    td_data_owner_session *session = (td_data_owner_session *)s,
+                          **link = &session->dialler->sessions;
+    td_dialler *d = session->dialler;
+    td_data_owner_session_hang_up(session);
+    while (*link != session)
         link = &(*link)->next;
-    *link = p->next;
-    if (p == d->current) {
+    *link = session->next;
+    if (session == d->current) {
         let_go_of_current(d);
         try_again(d, why);
     } else if (why->code != TD_ECANCELLED) {
         td_log_limited(&d->warnings, TD_LOG_WARNING, "peer %s: a retiring session ended: %s",
                        d->peer->name, why->text);
     }
-    d->events->ended(d->context, p, why);
+    d->events->ended(d->context, session, why);
 }
 
 /* ---- The control connection ---- */
@@ -121,14 +122,14 @@ static void on_ended(td_session *s, const td_error *why) {
 static td_status begin_session(td_dialler *d) {
     static const td_session_role role = {TD_DATA_OWNER, on_message, on_progress,
                                          on_tick,       on_ended,   td_data_owner_session_destroy};
-    TD_AUTO(td_drop) td_data_owner_session *p = NULL;
-    TD_ALLOC(p, 1);
-    TD_TRY(td_session_begin(&p->base, d->host, &role, d->peer, d->dialling));
+    TD_AUTO(td_drop) td_data_owner_session *session = NULL;
+    TD_ALLOC(session, 1);
+    TD_TRY(td_session_begin(&session->base, d->host, &role, d->peer, d->dialling));
     d->dialling = NULL;
-    memcpy(p->token, d->token, sizeof p->token);
-    p->dialler = d;
-    p->next = d->sessions;
-    d->sessions = d->current = TD_TAKE(p);
+    memcpy(session->token, d->token, sizeof session->token);
+    session->dialler = d;
+    session->next = d->sessions;
+    d->sessions = d->current = TD_TAKE(session);
     td_session_end(&d->current->base, td_data_owner_session_greet(d->current));
     return TD_OK;
 }
@@ -189,19 +190,19 @@ td_status td_dialler_new(td_host *host, td_peer *peer, const td_dialler_events *
     return TD_OK;
 }
 
-static td_status review(td_data_owner_session *p, bool moved, bool new_identity) {
-    TD_TRY(td_session_judge(&p->base));
+static td_status review(td_data_owner_session *session, bool moved, bool new_identity) {
+    TD_TRY(td_session_judge(&session->base));
     if (moved)
-        return retire(p, "its address has changed", true);
-    return new_identity ? retire(p, "this daemon has a new certificate", false) : TD_OK;
+        return retire(session, "its address has changed", true);
+    return new_identity ? retire(session, "this daemon has a new certificate", false) : TD_OK;
 }
 
 void td_dialler_review(td_dialler *d, bool new_identity) {
     bool moved = strncmp(d->address, d->peer->config->address, sizeof d->address - 1) != 0;
     snprintf(d->address, sizeof d->address, "%s", d->peer->config->address);
-    for (td_data_owner_session *p = d->sessions, *next; p; p = next) {
-        next = p->next;
-        td_session_end(&p->base, review(p, moved, new_identity));
+    for (td_data_owner_session *session = d->sessions, *next; session; session = next) {
+        next = session->next;
+        td_session_end(&session->base, review(session, moved, new_identity));
     }
     if (d->current)
         return;

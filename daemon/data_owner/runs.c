@@ -2,33 +2,33 @@
 
 /* ---- Giving back ---- */
 
-void td_runs_abandon(td_data_owner_session *p, td_session_run *run) {
+void td_runs_abandon(td_data_owner_session *session, td_session_run *run) {
     run->job = NULL;
     run->ahead = false;
-    td_pipeline_stop_run(p->base.pipeline, &run->schedule);
-    uv_async_send(&p->base.wake);
+    td_pipeline_stop_run(session->base.pipeline, &run->schedule);
+    uv_async_send(&session->base.wake);
 }
 
-bool td_runs_evict(td_data_owner_session *p) {
+bool td_runs_evict(td_data_owner_session *session) {
     bool any = false;
-    for (td_session_run *run = p->base.runs; run; run = run->next) {
+    for (td_session_run *run = session->base.runs; run; run = run->next) {
         any |= run->ahead;
         if (run->ahead)
-            td_runs_abandon(p, run);
+            td_runs_abandon(session, run);
     }
     return any;
 }
 
-static td_status spend(td_data_owner_session *p, uint64_t run) {
+static td_status spend(td_data_owner_session *session, uint64_t run) {
     Tandem__Peer__Spend body = TANDEM__PEER__SPEND__INIT;
     body.run = run;
-    body.forfeit = p->forfeit;
-    p->forfeit = 0;
-    return td_control_send(p->base.control, TD_CONTROL(SPEND, spend, &body));
+    body.forfeit = session->forfeit;
+    session->forfeit = 0;
+    return td_control_send(session->base.control, TD_CONTROL(SPEND, spend, &body));
 }
 
-td_status td_runs_release(td_data_owner_session *p) {
-    td_session *s = &p->base;
+td_status td_runs_release(td_data_owner_session *session) {
+    td_session *s = &session->base;
     for (td_session_run *run = s->runs, *next; run; run = next) {
         next = run->next;
         if (!run->schedule.stopped || !run->granted ||
@@ -40,40 +40,41 @@ td_status td_runs_release(td_data_owner_session *p) {
         td_session_free_run(s, run);
         TD_TRY(td_control_send(s->control, TD_CONTROL(RELEASE, release, &release)));
     }
-    return p->forfeit ? spend(p, 0) : TD_OK;
+    return session->forfeit ? spend(session, 0) : TD_OK;
 }
 
 /* ---- Opening ---- */
 
 /* At a flat cost the peer's need does not depend on the batch. */
-static uint64_t room_bytes(const td_data_owner_session *p, uint32_t model) {
-    uint64_t own_bytes = p->base.host->budgets[TD_DATA_OWNER].base.limit_bytes;
-    return p->base.models[model]->protocol->flat_cost ? own_bytes
-                                                      : TD_MIN(own_bytes, p->peer_budget_bytes);
+static uint64_t room_bytes(const td_data_owner_session *session, uint32_t model) {
+    uint64_t own_bytes = session->base.host->budgets[TD_DATA_OWNER].base.limit_bytes;
+    return session->base.models[model]->protocol->flat_cost
+               ? own_bytes
+               : TD_MIN(own_bytes, session->peer_budget_bytes);
 }
 
-static td_status get_plan(td_data_owner_session *p, uint32_t model, uint32_t batch,
+static td_status get_plan(td_data_owner_session *session, uint32_t model, uint32_t batch,
                           uint64_t limit_bytes, uint64_t *needed_bytes, const td_plan **plan) {
-    return td_session_plan(&p->base, p->base.models[model],
-                           (td_plan_key){batch, p->base.threads, p->shape}, limit_bytes,
+    return td_session_plan(&session->base, session->base.models[model],
+                           (td_plan_key){batch, session->base.threads, session->shape}, limit_bytes,
                            needed_bytes, plan);
 }
 
 /* A job that does not fit whole in the share goes in runs of half of it, so that two can overlap.
  * Where each run costs the same, they fill it. One sample may take the whole budget. */
 static td_status size_runs(td_job *job, uint64_t share_bytes) {
-    td_data_owner_session *p = job->session;
-    bool flat = p->base.models[job->model]->protocol->flat_cost;
-    share_bytes =
-        TD_MIN(flat ? share_bytes : TD_MIN(share_bytes, p->share_bytes), room_bytes(p, job->model));
+    td_data_owner_session *session = job->session;
+    bool flat = session->base.models[job->model]->protocol->flat_cost;
+    share_bytes = TD_MIN(flat ? share_bytes : TD_MIN(share_bytes, session->share_bytes),
+                         room_bytes(session, job->model));
     for (;;) {
         uint32_t batch = job->run_batch;
-        uint64_t needed_bytes = 0,
-                 limit_bytes = batch == 1 ? room_bytes(p, job->model) : share_bytes >> job->split;
+        uint64_t needed_bytes = 0, limit_bytes = batch == 1 ? room_bytes(session, job->model)
+                                                            : share_bytes >> job->split;
         const td_plan *plan;
-        td_status status = get_plan(p, job->model, batch, limit_bytes, &needed_bytes, &plan);
+        td_status status = get_plan(session, job->model, batch, limit_bytes, &needed_bytes, &plan);
         if (!status.code && plan) {
-            td_served_put_plan(p->base.models[job->model], plan);
+            td_served_put_plan(session->base.models[job->model], plan);
             job->sized = true;
         }
         if (status.code != TD_ELIMIT || batch == 1)
@@ -96,17 +97,18 @@ static td_wait room_for(const td_session *s, size_t len_bytes, uint64_t share_by
 }
 
 /* Sets *opened unless it must wait. */
-static td_status open_run(td_data_owner_session *p, uint32_t model, uint32_t batch, bool ahead,
-                          uint64_t share_bytes, td_wait *wait, td_session_run **opened) {
-    td_session *s = &p->base;
+static td_status open_run(td_data_owner_session *session, uint32_t model, uint32_t batch,
+                          bool ahead, uint64_t share_bytes, td_wait *wait,
+                          td_session_run **opened) {
+    td_session *s = &session->base;
     const td_plan *plan;
     uint64_t needed_bytes;
     TD_AUTO(td_session_run_drop) td_session_run *run = NULL;
-    TD_TRY(get_plan(p, model, batch, room_bytes(p, model), &needed_bytes, &plan));
+    TD_TRY(get_plan(session, model, batch, room_bytes(session, model), &needed_bytes, &plan));
     *wait = TD_WAIT_PEER;
     if (!plan)
         return TD_OK;
-    TD_TRY(td_session_run_new(++p->last_run, s->models[model], plan, &run));
+    TD_TRY(td_session_run_new(++session->last_run, s->models[model], plan, &run));
     if ((*wait = room_for(s, plan->bytes, share_bytes)))
         return TD_OK;
     TD_TRY(td_session_run_reserve(run, &s->host->budgets[TD_DATA_OWNER].base));
@@ -115,7 +117,7 @@ static td_status open_run(td_data_owner_session *p, uint32_t model, uint32_t bat
     open.run = run->id;
     open.model = model;
     open.batch = batch;
-    open.tree_shape = p->shape == TD_CIRCUIT_TREE;
+    open.tree_shape = session->shape == TD_CIRCUIT_TREE;
     open.plan_hash = (ProtobufCBinaryData){sizeof plan->hash, (uint8_t *)plan->hash};
     open.ahead = run->ahead = ahead;
     TD_TRY(td_control_send(s->control, TD_CONTROL(OPEN, open, &open)));
@@ -125,73 +127,76 @@ static td_status open_run(td_data_owner_session *p, uint32_t model, uint32_t bat
 }
 
 /* Once a run has both a job and the peer's grant. */
-static td_status pay(td_data_owner_session *p, const td_session_run *run) {
-    if (!p->base.metered || !run->job || !run->granted)
+static td_status pay(td_data_owner_session *session, const td_session_run *run) {
+    if (!session->base.metered || !run->job || !run->granted)
         return TD_OK;
     run->job->unspent -= run->plan->key.batch;
-    return spend(p, run->id);
+    return spend(session, run->id);
 }
 
-td_status td_runs_granted(td_data_owner_session *p, td_session_run *run) {
-    td_session_start_run(&p->base, run);
-    TD_TRY(pay(p, run));
-    return td_runs_release(p);
+td_status td_runs_granted(td_data_owner_session *session, td_session_run *run) {
+    td_session_start_run(&session->base, run);
+    TD_TRY(pay(session, run));
+    return td_runs_release(session);
 }
 
 td_status td_runs_advance(td_job *job, uint64_t share_bytes, td_wait *wait) {
-    td_data_owner_session *p = job->session;
+    td_data_owner_session *session = job->session;
     if (!job->sized)
         TD_TRY(size_runs(job, share_bytes));
     *wait = job->sized && job->admitted ? TD_WAIT_NONE : TD_WAIT_PEER;
     while (!*wait && job->started < job->samples) {
         uint32_t batch = TD_MIN(job->run_batch, job->samples - job->started);
-        td_session_run *run = p->base.runs;
-        while (run && !(run->ahead && run->granted && run->served == p->base.models[job->model] &&
-                        run->plan->key.batch == batch))
+        td_session_run *run = session->base.runs;
+        while (run &&
+               !(run->ahead && run->granted && run->served == session->base.models[job->model] &&
+                 run->plan->key.batch == batch))
             run = run->next;
         if (!run)
-            TD_TRY(open_run(p, job->model, batch, false, share_bytes, wait, &run));
-        job->prepared &= run && td_session_progress(&p->base, run).prepared;
+            TD_TRY(open_run(session, job->model, batch, false, share_bytes, wait, &run));
+        job->prepared &= run && td_session_progress(&session->base, run).prepared;
         if (!run)
             break;
-        p->remote[job->model].ahead_batch = job->run_batch;
+        session->remote[job->model].ahead_batch = job->run_batch;
         td_job_fill(job, run);
-        TD_TRY(pay(p, run));
-        td_pipeline_activate(p->base.pipeline, &run->schedule);
+        TD_TRY(pay(session, run));
+        td_pipeline_activate(session->base.pipeline, &run->schedule);
     }
     return TD_OK;
 }
 
 /* ---- Ahead ---- */
 
-static void prepare_model(td_data_owner_session *p, uint32_t model, uint64_t share_bytes) {
-    td_offered_model *remote = &p->remote[model];
+static void prepare_model(td_data_owner_session *session, uint32_t model, uint64_t share_bytes) {
+    td_offered_model *remote = &session->remote[model];
     uint32_t have = 0;
-    for (td_session_run *run = p->base.runs; run; run = run->next) {
-        if (run->ahead && run->served == p->base.models[model] &&
+    for (td_session_run *run = session->base.runs; run; run = run->next) {
+        if (run->ahead && run->served == session->base.models[model] &&
             run->plan->key.batch != remote->ahead_batch)
-            td_runs_abandon(p, run);
-        have += run->ahead && run->served == p->base.models[model];
+            td_runs_abandon(session, run);
+        have += run->ahead && run->served == session->base.models[model];
     }
     for (td_wait wait = TD_WAIT_NONE;
-         !wait && remote->ahead_batch && have < p->base.host->config->prepare_ahead; have++) {
+         !wait && remote->ahead_batch && have < session->base.host->config->prepare_ahead; have++) {
         td_session_run *run;
-        if (open_run(p, model, remote->ahead_batch, true, share_bytes, &wait, &run).code) {
-            td_log(TD_LOG_WARNING, "peer %s: cannot prepare \"%s\" ahead: %s", p->base.peer->name,
-                   p->base.models[model]->offer->name, td_error_text());
+        if (open_run(session, model, remote->ahead_batch, true, share_bytes, &wait, &run).code) {
+            td_log(TD_LOG_WARNING, "peer %s: cannot prepare \"%s\" ahead: %s",
+                   session->base.peer->name, session->base.models[model]->offer->name,
+                   td_error_text());
             remote->ahead_batch = 0;
         }
     }
 }
 
-void td_runs_prepare_ahead(td_data_owner_session *p, uint64_t share_bytes) {
-    for (uint32_t model = 0; model < p->base.model_count; model++)
-        prepare_model(p, model, share_bytes);
+void td_runs_prepare_ahead(td_data_owner_session *session, uint64_t share_bytes) {
+    for (uint32_t model = 0; model < session->base.model_count; model++)
+        prepare_model(session, model, share_bytes);
 }
 
-uint32_t td_runs_prepared(const td_data_owner_session *p, const td_served *served) {
+uint32_t td_runs_prepared(const td_data_owner_session *session, const td_served *served) {
     uint32_t count = 0;
-    for (const td_session_run *run = p->base.runs; run; run = run->next)
-        count += run->ahead && run->served == served && td_session_progress(&p->base, run).prepared;
+    for (const td_session_run *run = session->base.runs; run; run = run->next)
+        count += run->ahead && run->served == served &&
+                 td_session_progress(&session->base, run).prepared;
     return count;
 }

@@ -30,15 +30,15 @@ td_status td_dial_peer(const td_host *host, const td_peer *peer, const char *add
 /* ---- Lanes ---- */
 
 static td_status attach(struct td_dialling *lane) {
-    td_data_owner_session *p = lane->session;
+    td_data_owner_session *session = lane->session;
     Tandem__Peer__Attach body = TANDEM__PEER__ATTACH__INIT;
-    body.session = (ProtobufCBinaryData){sizeof p->base.id, p->base.id};
-    body.lane = (uint32_t)(lane - p->lanes);
-    body.lpn_set = td_circuit_lpn_set(p->shape);
+    body.session = (ProtobufCBinaryData){sizeof session->base.id, session->base.id};
+    body.lane = (uint32_t)(lane - session->lanes);
+    body.lpn_set = td_circuit_lpn_set(session->shape);
     TD_TRY(td_control_send(lane->link, TD_CONTROL(ATTACH, attach, &body)));
     td_connection *connection;
     TD_TRY(td_link_detach(TD_TAKE(lane->link), &connection));
-    return td_pipeline_attach(p->base.pipeline, body.lane, body.lpn_set, connection);
+    return td_pipeline_attach(session->base.pipeline, body.lane, body.lpn_set, connection);
 }
 
 static void on_lane_opened(void *context, td_link *link, size_t peer, const char *address) {
@@ -56,45 +56,46 @@ static void on_lane_closed(void *context, td_link *link, const td_error *error) 
 }
 
 /* They go where the control connection went, since a name may stand for several replicas. */
-static td_status dial_lanes(td_data_owner_session *p, td_circuit_shape shape) {
+static td_status dial_lanes(td_data_owner_session *session, td_circuit_shape shape) {
     static const td_link_events events = {.opened = on_lane_opened, .closed = on_lane_closed};
-    p->shape = shape;
+    session->shape = shape;
     char address[TD_ADDRESS_BYTES];
-    TD_TRY(td_link_remote_address(p->base.control, address));
-    TD_TRY(td_session_start_pipeline(&p->base));
-    TD_ALLOC(p->lanes, td_pipeline_lanes(p->base.pipeline));
-    for (; p->lane_count < td_pipeline_lanes(p->base.pipeline); p->lane_count++) {
-        struct td_dialling *lane = &p->lanes[p->lane_count];
-        lane->session = p;
-        TD_TRY(td_dial_peer(p->base.host, p->base.peer, address, p->token, &events, lane,
-                            &lane->link));
+    TD_TRY(td_link_remote_address(session->base.control, address));
+    TD_TRY(td_session_start_pipeline(&session->base));
+    TD_ALLOC(session->lanes, td_pipeline_lanes(session->base.pipeline));
+    for (; session->lane_count < td_pipeline_lanes(session->base.pipeline); session->lane_count++) {
+        struct td_dialling *lane = &session->lanes[session->lane_count];
+        lane->session = session;
+        TD_TRY(td_dial_peer(session->base.host, session->base.peer, address, session->token,
+                            &events, lane, &lane->link));
     }
     return TD_OK;
 }
 
 /* ---- Setting up ---- */
 
-static td_status ask_for_echo(td_data_owner_session *p) {
+static td_status ask_for_echo(td_data_owner_session *session) {
     Tandem__Peer__Ping ping = TANDEM__PEER__PING__INIT;
     ping.echo = true;
-    p->echoes++;
-    p->echo_sent = td_clock_seconds();
-    return td_control_send(p->base.control, TD_CONTROL(PING, ping, &ping));
+    session->echoes++;
+    session->echo_sent = td_clock_seconds();
+    return td_control_send(session->base.control, TD_CONTROL(PING, ping, &ping));
 }
 
 /* One quick round trip proves a near peer, while a slow one may be a busy machine. */
-static td_status on_echo(td_data_owner_session *p) {
-    TD_REQUIRE(p->echoes && !p->base.pipeline, TD_EPEER, "the peer sent an echo out of turn");
-    if (td_clock_seconds() - p->echo_sent < wide_area_seconds)
-        return dial_lanes(p, TD_CIRCUIT_RIPPLE);
-    return p->echoes < ECHOES ? ask_for_echo(p) : dial_lanes(p, TD_CIRCUIT_TREE);
+static td_status on_echo(td_data_owner_session *session) {
+    TD_REQUIRE(session->echoes && !session->base.pipeline, TD_EPEER,
+               "the peer sent an echo out of turn");
+    if (td_clock_seconds() - session->echo_sent < wide_area_seconds)
+        return dial_lanes(session, TD_CIRCUIT_RIPPLE);
+    return session->echoes < ECHOES ? ask_for_echo(session) : dial_lanes(session, TD_CIRCUIT_TREE);
 }
 
 /* In the background, since a large graph takes long to check and to tile. */
 static td_status read_offers(td_session *s) {
-    td_data_owner_session *p = (td_data_owner_session *)s;
-    for (uint32_t i = 0; i < p->offered; i++) {
-        td_offered_model *remote = &p->remote[i];
+    td_data_owner_session *session = (td_data_owner_session *)s;
+    for (uint32_t i = 0; i < session->offered; i++) {
+        td_offered_model *remote = &session->remote[i];
         TD_TRY(td_served_accept(remote->offer_bytes, remote->offer_len_bytes, &s->host->devices,
                                 &s->models[i]));
         free(TD_TAKE(remote->offer_bytes));
@@ -104,9 +105,9 @@ static td_status read_offers(td_session *s) {
 }
 
 static td_status after_offers(td_session *s) {
-    td_data_owner_session *p = (td_data_owner_session *)s;
+    td_data_owner_session *session = (td_data_owner_session *)s;
     uint32_t limit = s->host->config->limits.graph_nodes;
-    for (uint32_t i = 0; i < p->offered; i++) {
+    for (uint32_t i = 0; i < session->offered; i++) {
         const td_offer *offer = s->models[i]->offer;
         s->host->refusals[TD_REFUSED_GRAPH] += offer->graph->node_count > limit;
         TD_REQUIRE(
@@ -114,22 +115,22 @@ static td_status after_offers(td_session *s) {
             "the model \"%s\" has %u nodes, and the data owner takes %u (limits.graph_nodes)",
             offer->name, offer->graph->node_count, limit);
     }
-    s->model_count = p->offered;
+    s->model_count = session->offered;
     td_link_choice link = s->host->config->link;
     if (link == TD_LINK_AUTO)
-        return ask_for_echo(p);
-    return dial_lanes(p, link == TD_LINK_WAN ? TD_CIRCUIT_TREE : TD_CIRCUIT_RIPPLE);
+        return ask_for_echo(session);
+    return dial_lanes(session, link == TD_LINK_WAN ? TD_CIRCUIT_TREE : TD_CIRCUIT_RIPPLE);
 }
 
-static td_status await_offers(td_data_owner_session *p) {
-    bool more = p->offers_received < p->offered;
-    td_link_set_frame_limit(p->base.control,
+static td_status await_offers(td_data_owner_session *session) {
+    bool more = session->offers_received < session->offered;
+    td_link_set_frame_limit(session->base.control,
                             more ? TD_MAX_OFFER_BYTES + OFFER_FRAME_SLACK : TD_LINK_FRAME_BYTES);
-    return more ? TD_OK : td_session_in_background(&p->base, read_offers, after_offers);
+    return more ? TD_OK : td_session_in_background(&session->base, read_offers, after_offers);
 }
 
-static td_status on_welcome(td_data_owner_session *p, const Tandem__Peer__Welcome *welcome) {
-    td_session *s = &p->base;
+static td_status on_welcome(td_data_owner_session *session, const Tandem__Peer__Welcome *welcome) {
+    td_session *s = &session->base;
     TD_REQUIRE(!s->models && welcome->session.len == sizeof s->id && welcome->threads >= 1 &&
                    welcome->threads <= s->host->config->threads && welcome->max_batch >= 1,
                TD_EPEER, "the peer's welcome is out of turn or malformed");
@@ -141,18 +142,19 @@ static td_status on_welcome(td_data_owner_session *p, const Tandem__Peer__Welcom
     memcpy(s->id, welcome->session.data, sizeof s->id);
     s->threads = welcome->threads;
     s->peer_uses_gpu = welcome->uses_gpu;
-    p->max_batch = welcome->max_batch;
-    p->share_bytes = p->peer_budget_bytes = welcome->budget_bytes;
+    session->max_batch = welcome->max_batch;
+    session->share_bytes = session->peer_budget_bytes = welcome->budget_bytes;
     s->metered = welcome->metered;
     TD_ALLOC(s->models, welcome->model_count);
-    TD_ALLOC(p->remote, welcome->model_count);
-    p->offered = welcome->model_count;
-    return await_offers(p);
+    TD_ALLOC(session->remote, welcome->model_count);
+    session->offered = welcome->model_count;
+    return await_offers(session);
 }
 
-static td_status on_offer(td_data_owner_session *p, const Tandem__Peer__Offer *offer) {
-    td_host *host = p->base.host;
-    TD_REQUIRE(p->offers_received < p->offered, TD_EPEER, "the peer sent an offer out of turn");
+static td_status on_offer(td_data_owner_session *session, const Tandem__Peer__Offer *offer) {
+    td_host *host = session->base.host;
+    TD_REQUIRE(session->offers_received < session->offered, TD_EPEER,
+               "the peer sent an offer out of turn");
     if (offer->offer.len > host->config->limits.graph_bytes) {
         host->refusals[TD_REFUSED_GRAPH]++;
         return td_fail(
@@ -160,10 +162,11 @@ static td_status on_offer(td_data_owner_session *p, const Tandem__Peer__Offer *o
             "a model's offer has %zu bytes, and the data owner takes %zu MiB (limits.graph_mb)",
             offer->offer.len, host->config->limits.graph_bytes >> 20);
     }
-    p->offer_bytes += offer->offer.len;
-    TD_REQUIRE(p->offer_bytes <= TD_LINK_QUEUE_BYTES, TD_ELIMIT, /* all that a peer can queue */
+    session->offer_bytes += offer->offer.len;
+    TD_REQUIRE(session->offer_bytes <= TD_LINK_QUEUE_BYTES,
+               TD_ELIMIT, /* all that a peer can queue */
                "the peer's offers take over %zu MiB", TD_LINK_QUEUE_BYTES >> 20);
-    td_offered_model *remote = &p->remote[p->offers_received++];
+    td_offered_model *remote = &session->remote[session->offers_received++];
     *remote = (td_offered_model){
         .peer_layers = {[TD_ON_CPU] = offer->cpu_layers, [TD_ON_GPU] = offer->gpu_layers},
         .gpu_products = offer->gpu_products,
@@ -172,40 +175,40 @@ static td_status on_offer(td_data_owner_session *p, const Tandem__Peer__Offer *o
     TD_ALLOC(remote->offer_bytes, offer->offer.len);
     if (offer->offer.len)
         memcpy(remote->offer_bytes, offer->offer.data, offer->offer.len);
-    return await_offers(p);
+    return await_offers(session);
 }
 
-td_status td_data_owner_session_greet(td_data_owner_session *p) {
-    const td_host *host = p->base.host;
+td_status td_data_owner_session_greet(td_data_owner_session *session) {
+    const td_host *host = session->base.host;
     Tandem__Peer__Hello hello = TANDEM__PEER__HELLO__INIT;
     hello.version = TD_PROTOCOL_VERSION;
     hello.oldest_version = TD_OLDEST_PROTOCOL_VERSION;
     hello.threads = host->config->threads;
     hello.uses_gpu = td_devices_best(&host->devices) == TD_ON_GPU;
-    return td_control_send(p->base.control, TD_CONTROL(HELLO, hello, &hello));
+    return td_control_send(session->base.control, TD_CONTROL(HELLO, hello, &hello));
 }
 
-td_status td_data_owner_session_set_up(td_data_owner_session *p, const td_control *message) {
+td_status td_data_owner_session_set_up(td_data_owner_session *session, const td_control *message) {
     switch (message->body_case) {
-    case TANDEM__PEER__CONTROL__BODY_WELCOME: return on_welcome(p, message->welcome);
-    case TANDEM__PEER__CONTROL__BODY_OFFER: return on_offer(p, message->offer);
-    default: return on_echo(p);
+    case TANDEM__PEER__CONTROL__BODY_WELCOME: return on_welcome(session, message->welcome);
+    case TANDEM__PEER__CONTROL__BODY_OFFER: return on_offer(session, message->offer);
+    default: return on_echo(session);
     }
 }
 
-void td_data_owner_session_hang_up(td_data_owner_session *p) {
-    for (uint32_t i = 0; i < p->lane_count; i++)
-        td_link_close(TD_TAKE(p->lanes[i].link));
+void td_data_owner_session_hang_up(td_data_owner_session *session) {
+    for (uint32_t i = 0; i < session->lane_count; i++)
+        td_link_close(TD_TAKE(session->lanes[i].link));
 }
 
 void td_data_owner_session_destroy(td_session *s) {
-    td_data_owner_session *p = (td_data_owner_session *)s;
-    for (uint32_t i = 0; i < p->offered; i++) {
+    td_data_owner_session *session = (td_data_owner_session *)s;
+    for (uint32_t i = 0; i < session->offered; i++) {
         td_served_free(s->models[i]);
-        free(p->remote[i].offer_bytes);
+        free(session->remote[i].offer_bytes);
     }
     free(s->models);
-    free(p->remote);
-    free(p->lanes);
-    free(p);
+    free(session->remote);
+    free(session->lanes);
+    free(session);
 }

@@ -8,13 +8,14 @@ static td_budget *budget_of(const td_model_owner_sessions *all) {
     return &all->host->budgets[TD_MODEL_OWNER].base;
 }
 
-static uint64_t share_bytes(const td_model_owner_session *g) {
-    return budget_of(g->all)->limit_bytes * g->base.peer->account.weight / g->all->shares;
+static uint64_t share_bytes(const td_model_owner_session *session) {
+    return budget_of(session->all)->limit_bytes * session->base.peer->account.weight /
+           session->all->shares;
 }
 
-static bool within_share(const td_model_owner_session *g, const td_session_run *run) {
-    uint64_t held_bytes = g->base.peer->held_bytes;
-    return !held_bytes || held_bytes + run->plan->bytes <= share_bytes(g);
+static bool within_share(const td_model_owner_session *session, const td_session_run *run) {
+    uint64_t held_bytes = session->base.peer->held_bytes;
+    return !held_bytes || held_bytes + run->plan->bytes <= share_bytes(session);
 }
 
 void td_grants_recount(td_model_owner_sessions *all) {
@@ -25,55 +26,56 @@ void td_grants_recount(td_model_owner_sessions *all) {
     all->shares = TD_MAX(all->shares, 1u);
 }
 
-static td_status answer(td_model_owner_session *g, uint64_t run, const char *refusal) {
+static td_status answer(td_model_owner_session *session, uint64_t run, const char *refusal) {
     Tandem__Peer__Answer body = TANDEM__PEER__ANSWER__INIT;
     body.run = run;
     body.refusal = (char *)refusal;
-    return td_control_send(g->base.control, TD_CONTROL(ANSWER, answer, &body));
+    return td_control_send(session->base.control, TD_CONTROL(ANSWER, answer, &body));
 }
 
-td_status td_grants_refuse(td_model_owner_session *g, uint64_t run, const char *why) {
-    g->all->host->refusals[TD_REFUSED_MEMORY]++;
-    return answer(g, run, why);
+td_status td_grants_refuse(td_model_owner_session *session, uint64_t run, const char *why) {
+    session->all->host->refusals[TD_REFUSED_MEMORY]++;
+    return answer(session, run, why);
 }
 
-static td_status grant(td_model_owner_session *g, td_session_run *run) {
-    td_session *s = &g->base;
+static td_status grant(td_model_owner_session *session, td_session_run *run) {
+    td_session *s = &session->base;
     uint64_t id = run->id;
-    if (td_session_run_reserve(run, budget_of(g->all)).code) {
+    if (td_session_run_reserve(run, budget_of(session->all)).code) {
         td_session_free_run(s, run);
-        return td_grants_refuse(g, id, td_error_text());
+        return td_grants_refuse(session, id, td_error_text());
     }
-    g->all->turn = TD_MAX(g->all->turn, s->peer->turn);
-    s->peer->turn = g->all->turn + (double)run->plan->bytes / s->peer->account.weight;
+    session->all->turn = TD_MAX(session->all->turn, s->peer->turn);
+    s->peer->turn = session->all->turn + (double)run->plan->bytes / s->peer->account.weight;
     s->peer->held_bytes += run->plan->bytes;
     run->schedule.active = !s->metered;
     td_session_start_run(s, run);
-    return answer(g, id, "");
+    return answer(session, id, "");
 }
 
-static td_session_run *first_waiting(const td_model_owner_session *g) {
-    td_session_run *run = g->base.runs;
+static td_session_run *first_waiting(const td_model_owner_session *session) {
+    td_session_run *run = session->base.runs;
     while (run && run->granted)
         run = run->next;
     return run;
 }
 
 /* Asks once for each run that no job was waiting for. */
-static td_status evict(td_model_owner_session *g) {
-    uint64_t before = g->evicted_to;
-    for (const td_session_run *run = g->base.runs; run; run = run->next)
+static td_status evict(td_model_owner_session *session) {
+    uint64_t before = session->evicted_to;
+    for (const td_session_run *run = session->base.runs; run; run = run->next)
         if (run->ahead && !run->schedule.stopped)
-            g->evicted_to = TD_MAX(g->evicted_to, run->id);
+            session->evicted_to = TD_MAX(session->evicted_to, run->id);
     Tandem__Peer__Evict body = TANDEM__PEER__EVICT__INIT;
-    return g->evicted_to == before
+    return session->evicted_to == before
                ? TD_OK
-               : td_control_send(g->base.control, TD_CONTROL(EVICT, evict, &body));
+               : td_control_send(session->base.control, TD_CONTROL(EVICT, evict, &body));
 }
 
 static bool is_over_share(const td_model_owner_sessions *all, const td_peer *peer) {
-    for (const td_model_owner_session *g = all->first; g; g = g->next)
-        if (g->base.peer == peer && first_waiting(g) && !within_share(g, first_waiting(g)))
+    for (const td_model_owner_session *session = all->first; session; session = session->next)
+        if (session->base.peer == peer && first_waiting(session) &&
+            !within_share(session, first_waiting(session)))
             return true;
     return false;
 }
@@ -81,11 +83,12 @@ static bool is_over_share(const td_model_owner_sessions *all, const td_peer *pee
 static td_model_owner_session *next_in_line(const td_model_owner_sessions *all, bool *any_waiting) {
     td_model_owner_session *next = NULL;
     *any_waiting = false;
-    for (td_model_owner_session *g = all->first; g; g = g->next) {
-        const td_session_run *run = first_waiting(g);
+    for (td_model_owner_session *session = all->first; session; session = session->next) {
+        const td_session_run *run = first_waiting(session);
         *any_waiting |= run != NULL;
-        if (run && within_share(g, run) && (!next || g->base.peer->turn < next->base.peer->turn))
-            next = g;
+        if (run && within_share(session, run) &&
+            (!next || session->base.peer->turn < next->base.peer->turn))
+            next = session;
     }
     return next;
 }
@@ -93,15 +96,15 @@ static td_model_owner_session *next_in_line(const td_model_owner_sessions *all, 
 /* None passes the next in line, or a large run might never start. */
 void td_grants_grant(td_model_owner_sessions *all) {
     bool any_waiting;
-    td_model_owner_session *g;
-    while ((g = next_in_line(all, &any_waiting)) &&
-           td_budget_has(budget_of(all), first_waiting(g)->plan->bytes)) {
-        *td_model_owner_sessions_link_to(all, g) =
-            TD_TAKE(g->next); /* one peer's sessions take turns */
-        *td_model_owner_sessions_link_to(all, NULL) = g;
-        td_session_end(&g->base, grant(g, first_waiting(g)));
+    td_model_owner_session *session;
+    while ((session = next_in_line(all, &any_waiting)) &&
+           td_budget_has(budget_of(all), first_waiting(session)->plan->bytes)) {
+        *td_model_owner_sessions_link_to(all, session) =
+            TD_TAKE(session->next); /* one peer's sessions take turns */
+        *td_model_owner_sessions_link_to(all, NULL) = session;
+        td_session_end(&session->base, grant(session, first_waiting(session)));
     }
-    all->starved = g != NULL;
+    all->starved = session != NULL;
     if (!any_waiting || budget_of(all)->wiping_bytes)
         return;
     for (td_model_owner_session *each = all->first, *next; each; each = next) {
@@ -111,35 +114,36 @@ void td_grants_grant(td_model_owner_sessions *all) {
     }
 }
 
-static bool has_room_to_spare(const td_model_owner_session *g, const td_session_run *run) {
-    const td_budget *budget = budget_of(g->all);
-    return !g->all->starved && !first_waiting(g) && within_share(g, run) &&
+static bool has_room_to_spare(const td_model_owner_session *session, const td_session_run *run) {
+    const td_budget *budget = budget_of(session->all);
+    return !session->all->starved && !first_waiting(session) && within_share(session, run) &&
            budget->held_bytes - budget->wiping_bytes + run->plan->bytes <= budget->limit_bytes;
 }
 
-td_status td_grants_ask(td_model_owner_session *g, td_session_run *given) {
+td_status td_grants_ask(td_model_owner_session *session, td_session_run *given) {
     TD_AUTO(td_session_run_drop) td_session_run *run = given;
-    if (run->ahead && !has_room_to_spare(g, run))
-        return answer(g, run->id, "there is no room to prepare ahead");
-    td_session_add_run(&g->base, TD_TAKE(run));
-    td_grants_grant(g->all);
+    if (run->ahead && !has_room_to_spare(session, run))
+        return answer(session, run->id, "there is no room to prepare ahead");
+    td_session_add_run(&session->base, TD_TAKE(run));
+    td_grants_grant(session->all);
     return TD_OK;
 }
 
-td_status td_grants_tick(td_model_owner_session *g) {
-    td_session *s = &g->base;
+td_status td_grants_tick(td_model_owner_session *session) {
+    td_session *s = &session->base;
     double now = td_clock_seconds(), limit = s->host->config->limits.stall_seconds;
-    if (!g->all->starved || !s->runs || !s->runs->granted)
-        g->last_uncontended = now;
-    TD_REQUIRE(now - TD_MAX(g->last_uncontended, s->last_moved) <= limit, TD_EPEER,
+    if (!session->all->starved || !s->runs || !s->runs->granted)
+        session->last_uncontended = now;
+    TD_REQUIRE(now - TD_MAX(session->last_uncontended, s->last_moved) <= limit, TD_EPEER,
                "the peer left its room unused for %g s while a run waited (limits.stall_seconds)",
                limit);
-    g->all->last_moved = TD_MAX(g->all->last_moved, s->last_moved);
-    bool got_on = (first_waiting(g) ? g->all->last_moved : s->last_moved) > g->share_sent;
-    if (g->share_bytes == share_bytes(g) && !got_on)
+    session->all->last_moved = TD_MAX(session->all->last_moved, s->last_moved);
+    bool got_on =
+        (first_waiting(session) ? session->all->last_moved : s->last_moved) > session->share_sent;
+    if (session->share_bytes == share_bytes(session) && !got_on)
         return TD_OK;
-    g->share_sent = now;
+    session->share_sent = now;
     Tandem__Peer__Share share = TANDEM__PEER__SHARE__INIT;
-    share.bytes = g->share_bytes = share_bytes(g);
+    share.bytes = session->share_bytes = share_bytes(session);
     return td_control_send(s->control, TD_CONTROL(SHARE, share, &share));
 }

@@ -19,17 +19,18 @@ typedef struct td_newcomer {
 /* ---- New connections ---- */
 
 static td_status attach_lane(newcomer *n, const Tandem__Peer__Attach *attach) {
-    td_model_owner_session *g = n->owner->sessions.first;
-    while (g && (g->base.peer != n->peer || attach->session.len != TD_SESSION_ID_BYTES ||
-                 CRYPTO_memcmp(attach->session.data, g->base.id, TD_SESSION_ID_BYTES)))
-        g = g->next;
+    td_model_owner_session *session = n->owner->sessions.first;
+    while (session &&
+           (session->base.peer != n->peer || attach->session.len != TD_SESSION_ID_BYTES ||
+            CRYPTO_memcmp(attach->session.data, session->base.id, TD_SESSION_ID_BYTES)))
+        session = session->next;
     TD_REQUIRE(
-        g, TD_EPEER,
+        session, TD_EPEER,
         "it belongs to no session here; a balancer must keep a session's connections together");
     td_connection *lane;
     TD_TRY(td_link_detach(TD_TAKE(n->link), &lane));
-    td_session_end(&g->base,
-                   td_pipeline_attach(g->base.pipeline, attach->lane, attach->lpn_set, lane));
+    td_session_end(&session->base,
+                   td_pipeline_attach(session->base.pipeline, attach->lane, attach->lpn_set, lane));
     return TD_OK;
 }
 
@@ -149,9 +150,9 @@ void td_model_owner_review(td_model_owner *owner, bool new_identity) {
         if (!n->peer->config || td_link_judge(n->link, tls, n->peer->index).code)
             forget(owner, n);
     }
-    for (td_model_owner_session *g = owner->sessions.first, *next; g; g = next) {
-        next = g->next;
-        td_session_end(&g->base, td_model_owner_session_review(g, new_identity));
+    for (td_model_owner_session *session = owner->sessions.first, *next; session; session = next) {
+        next = session->next;
+        td_session_end(&session->base, td_model_owner_session_review(session, new_identity));
     }
     td_grants_recount(&owner->sessions);
 }
@@ -164,10 +165,10 @@ static void close_doors(td_model_owner *owner) {
 
 void td_model_owner_drain(td_model_owner *owner) {
     close_doors(owner);
-    for (td_model_owner_session *g = owner->sessions.first, *next; g; g = next) {
-        next = g->next;
-        td_session_end(&g->base,
-                       td_model_owner_session_retire(g, "the model owner is stopping", true, true));
+    for (td_model_owner_session *session = owner->sessions.first, *next; session; session = next) {
+        next = session->next;
+        td_session_end(&session->base, td_model_owner_session_retire(
+                                           session, "the model owner is stopping", true, true));
     }
 }
 
@@ -180,8 +181,10 @@ void td_model_owner_stop(td_model_owner *owner) {
 
 const td_session *td_model_owner_ready_session(const td_model_owner *owner, const td_peer *peer) {
     const td_session *newest = NULL;
-    for (const td_model_owner_session *g = owner->sessions.first; g; g = g->next)
-        if (g->base.peer == peer && g->base.ready && (!newest || g->base.began > newest->began))
-            newest = &g->base;
+    for (const td_model_owner_session *session = owner->sessions.first; session;
+         session = session->next)
+        if (session->base.peer == peer && session->base.ready &&
+            (!newest || session->base.began > newest->began))
+            newest = &session->base;
     return newest;
 }

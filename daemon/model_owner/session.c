@@ -6,9 +6,9 @@
 #include "base/random.h"
 
 td_model_owner_session **td_model_owner_sessions_link_to(td_model_owner_sessions *all,
-                                                         const td_model_owner_session *g) {
+                                                         const td_model_owner_session *session) {
     td_model_owner_session **link = &all->first;
-    while (*link != g)
+    while (*link != session)
         link = &(*link)->next;
     return link;
 }
@@ -19,8 +19,8 @@ static void charge(td_peer *peer, uint64_t samples) {
     td_meter_charge(&peer->meter, &peer->quota, samples, td_clock_seconds());
 }
 
-static td_status admit(td_model_owner_session *g, const Tandem__Peer__Admit *job) {
-    td_session *s = &g->base;
+static td_status admit(td_model_owner_session *session, const Tandem__Peer__Admit *job) {
+    td_session *s = &session->base;
     TD_REQUIRE(s->metered && job->model < s->model_count && job->samples, TD_EPEER,
                "the peer asked for a job beyond what it was offered");
     Tandem__Peer__Admitted body = TANDEM__PEER__ADMITTED__INIT;
@@ -31,22 +31,22 @@ static td_status admit(td_model_owner_session *g, const Tandem__Peer__Admit *job
         td_counts_add(td_session_counts(s, s->models[job->model]), TD_JOB_REFUSED, job->samples);
     } else {
         body.samples = job->samples;
-        g->credit += job->samples;
+        session->credit += job->samples;
     }
     return td_control_send(s->control, TD_CONTROL(ADMITTED, admitted, &body));
 }
 
 /* Until a run is paid for, the lanes prepare it and refuse to evaluate it. */
-static td_status spend(td_model_owner_session *g, const Tandem__Peer__Spend *order) {
-    td_session *s = &g->base;
+static td_status spend(td_model_owner_session *session, const Tandem__Peer__Spend *order) {
+    td_session *s = &session->base;
     td_session_run *run = td_session_find_run(s, order->run);
     TD_REQUIRE(!order->run ||
                    (run && run->granted && !run->schedule.active && !run->schedule.stopped),
                TD_EPEER, "the peer paid for a run that it does not hold");
     uint64_t price = run ? run->plan->key.batch : 0;
-    TD_REQUIRE(price <= g->credit && order->forfeit <= g->credit - price, TD_EPEER,
+    TD_REQUIRE(price <= session->credit && order->forfeit <= session->credit - price, TD_EPEER,
                "the peer spent more of its quota than was admitted");
-    g->credit -= price + order->forfeit;
+    session->credit -= price + order->forfeit;
     charge(s->peer, order->forfeit);
     if (run)
         td_pipeline_activate(s->pipeline, &run->schedule);
@@ -56,19 +56,19 @@ static td_status spend(td_model_owner_session *g, const Tandem__Peer__Spend *ord
 /* ---- Runs ---- */
 
 /* In order, and as far as their plans are at hand. */
-static td_status serve_requests(td_model_owner_session *g) {
-    td_session *s = &g->base;
-    while (g->request_count && !s->ended) {
-        td_pending_open r = g->requests[0];
+static td_status serve_requests(td_model_owner_session *session) {
+    td_session *s = &session->base;
+    while (session->request_count && !s->ended) {
+        td_pending_open r = session->requests[0];
         const td_plan *plan;
         uint64_t needed_bytes, limit_bytes = s->host->budgets[TD_MODEL_OWNER].base.limit_bytes;
         td_status planned = td_session_plan(s, r.served, r.key, limit_bytes, &needed_bytes, &plan);
         if (!planned.code && !plan)
             break;
-        memmove(g->requests, g->requests + 1, --g->request_count * sizeof r);
+        memmove(session->requests, session->requests + 1, --session->request_count * sizeof r);
         TD_AUTO(td_session_run_drop) td_session_run *run = NULL;
         if (planned.code || td_session_run_new(r.run, r.served, plan, &run).code) {
-            TD_TRY(td_grants_refuse(g, r.run, td_error_text()));
+            TD_TRY(td_grants_refuse(session, r.run, td_error_text()));
             continue;
         }
         TD_REQUIRE(
@@ -76,19 +76,19 @@ static td_status serve_requests(td_model_owner_session *g) {
             "the two daemons plan the model \"%s\" differently; run the same release on both",
             r.served->offer->name);
         run->ahead = r.ahead;
-        TD_TRY(td_grants_ask(g, TD_TAKE(run)));
+        TD_TRY(td_grants_ask(session, TD_TAKE(run)));
     }
     return TD_OK;
 }
 
-static td_status open_run(td_model_owner_session *g, const Tandem__Peer__Open *open) {
-    td_session *s = &g->base;
-    TD_REQUIRE(open->run > g->last_run && open->model < s->model_count && open->batch >= 1 &&
+static td_status open_run(td_model_owner_session *session, const Tandem__Peer__Open *open) {
+    td_session *s = &session->base;
+    TD_REQUIRE(open->run > session->last_run && open->model < s->model_count && open->batch >= 1 &&
                    open->batch <= s->host->config->limits.batch &&
-                   s->run_count + g->request_count < TD_COUNT(g->requests),
+                   s->run_count + session->request_count < TD_COUNT(session->requests),
                TD_EPEER, "the peer asked for a run beyond what it was offered");
-    g->last_run = open->run;
-    td_pending_open *r = &g->requests[g->request_count++];
+    session->last_run = open->run;
+    td_pending_open *r = &session->requests[session->request_count++];
     *r = (td_pending_open){
         .run = open->run,
         .served = s->models[open->model],
@@ -96,7 +96,7 @@ static td_status open_run(td_model_owner_session *g, const Tandem__Peer__Open *o
         .ahead = open->ahead};
     if (open->plan_hash.len == sizeof r->hash)
         memcpy(r->hash, open->plan_hash.data, sizeof r->hash);
-    return serve_requests(g);
+    return serve_requests(session);
 }
 
 /* For a granted run that is over, one way or another. */
@@ -162,32 +162,32 @@ static td_status on_message(td_session *s, const td_control *message) {
 }
 
 static td_status on_tick(td_session *s) {
-    td_model_owner_session *g = (td_model_owner_session *)s;
-    TD_REQUIRE(!g->leave_by || td_clock_seconds() < g->leave_by, TD_ECANCELLED,
+    td_model_owner_session *session = (td_model_owner_session *)s;
+    TD_REQUIRE(!session->leave_by || td_clock_seconds() < session->leave_by, TD_ECANCELLED,
                "the session's jobs did not end within %g s (limits.drain_seconds)",
                s->host->config->limits.drain_seconds);
-    return td_grants_tick(g);
+    return td_grants_tick(session);
 }
 
 static void on_ended(td_session *s, const td_error *why) {
-    td_model_owner_session *g = (td_model_owner_session *)s;
-    *td_model_owner_sessions_link_to(g->all, g) = g->next;
+    td_model_owner_session *session = (td_model_owner_session *)s;
+    *td_model_owner_sessions_link_to(session->all, session) = session->next;
     for (const td_session_run *run = s->runs; run && run->granted; run = run->next)
         settle(s, run);
-    charge(s->peer, g->credit);
-    td_grants_recount(g->all);
+    charge(s->peer, session->credit);
+    td_grants_recount(session->all);
     bool ordinary = why->code == TD_EUNAVAILABLE || why->code == TD_ECANCELLED;
-    td_log_limited(&g->all->endings, ordinary ? TD_LOG_INFO : TD_LOG_WARNING,
+    td_log_limited(&session->all->endings, ordinary ? TD_LOG_INFO : TD_LOG_WARNING,
                    "peer %s: session ended: %s", s->peer->name, why->text);
 }
 
 static void destroy(td_session *s) {
-    td_model_owner_session *g = (td_model_owner_session *)s;
+    td_model_owner_session *session = (td_model_owner_session *)s;
     for (size_t i = 0; i < s->model_count; i++)
-        td_loaded_model_release(g->loaded[i]);
-    free(g->loaded);
+        td_loaded_model_release(session->loaded[i]);
+    free(session->loaded);
     free(s->models);
-    free(g);
+    free(session);
 }
 
 /* ---- Beginning ---- */
@@ -222,13 +222,13 @@ static td_status send_offers(td_session *s) {
     return TD_OK;
 }
 
-static td_status check_connections(const td_model_owner_session *g) {
-    const td_session *s = &g->base;
+static td_status check_connections(const td_model_owner_session *session) {
+    const td_session *s = &session->base;
     TD_REQUIRE(s->peer->counts[TD_MODEL_OWNER].sessions <= TD_SESSIONS_A_PEER, TD_ELIMIT,
                "one peer may have %d sessions at most", TD_SESSIONS_A_PEER);
     uint32_t own = 1 + td_pipeline_lanes(s->pipeline), all = 0,
              limit = s->host->config->limits.connections;
-    for (const td_model_owner_session *each = g->all->first; each; each = each->next)
+    for (const td_model_owner_session *each = session->all->first; each; each = each->next)
         all += 1 + td_pipeline_lanes(each->base.pipeline);
     TD_REQUIRE(all <= limit, TD_ELIMIT,
                "a session takes %u connections, and the model owner has %u of %u left "
@@ -237,8 +237,8 @@ static td_status check_connections(const td_model_owner_session *g) {
     return TD_OK;
 }
 
-static td_status welcome(td_model_owner_session *g, const Tandem__Peer__Hello *hello) {
-    td_session *s = &g->base;
+static td_status welcome(td_model_owner_session *session, const Tandem__Peer__Hello *hello) {
+    td_session *s = &session->base;
     const td_snapshot *snapshot = s->host->snapshot;
     td_versions theirs = {hello->oldest_version ? hello->oldest_version : hello->version,
                           hello->version};
@@ -250,19 +250,19 @@ static td_status welcome(td_model_owner_session *g, const Tandem__Peer__Hello *h
     s->metered = s->peer->quota.set;
     TD_TRY(td_random_bytes(s->id, sizeof s->id));
     TD_ALLOC(s->models, s->peer->config->model_count);
-    TD_ALLOC(g->loaded, s->peer->config->model_count);
+    TD_ALLOC(session->loaded, s->peer->config->model_count);
     for (size_t i = 0; i < snapshot->config->model_count; i++) {
         if (!may_use(s->peer, snapshot->config->models[i]->name))
             continue;
-        g->loaded[s->model_count] = td_loaded_model_hold(snapshot->models[i]);
+        session->loaded[s->model_count] = td_loaded_model_hold(snapshot->models[i]);
         s->models[s->model_count++] = snapshot->models[i]->served;
     }
     TD_TRY(td_session_start_pipeline(s));
-    td_status room = check_connections(g);
+    td_status room = check_connections(session);
     s->host->refusals[TD_REFUSED_CONNECTIONS] += room.code != TD_SUCCESS;
     TD_TRY(room);
     TD_TRY(send_offers(s));
-    return td_grants_tick(g);
+    return td_grants_tick(session);
 }
 
 td_status td_model_owner_session_begin(td_model_owner_sessions *all, td_peer *peer, td_link *link,
@@ -272,20 +272,20 @@ td_status td_model_owner_session_begin(td_model_owner_sessions *all, td_peer *pe
     TD_AUTO(td_drop) td_model_owner_session *made = NULL;
     TD_ALLOC(made, 1);
     TD_TRY(td_session_begin(&made->base, all->host, &role, peer, link));
-    td_model_owner_session *g = *td_model_owner_sessions_link_to(all, NULL) = TD_TAKE(made);
-    g->all = all;
+    td_model_owner_session *session = *td_model_owner_sessions_link_to(all, NULL) = TD_TAKE(made);
+    session->all = all;
     td_grants_recount(all);
-    td_session_end(&g->base, welcome(g, hello));
+    td_session_end(&session->base, welcome(session, hello));
     return TD_OK;
 }
 
 /* ---- Retiring ---- */
 
-td_status td_model_owner_session_retire(td_model_owner_session *g, const char *reason, bool urgent,
-                                        bool no_new_jobs) {
-    td_session *s = &g->base;
-    if (urgent && !g->leave_by)
-        g->leave_by = td_clock_seconds() + s->host->config->limits.drain_seconds;
+td_status td_model_owner_session_retire(td_model_owner_session *session, const char *reason,
+                                        bool urgent, bool no_new_jobs) {
+    td_session *s = &session->base;
+    if (urgent && !session->leave_by)
+        session->leave_by = td_clock_seconds() + s->host->config->limits.drain_seconds;
     Tandem__Peer__Retire body = TANDEM__PEER__RETIRE__INIT;
     body.reason = (char *)reason;
     body.no_new_jobs = no_new_jobs;
@@ -299,22 +299,23 @@ static bool is_in_force(const td_snapshot *snapshot, const td_loaded_model *mode
     return false;
 }
 
-td_status td_model_owner_session_review(td_model_owner_session *g, bool new_identity) {
-    td_session *s = &g->base;
+td_status td_model_owner_session_review(td_model_owner_session *session, bool new_identity) {
+    td_session *s = &session->base;
     TD_TRY(td_session_judge(s));
     if (s->peer->quota.set && !s->metered)
-        return td_model_owner_session_retire(g, "the model owner has set a quota", true, true);
+        return td_model_owner_session_retire(session, "the model owner has set a quota", true,
+                                             true);
     bool replaced = false;
     for (size_t i = 0; i < s->model_count; i++) {
         if (!may_use(s->peer, s->models[i]->offer->name))
-            return td_model_owner_session_retire(g, "the model owner has withdrawn a model", true,
-                                                 true);
-        replaced |= !is_in_force(s->host->snapshot, g->loaded[i]);
+            return td_model_owner_session_retire(session, "the model owner has withdrawn a model",
+                                                 true, true);
+        replaced |= !is_in_force(s->host->snapshot, session->loaded[i]);
     }
     if (replaced || s->model_count != s->peer->config->model_count)
-        return td_model_owner_session_retire(g, "the model owner's models have changed", replaced,
-                                             false);
-    return new_identity ? td_model_owner_session_retire(g, "the model owner has a new certificate",
-                                                        false, false)
+        return td_model_owner_session_retire(session, "the model owner's models have changed",
+                                             replaced, false);
+    return new_identity ? td_model_owner_session_retire(
+                              session, "the model owner has a new certificate", false, false)
                         : TD_OK;
 }

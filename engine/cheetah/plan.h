@@ -26,7 +26,7 @@ typedef struct {
 /* As td_protocol_ops's. */
 TD_RESULT td_cheetah_plan_new(const td_graph *graph, const td_he_constants *c, td_plan_key key,
                               uint64_t limit_bytes, uint64_t *needed_bytes, td_plan **plan);
-void td_cheetah_plan_free(void *own);
+void td_cheetah_plan_free(void *plan);
 TD_RESULT td_cheetah_cost(const td_graph *graph, td_plan_key key, td_cost *cost);
 
 TD_SHARED const td_cheetah_step *td_cheetah_step_of(const td_plan *plan, uint32_t index) {

@@ -34,6 +34,6 @@ TD_SHARED td_seed td_cheetah_mask(const td_cheetah_run *own, uint32_t tensor) {
 
 /* keys.c */
 TD_RESULT td_cheetah_add_keys(void **keys, td_worker *worker, const td_served *served);
-void td_cheetah_free_keys(void *keys);
+void td_cheetah_free_keys(void *all);
 
 #endif

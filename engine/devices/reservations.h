@@ -9,7 +9,7 @@
 typedef struct td_reservations td_reservations;
 
 TD_RESULT td_reservations_new(td_reservations **reservations);
-void td_reservations_free(td_reservations *reservations);
+void td_reservations_free(td_reservations *all);
 TD_DEFINE_DROP(td_reservations)
 
 /* Its owner sets the first three fields, and zeroes the rest. */

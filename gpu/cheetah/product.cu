@@ -1,5 +1,7 @@
 /* The plain ring product, as a matrix product mod 2^64 whose columns are the output positions of
- * all samples. Where that gives too few blocks, they share out the fan-in as well. */
+ * all samples. Where that gives too few blocks, they share out the fan-in as well.
+ *
+ * Tensor cores on 8-bit limbs would be faster, but this takes only about 3 ms of a ResNet-50. */
 #include "gpu/device.cuh"
 
 enum { TILE = 64, DEPTH = 16, SIDE = 16, EACH = TILE / SIDE, THREADS = SIDE * SIDE };

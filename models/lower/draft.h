@@ -98,8 +98,9 @@ TD_SHARED double td_weight_at(const td_weights *weights, size_t channel, size_t 
     return weights->values[channel * weights->channel_step + k * weights->step];
 }
 
+/* A scalar skips the divisions, which would dominate the folding of many into a wide layer. */
 TD_SHARED double td_runs_value(td_runs runs, size_t index) {
-    return runs.gain * runs.values[index / runs.run % runs.period];
+    return runs.gain * runs.values[runs.period == 1 ? 0 : index / runs.run % runs.period];
 }
 
 /* layers.c. A secret constant with the scale and the factor of `like`. */

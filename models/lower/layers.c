@@ -106,8 +106,9 @@ static td_status find_layer(td_builder *builder, td_tensor x, td_runs *runs, td_
 static void fold_scale(td_draft *draft, td_runs scale) {
     td_real_layer *layer = &draft->layer;
     for (size_t c = 0; c < draft->node.conv.out_channels; c++) {
-        layer->gain[c] *= td_runs_value(scale, c * layer->bias_run);
-        layer->bias[c] *= td_runs_value(scale, c * layer->bias_run);
+        double factor = td_runs_value(scale, c * layer->bias_run);
+        layer->gain[c] *= factor;
+        layer->bias[c] *= factor;
     }
 }
 

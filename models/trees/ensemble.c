@@ -100,8 +100,8 @@ td_status td_ensemble_add_tree(td_ensemble *e, uint32_t root) {
 }
 
 td_status td_ensemble_add_stage(td_ensemble *e, td_transform stage) {
-    TD_REQUIRE(e->stage_count < TD_MAX_STAGES, TD_ELIMIT, "more than %u steps before the trees",
-               TD_MAX_STAGES);
+    TD_REQUIRE(e->stage_count < TD_MAX_TRANSFORMS, TD_ELIMIT, "more than %u steps before the trees",
+               TD_MAX_TRANSFORMS);
     bool scales = stage.op == TD_TRANSFORM_MULTIPLY || stage.op == TD_TRANSFORM_DIVIDE;
     stage.width = stage.places ? stage.width : e->features;
     for (uint32_t f = 0; stage.op != TD_TRANSFORM_KEEP && f < stage.width; f++) {

@@ -10,7 +10,7 @@
 #define TD_MAX_TREES (1u << 16)
 #define TD_MAX_FEATURES (1u << 18)
 #define TD_MAX_SCORES (1u << 16)
-#define TD_MAX_STAGES 128u
+#define TD_MAX_TRANSFORMS 128u
 #define TD_MAX_TREE_OUTPUTS 4u
 
 typedef struct {
@@ -58,7 +58,7 @@ typedef enum {
 typedef struct {
     uint32_t features, scores;
     td_ensemble_task task;
-    td_transform stages[TD_MAX_STAGES];
+    td_transform stages[TD_MAX_TRANSFORMS];
     uint32_t stage_count;
 
     td_tree_node *nodes;

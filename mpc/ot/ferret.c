@@ -6,8 +6,6 @@
 #include "base/throttle.h"
 #include "mpc/ot/iknp.h"
 
-const td_lpn_set td_lpn_sets[TD_LPN_SETS] = {{2400, 16, 9}, {2800, 17, 10}};
-
 /* The public keys of one direction of one pair, which its sender draws. */
 enum { TREE_SOURCE, MATRIX_KEY, HASH_SOURCE, KEYS };
 

@@ -11,7 +11,7 @@ TD_RESULT td_link_accept(uv_loop_t *loop, int fd, const char *address,
                          const td_listen_options *options, td_link **link);
 
 /* On success takes the stream, plaintext that has been read and plaintext still to be sent. */
-TD_RESULT td_lane_new(td_stream **stream, td_buffer *unread, td_buffer *unsent,
+TD_RESULT td_lane_new(td_tls_stream **stream, td_buffer *unread, td_buffer *unsent,
                       td_connection **lane);
 
 #endif

@@ -11,7 +11,7 @@ enum { BATCH_RECORDS = 16 };
 
 typedef struct {
     td_connection base;
-    td_stream *stream;
+    td_tls_stream *stream;
     td_buffer unread, unsent; /* plaintext inherited from the link */
     atomic_bool interrupted;
     td_error error;
@@ -33,7 +33,7 @@ static td_status wait_for(tls_lane *lane, short events) {
 
 static td_status encrypt_inherited(tls_lane *lane) {
     td_buffer *unsent = &lane->unsent;
-    TD_TRY(td_stream_encrypt(lane->stream, unsent->bytes, unsent->end, &unsent->begin));
+    TD_TRY(td_tls_stream_encrypt(lane->stream, unsent->bytes, unsent->end, &unsent->begin));
     if (!td_buffer_size(unsent))
         td_buffer_clear(unsent);
     return TD_OK;
@@ -42,20 +42,20 @@ static td_status encrypt_inherited(tls_lane *lane) {
 /* Each turn moves at most one batch each way, so that neither direction starves the other. */
 static td_status exchange(tls_lane *lane, const uint8_t *out, size_t out_bytes, uint8_t *in,
                           size_t in_bytes) {
-    td_stream *stream = lane->stream;
+    td_tls_stream *stream = lane->stream;
     size_t written = 0, read = td_buffer_take(&lane->unread, in, in_bytes);
     while (!lane->interrupted) {
         bool moved = false;
         if (lane->unsent.bytes)
             TD_TRY(encrypt_inherited(lane));
         if (!lane->unsent.bytes)
-            TD_TRY(td_stream_encrypt(stream, out, out_bytes, &written));
+            TD_TRY(td_tls_stream_encrypt(stream, out, out_bytes, &written));
         TD_TRY(td_socket_send(stream->fd, &stream->out, &moved));
 
-        TD_TRY(td_stream_decrypt(stream, in, in_bytes, &read));
+        TD_TRY(td_tls_stream_decrypt(stream, in, in_bytes, &read));
         if (read < in_bytes) {
             TD_TRY(td_socket_receive(stream->fd, &stream->in, &moved));
-            TD_TRY(td_stream_decrypt(stream, in, in_bytes, &read));
+            TD_TRY(td_tls_stream_decrypt(stream, in, in_bytes, &read));
         }
 
         bool sending = written < out_bytes || lane->unsent.bytes || td_buffer_size(&stream->out);
@@ -89,15 +89,15 @@ static void interrupt(td_connection *connection) {
 
 static void destroy(td_connection *connection) {
     tls_lane *lane = (tls_lane *)connection;
-    td_stream_free(lane->stream);
+    td_tls_stream_free(lane->stream);
     td_buffer_clear(&lane->unread);
     td_buffer_clear(&lane->unsent);
     free(lane);
 }
 
-td_status td_lane_new(td_stream **stream, td_buffer *unread, td_buffer *unsent,
+td_status td_lane_new(td_tls_stream **stream, td_buffer *unread, td_buffer *unsent,
                       td_connection **out) {
-    TD_TRY(td_stream_widen(*stream, BATCH_RECORDS));
+    TD_TRY(td_tls_stream_widen(*stream, BATCH_RECORDS));
     tls_lane *lane;
     TD_ALLOC(lane, 1);
     lane->base =

@@ -21,7 +21,7 @@ struct td_link {
     td_watch watch;
     link_state state;
     td_connector *connector;
-    td_stream *stream;
+    td_tls_stream *stream;
     td_buffer frame; /* the one being read, with its header; never any more than that */
     td_buffer queue; /* plaintext that the stream has not taken yet */
     size_t frame_limit;
@@ -47,7 +47,7 @@ void td_link_close(td_link *link) {
     link->state = ENDED;
     td_connector_cancel(TD_TAKE(link->connector));
     td_watch_close(&link->watch, release);
-    td_stream_free(TD_TAKE(link->stream));
+    td_tls_stream_free(TD_TAKE(link->stream));
     td_buffer_clear(&link->queue);
 }
 
@@ -84,12 +84,12 @@ static void watch_socket(td_link *link) {
 }
 
 static td_status write_out(td_link *link) {
-    td_stream *stream = link->stream;
+    td_tls_stream *stream = link->stream;
     td_buffer *queue = &link->queue;
     for (bool moved = true; moved && unsent_bytes(link);) {
         moved = false;
         if (link->state >= OPEN)
-            TD_TRY(td_stream_encrypt(stream, queue->bytes, queue->end, &queue->begin));
+            TD_TRY(td_tls_stream_encrypt(stream, queue->bytes, queue->end, &queue->begin));
         TD_TRY(td_socket_send(stream->fd, &stream->out, &moved));
     }
     if (!td_buffer_size(queue))
@@ -136,22 +136,22 @@ void td_link_finish(td_link *link, double seconds) {
 /* ---- Reading ---- */
 
 static td_status open_if_ready(td_link *link) {
-    td_stream *stream = link->stream;
+    td_tls_stream *stream = link->stream;
     size_t count = 0;
     if (link->state == HANDSHAKING) {
         bool done;
-        TD_TRY(td_stream_handshake(stream, &done));
+        TD_TRY(td_tls_stream_handshake(stream, &done));
         if (!done)
             return TD_OK;
         link->state = AWAITING_WELCOME;
     }
     if (stream->session.dialled) {
         uint8_t first;
-        TD_TRY(td_stream_decrypt(stream, &first, 1, &count));
+        TD_TRY(td_tls_stream_decrypt(stream, &first, 1, &count));
         TD_REQUIRE(!count || first == welcome, TD_EPEER, "the other side is not a tandemd");
     } else {
         bool moved;
-        TD_TRY(td_stream_encrypt(stream, &welcome, 1, &count));
+        TD_TRY(td_tls_stream_encrypt(stream, &welcome, 1, &count));
         TD_TRY(td_socket_send(stream->fd, &stream->out, &moved));
     }
     if (!count)
@@ -170,7 +170,7 @@ static td_status fill_frame(td_link *link, size_t len_bytes) {
         return TD_OK;
     if (frame->cap_bytes < len_bytes)
         TD_TRY(td_buffer_reserve(frame, TD_MAX(len_bytes, (size_t)SMALL_BUFFER_BYTES)));
-    return td_stream_decrypt(link->stream, frame->bytes, len_bytes, &frame->end);
+    return td_tls_stream_decrypt(link->stream, frame->bytes, len_bytes, &frame->end);
 }
 
 static td_status deliver_frames(td_link *link) {
@@ -198,7 +198,7 @@ static td_status deliver_frames(td_link *link) {
 
 /* One receive a turn, so that a fast peer cannot keep the loop to itself. */
 static td_status serve(td_link *link) {
-    td_stream *stream = link->stream;
+    td_tls_stream *stream = link->stream;
     bool heard = false;
     if (link->state == FINISHING)
         td_buffer_consume(&stream->in, td_buffer_size(&stream->in));
@@ -226,8 +226,8 @@ static void on_ready(td_watch *watch) {
 
 /* ---- Starting ---- */
 
-static td_status link_new(uv_loop_t *loop, td_stream **stream, const char *address, double seconds,
-                          td_link **out) {
+static td_status link_new(uv_loop_t *loop, td_tls_stream **stream, const char *address,
+                          double seconds, td_link **out) {
     td_link *link;
     TD_ALLOC(link, 1);
     *link = (td_link){.stream = TD_TAKE(*stream),
@@ -256,9 +256,9 @@ static td_status start_handshake(td_link *link, int fd) {
 td_status td_link_accept(uv_loop_t *loop, int fd, const char *address,
                          const td_listen_options *options, td_link **out) {
     TD_AUTO(td_socket_drop) int unowned = fd;
-    TD_AUTO(td_stream_drop) td_stream *stream = NULL;
+    TD_AUTO(td_tls_stream_drop) td_tls_stream *stream = NULL;
     TD_AUTO(link_drop) td_link *link = NULL;
-    TD_TRY(td_stream_new_accepted(options->tls, &stream));
+    TD_TRY(td_tls_stream_new_accepted(options->tls, &stream));
     TD_TRY(link_new(loop, &stream, address, options->handshake_seconds, &link));
     td_link_set_owner(link, options->events, options->context);
     unowned = -1;
@@ -279,9 +279,9 @@ static void on_connected(void *context, td_status status, int fd) {
 td_status td_link_dial(uv_loop_t *loop, const td_dial_options *options, td_link **out) {
     td_address address;
     TD_TRY(td_address_parse(options->address, &address));
-    TD_AUTO(td_stream_drop) td_stream *stream = NULL;
+    TD_AUTO(td_tls_stream_drop) td_tls_stream *stream = NULL;
     TD_AUTO(link_drop) td_link *link = NULL;
-    TD_TRY(td_stream_new_dialled(options->tls, options->peer, options->token, &stream));
+    TD_TRY(td_tls_stream_new_dialled(options->tls, options->peer, options->token, &stream));
     TD_TRY(link_new(loop, &stream, options->address, options->timeout_seconds, &link));
     td_link_set_owner(link, options->events, options->context);
     TD_TRY(td_connector_new(loop, &address, options->timeout_seconds, on_connected, link,

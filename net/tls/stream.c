@@ -14,7 +14,7 @@ enum {
 };
 
 static int moved_or_blocked(BIO *bio, size_t count, int direction) {
-    td_stream *stream = BIO_get_data(bio);
+    td_tls_stream *stream = BIO_get_data(bio);
     BIO_clear_retry_flags(bio);
     if (count)
         return 1;
@@ -24,13 +24,13 @@ static int moved_or_blocked(BIO *bio, size_t count, int direction) {
 }
 
 static int bio_read(BIO *bio, char *bytes, size_t len_bytes, size_t *count) {
-    td_stream *stream = BIO_get_data(bio);
+    td_tls_stream *stream = BIO_get_data(bio);
     *count = td_buffer_take(&stream->in, bytes, len_bytes);
     return moved_or_blocked(bio, *count, BIO_FLAGS_READ);
 }
 
 static int bio_write(BIO *bio, const char *bytes, size_t len_bytes, size_t *count) {
-    td_stream *stream = BIO_get_data(bio);
+    td_tls_stream *stream = BIO_get_data(bio);
     *count = td_buffer_put(&stream->out, bytes, len_bytes);
     return moved_or_blocked(bio, *count, BIO_FLAGS_WRITE);
 }
@@ -51,7 +51,7 @@ static void make_bio_method(void) {
     }
 }
 
-static td_status attach_buffers(td_stream *stream) {
+static td_status attach_buffers(td_tls_stream *stream) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_bio_method);
     BIO *bio = bio_method ? BIO_new(bio_method) : NULL;
@@ -59,11 +59,11 @@ static td_status attach_buffers(td_stream *stream) {
     BIO_set_data(bio, stream);
     BIO_set_init(bio, 1);
     SSL_set_bio(stream->session.ssl, bio, bio);
-    return td_stream_widen(stream, FIRST_RECORDS);
+    return td_tls_stream_widen(stream, FIRST_RECORDS);
 }
 
-td_status td_stream_new_accepted(td_tls *tls, td_stream **out) {
-    TD_AUTO(td_stream_drop) td_stream *stream = NULL;
+td_status td_tls_stream_new_accepted(td_tls *tls, td_tls_stream **out) {
+    TD_AUTO(td_tls_stream_drop) td_tls_stream *stream = NULL;
     TD_ALLOC(stream, 1);
     stream->fd = -1;
     TD_TRY(td_tls_session_accept(&stream->session, tls));
@@ -72,8 +72,9 @@ td_status td_stream_new_accepted(td_tls *tls, td_stream **out) {
     return TD_OK;
 }
 
-td_status td_stream_new_dialled(td_tls *tls, size_t peer, const char *token, td_stream **out) {
-    TD_AUTO(td_stream_drop) td_stream *stream = NULL;
+td_status td_tls_stream_new_dialled(td_tls *tls, size_t peer, const char *token,
+                                    td_tls_stream **out) {
+    TD_AUTO(td_tls_stream_drop) td_tls_stream *stream = NULL;
     TD_ALLOC(stream, 1);
     stream->fd = -1;
     TD_TRY(td_tls_session_dial(&stream->session, tls, peer, token));
@@ -83,7 +84,7 @@ td_status td_stream_new_dialled(td_tls *tls, size_t peer, const char *token, td_
 }
 
 /* No close_notify is sent: every length is known, so a cut stream is an error anyway. */
-void td_stream_free(td_stream *stream) {
+void td_tls_stream_free(td_tls_stream *stream) {
     if (!stream)
         return;
     td_socket_drop(&stream->fd);
@@ -93,12 +94,12 @@ void td_stream_free(td_stream *stream) {
     free(stream);
 }
 
-td_status td_stream_widen(td_stream *stream, size_t records) {
+td_status td_tls_stream_widen(td_tls_stream *stream, size_t records) {
     TD_TRY(td_buffer_reserve(&stream->in, records * RECORD_ROOM_BYTES));
     return td_buffer_reserve(&stream->out, records * RECORD_ROOM_BYTES);
 }
 
-td_status td_stream_handshake(td_stream *stream, bool *done) {
+td_status td_tls_stream_handshake(td_tls_stream *stream, bool *done) {
     ERR_clear_error();
     stream->blocked = false;
     *done = SSL_do_handshake(stream->session.ssl) == 1;
@@ -106,8 +107,8 @@ td_status td_stream_handshake(td_stream *stream, bool *done) {
 }
 
 /* A record is written only when all of it fits, so OpenSSL never holds half of one. */
-td_status td_stream_encrypt(td_stream *stream, const uint8_t *bytes, size_t len_bytes,
-                            size_t *done) {
+td_status td_tls_stream_encrypt(td_tls_stream *stream, const uint8_t *bytes, size_t len_bytes,
+                                size_t *done) {
     SSL *ssl = stream->session.ssl;
     while (*done < len_bytes && td_buffer_room(&stream->out) >= RECORD_ROOM_BYTES) {
         bool update = ++stream->records % RECORDS_PER_KEY == 0;
@@ -120,7 +121,8 @@ td_status td_stream_encrypt(td_stream *stream, const uint8_t *bytes, size_t len_
     return TD_OK;
 }
 
-td_status td_stream_decrypt(td_stream *stream, uint8_t *bytes, size_t len_bytes, size_t *done) {
+td_status td_tls_stream_decrypt(td_tls_stream *stream, uint8_t *bytes, size_t len_bytes,
+                                size_t *done) {
     SSL *ssl = stream->session.ssl;
     while (*done < len_bytes && (td_buffer_size(&stream->in) || SSL_pending(ssl))) {
         size_t count;

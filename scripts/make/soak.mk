@@ -1,11 +1,12 @@
-# The service under faults. `make test` runs short versions of the same tests.
-HELP += "make soak|kill the daemons 100 times, then run 10,000 jobs from 32 callers"
+# What takes too long for `make test`: every Python test on the plain build, with those marked
+# `soak` and the long forms of others, which kill the daemons 100 times and run 10,000 jobs.
+HELP += "make soak|run the long tests, and the others again on the plain build"
 
 .PHONY: soak
 soak:
 	@scripts/setup.sh test $(BUILD)
-	@$(MAKE) --no-print-directory programs $(BUILD)/tests/faulty_tandemd
-	@TANDEM_SOAK=1 TANDEM_BUILD=$(BUILD) $(BUILD)/venv/bin/python -m pytest -s tests/system/test_service_soak.py
+	@$(MAKE) --no-print-directory test-programs
+	@TANDEM_SOAK=1 scripts/test.sh $(BUILD) pytest
 
 FAULT_POINTS := td_gpu_count td_backend_cuda_new td_backend_cpu_new td_control_send \
 	td_plan_new getaddrinfo

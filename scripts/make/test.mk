@@ -9,10 +9,15 @@ FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/tests/%,$(wildcard tests/fuzz/fuzz
 THREADED_TESTS := $(filter $(addprefix $(BUILD)/tests/test_,api% net_grpc% net_lane% net_link% \
 	peer%),$(TESTS))
 
-INSTRUMENTED = --no-print-directory CC="$(CLANG)" NVCC= WERROR= OPTIMISE=-O1
+INSTRUMENTED = --no-print-directory CC="$(CLANG)" NVCC= WERROR= OPTIMISE=-O1 \
+	KERNELS_FROM=$(BUILD)
 SANITIZED = $(INSTRUMENTED) BUILD=$(BUILD)/sanitized SANITIZE=address,undefined \
 	CFLAGS="-fsanitize=fuzzer-no-link -gline-tables-only"
 THREADED = $(INSTRUMENTED) BUILD=$(BUILD)/threads SANITIZE=thread CFLAGS=-gline-tables-only
+
+# The kernels take most of a daemon's time and are several times slower with checks, so only the C
+# tests and the fuzzers run them under ASan. They do not synchronise, so TSan never sees them.
+$(BUILD)/bin/tandemd $(BUILD)/tests/faulty_tandemd: $(PLAIN_KERNELS)
 
 .PHONY: test test-builds fuzz fuzzers threaded-programs
 fuzzers: $(FUZZERS)

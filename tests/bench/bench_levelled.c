@@ -107,15 +107,15 @@ static td_status write_outputs(const bench *b, const char *path) {
 static td_status evaluate(bench *b, const char *key, const td_device *devices, size_t count) {
     double start = td_clock_seconds();
     TD_TRY(test_exchange_evaluate(&b->exchange, devices, count));
-    uint64_t exchanged_bytes = 0, seat_bytes = 0;
+    uint64_t exchanged_bytes = 0, held_bytes = 0;
     const td_placement *placement = b->exchange.placements;
     for (uint32_t k = 0; k < b->network->program.spec.plains; k++)
         exchanged_bytes += b->exchange.reports[k].exchanged_bytes;
     for (size_t i = 0; i < placement->part_count; i++)
-        seat_bytes += placement->parts[i].bytes;
-    printf("\"%s\": {\"seconds\": %.4f, \"seat_bytes\": %llu, \"seat_devices\": %zu, "
+        held_bytes += placement->parts[i].bytes;
+    printf("\"%s\": {\"seconds\": %.4f, \"held_bytes\": %llu, \"devices\": %zu, "
            "\"exchanged_bytes\": %llu}, ",
-           key, td_clock_seconds() - start, (unsigned long long)seat_bytes, placement->part_count,
+           key, td_clock_seconds() - start, (unsigned long long)held_bytes, placement->part_count,
            (unsigned long long)exchanged_bytes);
     return TD_OK;
 }

@@ -29,12 +29,13 @@ static int set_up(void **state) {
     fixture *b = *state = calloc(1, sizeof *b);
     for (size_t i = 0; i < TD_COUNT(b->backends); i++)
         assert_ok(td_backend_cpu_new(1 + i % 2, NULL, &b->backends[i]));
-    b->graph = (td_graph){.format = {64, 4, 4, TD_ROUNDING_EXACT, TD_PROTOCOL_HE, {-TOP, TOP}},
-                          .input_count = 1,
-                          .output_count = 1,
-                          .nodes = b->nodes,
-                          .inputs = b->ports,
-                          .outputs = b->ports + 1};
+    b->graph =
+        (td_graph){.format = {64, 4, 4, TD_ROUNDING_EXACT, TD_PROTOCOL_HE, {-TOP, TOP}, false},
+                   .input_count = 1,
+                   .output_count = 1,
+                   .nodes = b->nodes,
+                   .inputs = b->ports,
+                   .outputs = b->ports + 1};
     b->offer.graph = &b->graph;
     b->model = (td_model){.offer = &b->offer, .layers = b->layers};
     return 0;

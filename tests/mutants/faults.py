@@ -1,6 +1,6 @@
 """Faults that weaken privacy and leave every result right, and the tests that must notice each.
 
-A fault replaces text that stands exactly once in a file. Whoever adds a secret adds its faults here.
+A fault replaces text that stands exactly once in a file. A new secret gets its faults here.
 """
 
 from typing import NamedTuple
@@ -185,7 +185,9 @@ LEVELLED = [
         "a reply under he is not flooded",
         "he/bfv/encrypt.c",
         {
-            "return td_bfv_draw(e, td_bfv_data(e, cts.count, 0, cts.limbs), pass, seed);": "return TD_OK;"
+            "return td_bfv_draw(e, td_bfv_data(e, cts.count, 0, cts.limbs), pass, seed);": (
+                "return TD_OK;"
+            )
         },
         NETWORK,
     ),
@@ -218,7 +220,7 @@ OBLIVIOUS_TRANSFER = [
     ),
     Fault(
         "the LPN set for slow links has too many trees",
-        "mpc/ot/ferret.c",
+        "mpc/ot/lpn_sets.c",
         {"{2800, 17, 10}": "{2801, 17, 10}"},
         KNOWN_ANSWERS,
     ),

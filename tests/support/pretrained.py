@@ -1,4 +1,4 @@
-"""timm's pretrained ResNets as ONNX models, from their weights on Hugging Face and without torch."""
+"""timm's pretrained ResNets as ONNX models, from their weights on Hugging Face, without torch."""
 
 import json
 

@@ -1,5 +1,6 @@
 """Runs the built programs: the `tandem` command, and pairs of daemons on loopback."""
 
+import collections
 import json
 import os
 import re
@@ -19,12 +20,20 @@ PATIENCE_S = 300
 SANITIZER_REPORT = re.compile(r"(ERROR|SUMMARY): \w+Sanitizer|: runtime error: ")
 
 
+held_ports = collections.deque()
+
+
 def free_ports(count):
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [s.getsockname()[1] for s in sockets]
-    for s in sockets:
-        s.close()
-    return ports
+    """Each stays bound, so that the system gives it to no other test or outgoing connection. A
+    server that sets SO_REUSEADDR can still take it, since nothing listens there."""
+    while len(held_ports) > 100:
+        held_ports.popleft().close()
+    holders = [socket.socket() for _ in range(count)]
+    for holder in holders:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+    held_ports.extend(holders)
+    return [holder.getsockname()[1] for holder in holders]
 
 
 def wait_for(condition, what):

@@ -39,13 +39,14 @@ td_offer *sample_offer_new(void) {
                             .finish = TD_FINISH_SOFTMAX,
                             .finish_size = 4,
                             .finish_inner = 14};
-    const td_graph graph = {.format = {44, 16, 12, TD_ROUNDING_FAST, TD_PROTOCOL_CHEETAH, {0}},
-                            .node_count = SAMPLE_NODES,
-                            .input_count = 1,
-                            .output_count = 1,
-                            .nodes = copy_of(nodes, sizeof nodes),
-                            .inputs = copy_of(&input, sizeof input),
-                            .outputs = copy_of(&output, sizeof output)};
+    const td_graph graph = {
+        .format = {44, 16, 12, TD_ROUNDING_FAST, TD_PROTOCOL_CHEETAH, {0}, false},
+        .node_count = SAMPLE_NODES,
+        .input_count = 1,
+        .output_count = 1,
+        .nodes = copy_of(nodes, sizeof nodes),
+        .inputs = copy_of(&input, sizeof input),
+        .outputs = copy_of(&output, sizeof output)};
     const td_offer offer = {.name = TEXT("sample"),
                             .graph = copy_of(&graph, sizeof graph),
                             .labels = {ARRAY(char *, TEXT("tea"), TEXT("caf\xc3\xa9")), 2},

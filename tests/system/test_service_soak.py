@@ -18,10 +18,9 @@ from tritonclient.utils import InferenceServerException
 
 from inference import infer, refusal
 from operating import X, assert_scales, save_scaler, sessions, with_faults, with_metrics
-from programs import PATIENCE_S, wait_for
+from programs import PATIENCE_S, SOAK, wait_for
 
-FULL = bool(os.environ.get("TANDEM_SOAK"))
-KILLS, JOBS, CALLERS = (100, 10_000, 32) if FULL else (8, 320, 32)
+KILLS, JOBS, CALLERS = (100, 10_000, 32) if SOAK else (8, 320, 32)
 
 pytestmark = pytest.mark.threads
 
@@ -104,7 +103,7 @@ def test_random_kills_end_every_job_and_reuse_no_randomness(build, make_pair, tm
     print(f"\n{KILLS} kills: {dict(total)}, each ended within {slowest:.2f} s; {len(seeds)} seeds")
 
 
-@pytest.mark.skipif(not FULL, reason="it waits for the default timeout; `make soak` runs it")
+@pytest.mark.soak
 def test_a_job_whose_peer_has_frozen_fails_within_ten_seconds(make_pair, tmp_path):
     pair = make_pair(save_scaler(tmp_path)).start()
     pair.model_owner.process.send_signal(signal.SIGSTOP)
@@ -130,7 +129,7 @@ def test_many_callers_get_their_own_answers_and_nothing_grows(make_pair, tmp_pat
     daemons = [pair.model_owner, pair.data_owner]
     metrics = [with_metrics(daemon) for daemon in daemons]
     pair.start_in_order()
-    rounds = 8 if FULL else 2
+    rounds = 8 if SOAK else 2
 
     def make_calls(seed):
         dice, codes, client = random.Random(seed), Counter(), connect(pair)
@@ -168,7 +167,7 @@ def test_many_callers_get_their_own_answers_and_nothing_grows(make_pair, tmp_pat
     print(f"\n{total.total()} jobs in {time.monotonic() - began:.0f} s: {dict(total)}")
     print(f"descriptors {at_rest} throughout; resident MiB after each round: {memory}")
     assert total["OK"] > 0.8 * JOBS and total.total() > total["OK"]
-    if FULL:
+    if SOAK:
         early, late = np.max(memory[: rounds // 2], axis=0), np.max(memory[rounds // 2 :], axis=0)
         # The CPU back end keeps a workspace, 8 MiB here, for each of the most calls that have ever
         # overlapped, which is at most one a lane. So memory may step up; a leak adds in each round.

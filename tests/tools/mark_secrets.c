@@ -259,7 +259,11 @@ static td_status check_levelled(void) {
 
 /* ---- Two-party protocols ---- */
 
-enum { RING = 40, SAMPLES = 3, SAMPLE_COUNT = 350, COUNT = SAMPLES * SAMPLE_COUNT };
+/* Valgrind takes minutes to set the real ones up. These take the same paths, and soon start a new
+ * round too. */
+const td_lpn_set td_lpn_sets[TD_LPN_SETS] = {{24, 10, 9}, {24, 11, 10}};
+
+enum { RING = 40, SAMPLES = 3, SAMPLE_COUNT = 200, COUNT = SAMPLES * SAMPLE_COUNT };
 
 typedef struct {
     td_channel channel, *inner;
@@ -351,11 +355,8 @@ static td_status nonlinear_party(td_party *me, void *context) {
     (void)context;
     TD_AUTO(side_clear) side s = {.channel.transfer = publish, .inner = me->channel};
     s.party = (td_party){.role = me->role, .channel = &s.channel};
-    /* A fork is slow and has no kernel of its own, so one path does it. */
-    bool forks = td_isa_current() == td_isa_supported();
-    TD_TRY(td_ot_pair_init(forks ? &s.parent : &s.ots, &s.channel, 0));
-    if (forks)
-        TD_TRY(td_ot_pair_fork(&s.parent, &s.channel, &s.ots, 1));
+    TD_TRY(td_ot_pair_init(&s.parent, &s.channel, 0));
+    TD_TRY(td_ot_pair_fork(&s.parent, &s.channel, &s.ots, 1));
     TD_TRY(draw_secret(&s.x, COUNT));
     TD_TRY(draw_secret(&s.y, COUNT));
     TD_TRY(run_circuits(&s, TD_CIRCUIT_RIPPLE));
