@@ -52,7 +52,7 @@ def run(copy: Path, *command: str) -> subprocess.CompletedProcess[str]:
 def first_failure(copy: Path, test: str) -> str | None:
     """Only a failed check counts: a broken build, a crash or a broken fixture is an error."""
     in_c = test.endswith(".c")
-    targets = [f"build/{name}" for name in ([test.removesuffix(".c")] if in_c else PROGRAMS)]
+    targets = [f"build/{name}" for name in ([f"tests/{Path(test).stem}"] if in_c else PROGRAMS)]
     done = run(copy, "make", "-s", "BUILD=build", "NVCC=", "WERROR=", *targets)
     if done.returncode == 0:
         done = run(
