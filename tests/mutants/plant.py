@@ -30,7 +30,7 @@ def copy_tree(copy: Path) -> None:
     names = {Path(name) for name in listed.split("\0") if (ROOT / name).is_file()}
     for name in names:
         write(copy / name, (ROOT / name).read_bytes())
-    for path in copy.rglob("*.[ch]"):
+    for path in [*copy.rglob("*.[ch]"), *copy.rglob("*.py")]:
         if (name := path.relative_to(copy)) not in names and name.parts[0] != "build":
             path.unlink()
 
