@@ -1,5 +1,6 @@
 #include "client/jobs.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -34,6 +35,7 @@ static td_status run_job(td_grpc_client *client, const td_inputs *inputs, size_t
     td_remote_job job = {.samples = samples,
                          .inputs = values,
                          .outputs = outputs,
+                         .in_range = results->in_range ? results->in_range + first : NULL,
                          .timeout_seconds = timeout_seconds,
                          .watch = progress ? td_progress_follow : NULL,
                          .context = progress};
@@ -63,6 +65,14 @@ td_status td_jobs_run(td_grpc_client *client, const td_inputs *inputs, const td_
     TD_AUTO(td_signature_clear) td_signature signature = {0};
     TD_AUTO(td_message_drop) td_remote_state *state = NULL;
     TD_TRY(td_signature_of_remote(results->model, &signature));
+    if (options->partial) {
+        TD_TRY(td_results_allow_gaps(results, inputs->samples, options));
+        for (td_input_port *port = signature.ports; port < signature.ports + signature.port_count;
+             port++) {
+            port->low = -INFINITY;
+            port->high = INFINITY;
+        }
+    }
     TD_TRY(td_inputs_check(inputs, &signature));
     TD_TRY(td_remote_status(client, &state));
     TD_TRY(allocate_outputs(results, inputs->samples));

@@ -36,6 +36,8 @@ static const option table[] = {
     {"output", "FILE", AT(output), TEXT, 0,
      "write all outputs to FILE.csv, or the first to FILE.npy"},
     {"top", "N", AT(top), WHOLE, 1000000, "classes to print for each sample (5)"},
+    {"partial", NULL, AT(partial), FLAG, 0,
+     "mark samples that are out of range, and answer the rest"},
     {"timeout", "SECONDS", AT(timeout_seconds), SECONDS, 1000000, "each job's deadline (none)"},
     {"wait", "SECONDS", AT(wait_seconds), SECONDS, 1000000, "wait this long for it to be ready"},
     {"batch", "N", AT(batch), WHOLE, 65536, "samples in a job (1)"},

@@ -19,7 +19,7 @@ typedef struct {
     uint32_t port, api_port, threads, memory_mb, top, batch, repeat;
     double wait_seconds, timeout_seconds;
     unsigned only; /* TD_MEASURE_* */
-    bool json, verbose, help;
+    bool json, partial, verbose, help;
 } td_options;
 
 enum { TD_MEASURE_COLD = 1, TD_MEASURE_READY = 2, TD_MEASURE_SUSTAINED = 4 };

@@ -46,7 +46,10 @@ TD_RESULT td_service_find(td_service *service, const char *name, const td_offer 
 /* ---- Jobs ---- */
 
 typedef struct {
-    td_status status; /* on failure td_error_text() has the message and nothing below is set */
+    td_status status; /* on failure td_error_text() has the message */
+    /* By sample, if all of them ran. Then the rest is set even after TD_ERANGE, and the outputs of
+     * a sample that left the range are zeros. */
+    const bool *in_range;
     const td_offer *offer;
     uint32_t samples;
     const uint64_t *const *outputs; /* ring values for each output port, sample after sample */

@@ -18,8 +18,21 @@ void td_results_clear(td_results *results) {
     for (size_t i = 0; results->outputs && i < results->model->output_count; i++)
         td_array_clear(&results->outputs[i]);
     free(results->outputs);
+    td_secret_free(results->in_range);
     td_remote_model_free(results->model);
     *results = (td_results){0};
+}
+
+td_status td_results_allow_gaps(td_results *results, size_t samples, const td_options *options) {
+    const td_remote_port *first = results->model->outputs;
+    TD_REQUIRE(!options->output || td_has_extension(options->output, ".csv") ||
+                   first->element.kind == 'f',
+               TD_EINVAL,
+               "a .npy file of output '%s' has no NaN to mark a sample that is out of range; with "
+               "--partial, write a .csv file or use --json",
+               first->name);
+    TD_ALLOC_SECRET(results->in_range, samples);
+    return TD_OK;
 }
 
 char *const *td_score_labels(const td_remote_model *model, size_t port) {
@@ -66,7 +79,7 @@ static bool print_nested(FILE *out, const td_remote_port *port, const td_array *
         for (; closed; closed--)
             fputc('[', out);
         double value = array->values[i];
-        if (!td_is_text(port))
+        if (!td_is_text(port) || isnan(value))
             fprintf(out, isfinite(value) ? "%.17g" : "null", value);
         else if (!print_string(out, port->classes[(size_t)value]))
             return false;
@@ -89,12 +102,15 @@ static cJSON *nested_list(const td_remote_port *port, const td_array *array) {
     return fclose(out) || failed ? NULL : cJSON_CreateRaw(text);
 }
 
-static td_status print_json(const td_results *results) {
+static td_status print_json(const td_results *results, size_t samples) {
     TD_AUTO(td_json_builder_clear) td_json_builder json = td_json_builder_start();
     cJSON *outputs = td_put_object(&json, json.root, "outputs");
     for (size_t i = 0; i < results->model->output_count; i++)
         td_put(&json, outputs, results->model->outputs[i].name,
                nested_list(&results->model->outputs[i], &results->outputs[i]));
+    cJSON *in_range = results->in_range ? td_put_array(&json, outputs, "in_range") : NULL;
+    for (size_t i = 0; in_range && i < samples; i++)
+        td_put_bool(&json, in_range, NULL, results->in_range[i]);
     td_put_number(&json, json.root, "seconds", results->seconds);
     td_put_count(&json, json.root, "bytes", results->bytes);
     td_put_count(&json, json.root, "online_bytes", results->online_bytes);
@@ -157,6 +173,10 @@ static td_status print_output(const td_results *results, size_t port, size_t sam
     const td_dims *shape = &model->outputs[port].sample;
     size_t count = td_dims_count(shape);
     const double *values = results->outputs[port].values + sample * count;
+    if (!td_is_answered(results, sample)) {
+        fputs("out of range", stdout);
+        return TD_OK;
+    }
     char *const *labels = td_score_labels(model, port);
     bool scores = model->outputs[port].element.kind == 'f' && is_vector(shape);
     if (labels || (scores && (top || count >= MIN_UNLABELLED_CLASSES)))
@@ -197,8 +217,14 @@ td_status td_results_report(const td_results *results, const td_inputs *inputs,
                             const td_options *options) {
     if (options->output)
         TD_TRY(write_output(results, inputs, options));
+    size_t gaps = 0;
+    for (size_t i = 0; i < inputs->samples; i++)
+        gaps += !td_is_answered(results, i);
+    if (gaps)
+        td_note("warning: %zu of %zu samples left the model's range and got no result", gaps,
+                inputs->samples);
     if (options->json)
-        return print_json(results);
+        return print_json(results, inputs->samples);
     for (size_t i = 0; i < inputs->file_count; i++)
         for (size_t row = 0; !inputs->files[i].port && row < inputs->files[i].samples; row++)
             TD_TRY(print_sample(results, &inputs->files[i], row, options->top));

@@ -9,12 +9,20 @@
 typedef struct {
     td_remote_model *model;
     td_array *outputs; /* by port, rows in input order */
+    bool *in_range;    /* by sample, with --partial. Where it is false, every output holds NaN */
     double seconds;
     uint64_t bytes, online_bytes, rounds; /* summed over the jobs */
     size_t jobs;
 } td_results;
 
 void td_results_clear(td_results *results);
+
+/* Makes `in_range`, unless --output names a file that could not show a sample without a result. */
+TD_RESULT td_results_allow_gaps(td_results *results, size_t samples, const td_options *options);
+
+TD_SHARED bool td_is_answered(const td_results *results, size_t sample) {
+    return !results->in_range || results->in_range[sample];
+}
 
 TD_SHARED bool td_is_text(const td_remote_port *port) {
     return port->element.kind == 'U';

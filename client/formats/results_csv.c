@@ -54,6 +54,11 @@ static void put_values(sheet *s, size_t port, size_t sample) {
     const td_remote_port *p = &model->outputs[port];
     size_t count = td_dims_count(&p->sample), best = 0;
     const double *values = s->results->outputs[port].values + sample * count;
+    if (!td_is_answered(s->results, sample)) {
+        for (size_t i = 0; i < count + has_named_class(model, port); i++)
+            td_csv_put_text(&s->writer, "");
+        return;
+    }
     char *const *labels = td_score_labels(model, port);
     for (size_t i = 1; labels && i < count; i++)
         best = values[i] > values[best] ? i : best;
@@ -75,6 +80,8 @@ static td_status put_table(sheet *s, const td_inputs *inputs) {
     td_csv_put_text(&s->writer, s->has_rows ? "row" : "sample");
     for (size_t port = 0; port < ports; port++)
         TD_TRY(put_headings(s, port));
+    if (s->results->in_range)
+        td_csv_put_text(&s->writer, "in_range");
     td_csv_end_row(&s->writer);
     for (const td_input_file *f = inputs->files; f < inputs->files + inputs->file_count; f++)
         for (size_t i = 0; !f->port && i < f->samples; i++) {
@@ -82,6 +89,8 @@ static td_status put_table(sheet *s, const td_inputs *inputs) {
             td_csv_put_number(&s->writer, (double)(s->has_rows ? f->rows[i] : i), 17);
             for (size_t port = 0; port < ports; port++)
                 put_values(s, port, f->first + i);
+            if (s->results->in_range)
+                td_csv_put_number(&s->writer, s->results->in_range[f->first + i], 1);
             td_csv_end_row(&s->writer);
         }
     return TD_OK;

@@ -38,8 +38,11 @@ typedef struct {
     size_t samples;
     const double *const *inputs; /* by port, sample after sample */
     double *const *outputs;      /* likewise; NULL discards them */
-    double timeout_seconds;      /* 0 is for ever */
-    char **layer_costs; /* if set, receives the JSON of tandem.proto; the caller frees it */
+    /* If set, a sample out of range does not fail the job: it is false here, and its outputs NaN.
+     */
+    bool *in_range;
+    double timeout_seconds; /* 0 is for ever */
+    char **layer_costs;     /* if set, receives the JSON of tandem.proto; the caller frees it */
     /* If set, hears of the progress one to ten times a second. Returning false cancels the job. */
     bool (*watch)(void *context, const td_remote_progress *progress);
     void *context;

@@ -1,4 +1,5 @@
 /* Jobs through a daemon's API. */
+#include <math.h>
 #include <string.h>
 
 #include "client/library/remote.h"
@@ -19,14 +20,15 @@ static size_t sample_bytes(const td_remote_port *port) {
     return td_dims_count(&port->sample) * (port->element.bytes + longest);
 }
 
+/* With room for "in_range". */
 static size_t samples_that_fit(size_t message_bytes, const char *model, const td_remote_port *ports,
                                size_t count) {
-    size_t fixed_bytes = ENVELOPE_BYTES + strlen(model), each_bytes = 0;
+    size_t fixed_bytes = ENVELOPE_BYTES + strlen(model), each_bytes = 1;
     for (size_t i = 0; i < count; i++) {
         fixed_bytes += ENVELOPE_BYTES + strlen(ports[i].name);
         each_bytes += sample_bytes(&ports[i]);
     }
-    return message_bytes > fixed_bytes ? (message_bytes - fixed_bytes) / TD_MAX(each_bytes, 1) : 0;
+    return message_bytes > fixed_bytes ? (message_bytes - fixed_bytes) / each_bytes : 0;
 }
 
 size_t td_remote_batch_limit(const td_remote_state *state, const td_remote_model *model) {
@@ -125,16 +127,21 @@ static td_status send_job(td_grpc_client *client, const td_remote_model *model,
     Inference__InferParameter yes = INFERENCE__INFER_PARAMETER__INIT;
     yes.parameter_choice_case = INFERENCE__INFER_PARAMETER__PARAMETER_CHOICE_BOOL_PARAM;
     yes.bool_param = true;
-    Inference__ModelInferRequest__ParametersEntry entry =
-        INFERENCE__MODEL_INFER_REQUEST__PARAMETERS_ENTRY__INIT;
-    entry.key = "layer_costs";
-    entry.value = &yes;
-    Inference__ModelInferRequest__ParametersEntry *parameters[] = {&entry};
+    const char *keys[] = {job->layer_costs ? "layer_costs" : NULL,
+                          job->in_range ? "partial" : NULL};
+    Inference__ModelInferRequest__ParametersEntry entries[TD_COUNT(keys)],
+        *parameters[TD_COUNT(keys)];
 
     Inference__ModelInferRequest request = INFERENCE__MODEL_INFER_REQUEST__INIT;
     request.model_name = (char *)model->name;
     request.parameters = parameters;
-    request.n_parameters = job->layer_costs ? 1 : 0;
+    for (size_t i = 0; i < TD_COUNT(keys); i++) {
+        inference__model_infer_request__parameters_entry__init(&entries[i]);
+        entries[i].key = (char *)keys[i];
+        entries[i].value = &yes;
+        if (keys[i])
+            parameters[request.n_parameters++] = &entries[i];
+    }
     request.inputs = tensors;
     request.raw_input_contents = contents;
     request.n_inputs = request.n_raw_input_contents = count;
@@ -143,24 +150,35 @@ static td_status send_job(td_grpc_client *client, const td_remote_model *model,
 
 /* ---- The response ---- */
 
-static bool read_numbers(ProtobufCBinaryData raw, const td_remote_port *port, size_t count,
-                         double *values) {
+static bool is_answered(const td_remote_job *job, const td_remote_port *port, size_t value) {
+    return !job->in_range || job->in_range[value / td_dims_count(&port->sample)];
+}
+
+static bool read_numbers(ProtobufCBinaryData raw, const td_remote_port *port,
+                         const td_remote_job *job, double *values) {
+    size_t count = job->samples * td_dims_count(&port->sample);
     if (raw.len != count * port->element.bytes)
         return false;
     for (size_t i = 0; i < count; i++)
-        values[i] = td_element_load(port->element, raw.data + i * port->element.bytes);
+        values[i] = is_answered(job, port, i)
+                        ? td_element_load(port->element, raw.data + i * port->element.bytes)
+                        : NAN;
     return true;
 }
 
-static bool read_classes(ProtobufCBinaryData raw, const td_remote_port *port, size_t count,
-                         double *indices) {
+static bool read_classes(ProtobufCBinaryData raw, const td_remote_port *port,
+                         const td_remote_job *job, double *indices) {
     size_t at = 0;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0, count = job->samples * td_dims_count(&port->sample); i < count; i++) {
         uint32_t len_bytes;
         if (raw.len - at < sizeof len_bytes)
             return false;
         memcpy(&len_bytes, raw.data + at, sizeof len_bytes);
         at += sizeof len_bytes;
+        if (!len_bytes && !is_answered(job, port, i)) {
+            indices[i] = NAN;
+            continue;
+        }
         size_t index = raw.len - at < len_bytes ? port->class_count : 0;
         while (index < port->class_count &&
                (strlen(port->classes[index]) != len_bytes ||
@@ -174,17 +192,34 @@ static bool read_classes(ProtobufCBinaryData raw, const td_remote_port *port, si
     return at == raw.len;
 }
 
+/* NULL unless the response has that output, in that type. */
+static const ProtobufCBinaryData *find_output(const Inference__ModelInferResponse *response,
+                                              const char *name, const char *datatype) {
+    for (size_t i = 0; i < response->n_outputs && i < response->n_raw_output_contents; i++)
+        if (!strcmp(response->outputs[i]->name, name))
+            return strcmp(response->outputs[i]->datatype, datatype)
+                       ? NULL
+                       : &response->raw_output_contents[i];
+    return NULL;
+}
+
+/* A daemon that does not know `partial` answers only if all samples are in range. */
+static td_status read_in_range(const Inference__ModelInferResponse *response,
+                               const td_remote_job *job) {
+    const ProtobufCBinaryData *raw = find_output(response, "in_range", "BOOL");
+    TD_REQUIRE(!raw || raw->len == job->samples, TD_EPEER,
+               "the daemon's output 'in_range' does not have a value for each sample");
+    for (size_t i = 0; i < job->samples; i++)
+        job->in_range[i] = !raw || raw->data[i];
+    return TD_OK;
+}
+
 static td_status read_output(const Inference__ModelInferResponse *response,
-                             const td_remote_port *port, size_t samples, double *values) {
-    size_t at = 0;
-    while (at < response->n_outputs && strcmp(response->outputs[at]->name, port->name) != 0)
-        at++;
-    TD_REQUIRE(at < response->n_outputs && at < response->n_raw_output_contents &&
-                   !strcmp(response->outputs[at]->datatype, port->datatype) &&
-                   (port->element.kind == 'U' ? read_classes : read_numbers)(
-                       response->raw_output_contents[at], port,
-                       samples * td_dims_count(&port->sample), values),
-               TD_EPEER, "the daemon's output '%s' is not what it described", port->name);
+                             const td_remote_port *port, const td_remote_job *job, double *values) {
+    const ProtobufCBinaryData *raw = find_output(response, port->name, port->datatype);
+    TD_REQUIRE(
+        raw && (port->element.kind == 'U' ? read_classes : read_numbers)(*raw, port, job, values),
+        TD_EPEER, "the daemon's output '%s' is not what it described", port->name);
     return TD_OK;
 }
 
@@ -223,7 +258,9 @@ td_status td_remote_infer(td_grpc_client *client, const td_remote_model *model,
     TD_AUTO(td_message_drop) ProtobufCMessage *message = NULL;
     const Inference__ModelInferResponse *response = NULL;
     TD_TRY(send_job(client, model, job, &message, &response));
+    if (job->in_range)
+        TD_TRY(read_in_range(response, job));
     for (size_t i = 0; job->outputs && i < model->output_count; i++)
-        TD_TRY(read_output(response, &model->outputs[i], job->samples, job->outputs[i]));
+        TD_TRY(read_output(response, &model->outputs[i], job, job->outputs[i]));
     return read_cost(response, cost, job->layer_costs);
 }

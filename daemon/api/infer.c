@@ -22,6 +22,7 @@ typedef struct {
     td_job *job;
     char *model_name, *id;
     td_api_wanted wanted;
+    bool *outside; /* as in td_api_inputs */
     bool layer_costs;
     td_watch tick;
     td_job_progress reported;
@@ -36,6 +37,7 @@ static void pending_free(pending *infer) {
     free(infer->model_name);
     free(infer->id);
     free(infer->wanted.items);
+    td_secret_free(infer->outside);
     td_watch_close(&infer->tick, release);
 }
 
@@ -138,10 +140,11 @@ static void fail(const pending *infer, td_status status) {
 }
 
 static td_status reply(const pending *infer, const td_job_result *result) {
-    TD_TRY(result->status);
+    if (!(infer->wanted.partial && result->status.code == TD_ERANGE && result->in_range))
+        TD_TRY(result->status);
     Inference__ModelInferResponse response = INFERENCE__MODEL_INFER_RESPONSE__INIT;
     TD_AUTO(td_api_outputs_clear) td_api_outputs outputs = {0};
-    TD_TRY(td_api_outputs_write(&infer->wanted, result, &outputs));
+    TD_TRY(td_api_outputs_write(&infer->wanted, result, infer->outside, &outputs));
     response.outputs = outputs.list;
     response.raw_output_contents = outputs.raw;
     response.n_outputs = response.n_raw_output_contents = outputs.count;
@@ -180,12 +183,16 @@ static void on_cancelled(void *context) {
 /* Parameters that stock clients add by themselves, such as priority, are ignored. */
 static td_status read_parameters(const Inference__ModelInferRequest *request, pending *infer) {
     for (size_t i = 0; i < request->n_parameters; i++) {
+        const char *key = request->parameters[i]->key;
         const Inference__InferParameter *value = request->parameters[i]->value;
-        if (strcmp(request->parameters[i]->key, "layer_costs") != 0)
+        bool *flag = !strcmp(key, "layer_costs") ? &infer->layer_costs
+                     : !strcmp(key, "partial")   ? &infer->wanted.partial
+                                                 : NULL;
+        if (!flag)
             continue;
         TD_REQUIRE(value && value->parameter_choice_case == CHOICE(BOOL), TD_EINVAL,
-                   "the parameter layer_costs is a bool");
-        infer->layer_costs = value->bool_param;
+                   "the parameter %s is a bool", key);
+        *flag = value->bool_param;
     }
     return TD_OK;
 }
@@ -209,7 +216,9 @@ static td_status submit(td_api *api, const Inference__ModelInferRequest *request
     TD_TRY(td_api_find(api, request->model_name, request->model_version, &offer));
     TD_TRY(read_parameters(request, infer));
     TD_TRY(td_api_outputs_choose(request, offer->graph, &infer->wanted));
+    inputs.partial = infer->wanted.partial;
     TD_TRY(td_api_inputs_read(request, offer->graph, api->limits.batch, &inputs));
+    infer->outside = TD_TAKE(inputs.outside);
     TD_TRY(td_api_outputs_fit(&infer->wanted, offer, inputs.samples, api->limits.message_bytes));
     return td_service_submit(api->service, offer, inputs.samples,
                              (const uint64_t *const *)inputs.values, on_done, infer, &infer->job);

@@ -104,6 +104,20 @@ static td_status find_elements(const input_tensor *tensor, const ProtobufCBinary
     return TD_OK;
 }
 
+/* The sample stays in its job, whose size the model owner sees. NaN is left to be refused. */
+static td_status mark_outside(const td_graph *graph, const td_port *port, double *reals,
+                              td_api_inputs *inputs) {
+    td_domain domain = td_values_domain(&graph->format, port);
+    if (!inputs->outside)
+        TD_ALLOC_SECRET(inputs->outside, inputs->samples);
+    for (size_t i = 0, count = td_port_count(port); i < inputs->samples * count; i++) {
+        bool below = reals[i]<domain.low, above = reals[i]> domain.high;
+        inputs->outside[i / count] |= below | above;
+        reals[i] = below ? domain.low : above ? domain.high : reals[i];
+    }
+    return TD_OK;
+}
+
 static td_status read_tensor(const input_tensor *tensor, const ProtobufCBinaryData *raw,
                              const td_graph *graph, uint32_t index, uint32_t max_samples,
                              td_api_inputs *inputs) {
@@ -126,12 +140,13 @@ static td_status read_tensor(const input_tensor *tensor, const ProtobufCBinaryDa
     TD_ALLOC_SECRET(reals, count);
     TD_ALLOC_SECRET(inputs->values[index], inputs->samples * td_port_words(port));
     td_elements_load(td_type_element(found.type), found.elements, count, reals);
+    if (inputs->partial)
+        TD_TRY(mark_outside(graph, port, reals, inputs));
     return td_values_encode(&graph->format, port, reals, inputs->samples, inputs->values[index]);
 }
 
 td_status td_api_inputs_read(const Inference__ModelInferRequest *request, const td_graph *graph,
                              uint32_t max_samples, td_api_inputs *inputs) {
-    *inputs = (td_api_inputs){0};
     size_t raw_count = request->n_raw_input_contents;
     TD_REQUIRE(!raw_count || raw_count == request->n_inputs, TD_EINVAL,
                "expected %zu entries in raw_input_contents, one for each input, got %zu",
@@ -152,6 +167,7 @@ td_status td_api_inputs_read(const Inference__ModelInferRequest *request, const 
 }
 
 void td_api_inputs_clear(td_api_inputs *inputs) {
+    td_secret_free(inputs->outside);
     for (uint32_t i = 0; i < inputs->count; i++)
         td_secret_free(inputs->values[i]);
     free(inputs->values);

@@ -8,6 +8,8 @@
 typedef struct {
     uint32_t samples, count;
     uint64_t **values; /* by input port, in secret memory */
+    bool partial;      /* set by the caller: a value out of range does not fail the request */
+    bool *outside;     /* with `partial`, by sample; such a sample runs on the nearest values */
 } td_api_inputs;
 
 /* Matches the tensors to the graph's inputs by name. Clear `inputs` even if it fails. */

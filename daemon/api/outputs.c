@@ -1,5 +1,6 @@
 #include "daemon/api/outputs.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -10,6 +11,8 @@
 typedef Inference__ModelInferRequest__InferRequestedOutputTensor asked_tensor;
 
 enum { RANK_TEXT_BYTES = 48 }; /* "VALUE:INDEX:" */
+
+static const char in_range_name[] = "in_range";
 
 struct td_api_output {
     Inference__ModelInferResponse__InferOutputTensor tensor;
@@ -41,16 +44,22 @@ static td_status read_parameters(const asked_tensor *asked, const td_port *port,
 td_status td_api_outputs_choose(const Inference__ModelInferRequest *request, const td_graph *graph,
                                 td_api_wanted *wanted) {
     TD_ALLOC(wanted->items, graph->output_count);
+    for (uint32_t i = 0; wanted->partial && i < graph->output_count; i++)
+        TD_REQUIRE(strcmp(graph->outputs[i].name, in_range_name), TD_EINVAL,
+                   "the parameter partial adds an output \"%s\", and this model has its own",
+                   in_range_name);
     if (!request->n_outputs)
         for (uint32_t i = 0; i < graph->output_count; i++)
             wanted->items[wanted->count++].port = i;
     for (size_t i = 0; i < request->n_outputs; i++) {
         const char *name = request->outputs[i]->name;
         td_api_choice choice = {0};
+        if (wanted->partial && !strcmp(name, in_range_name))
+            continue;
         TD_TRY(td_api_find_port(graph->outputs, graph->output_count, "output", name, &choice.port));
         TD_TRY_IN(read_parameters(request->outputs[i], &graph->outputs[choice.port], &choice.top),
                   "output \"%s\"", name);
-        for (size_t j = 0; j < i; j++)
+        for (size_t j = 0; j < wanted->count; j++)
             TD_REQUIRE(wanted->items[j].port != choice.port, TD_EINVAL,
                        "output \"%s\" is asked for twice", name);
         wanted->items[wanted->count++] = choice;
@@ -81,7 +90,7 @@ static size_t most_bytes(const td_offer *offer, td_api_choice choice, uint32_t s
 
 td_status td_api_outputs_fit(const td_api_wanted *wanted, const td_offer *offer, uint32_t samples,
                              size_t limit_bytes) {
-    size_t len_bytes = 0;
+    size_t len_bytes = wanted->partial ? samples : 0;
     for (size_t i = 0; i < wanted->count && len_bytes <= limit_bytes; i++)
         len_bytes += most_bytes(offer, wanted->items[i], samples);
     TD_REQUIRE(len_bytes <= limit_bytes, TD_ELIMIT,
@@ -113,8 +122,12 @@ static int by_falling_value(const void *left, const void *right, void *context) 
     return order ? order : (a > b) - (a < b);
 }
 
-static td_status put_top(const td_job_result *result, td_api_choice choice, double *reals,
-                         ProtobufCBinaryData *raw) {
+static bool is_answered(const td_job_result *result, const bool *outside, size_t sample) {
+    return !outside || (result->in_range[sample] && !outside[sample]);
+}
+
+static td_status put_top(const td_job_result *result, const bool *outside, td_api_choice choice,
+                         double *reals, ProtobufCBinaryData *raw) {
     const td_names *labels = &result->offer->labels;
     uint32_t count = (uint32_t)td_port_count(&result->offer->graph->outputs[choice.port]);
     bool labelled = labels->count == count;
@@ -128,24 +141,34 @@ static td_status put_top(const td_job_result *result, td_api_choice choice, doub
         for (uint32_t i = 0; i < choice.top; i++) {
             snprintf(text, sizeof text, "%.9g:%u%s", reals[order[i]], order[i],
                      labelled ? ":" : "");
-            put_text(raw, text, labelled ? labels->items[order[i]] : "");
+            bool answered = is_answered(result, outside, sample);
+            put_text(raw, answered ? text : "",
+                     answered && labelled ? labels->items[order[i]] : "");
         }
     }
     td_wipe(text, sizeof text);
     return TD_OK;
 }
 
-static td_status write_output(const td_job_result *result, td_api_choice choice,
-                              struct td_api_output *output, ProtobufCBinaryData *raw) {
+static void describe(struct td_api_output *output, const char *name, const char *type,
+                     size_t rank) {
+    inference__model_infer_response__infer_output_tensor__init(&output->tensor);
+    output->tensor.name = (char *)name;
+    output->tensor.datatype = (char *)type;
+    output->tensor.shape = output->shape;
+    output->tensor.n_shape = rank;
+}
+
+/* A sample that has no answer gets NaN, or where the type lacks that, zero or an empty text. */
+static td_status write_output(const td_job_result *result, const bool *outside,
+                              td_api_choice choice, struct td_api_output *output,
+                              ProtobufCBinaryData *raw) {
     const td_graph *graph = result->offer->graph;
     const td_port *port = &graph->outputs[choice.port];
-    inference__model_infer_response__infer_output_tensor__init(&output->tensor);
-    output->tensor.name = port->name;
-    output->tensor.datatype = (char *)td_type_name(choice.top ? TD_TYPE_BYTES : port->type);
-    output->tensor.shape = output->shape;
-    output->tensor.n_shape = td_api_shape(port, result->samples, output->shape);
+    describe(output, port->name, td_type_name(choice.top ? TD_TYPE_BYTES : port->type),
+             td_api_shape(port, result->samples, output->shape));
 
-    size_t count = result->samples * td_port_count(port);
+    size_t each = td_port_count(port), count = result->samples * each;
     TD_AUTO(td_secret_drop) double *reals = NULL;
     TD_ALLOC_SECRET(reals, count);
     TD_ALLOC_SECRET(raw->data, most_bytes(result->offer, choice, result->samples));
@@ -153,27 +176,46 @@ static td_status write_output(const td_job_result *result, td_api_choice choice,
     if (choice.top) {
         output->shape[1] = choice.top;
         output->tensor.n_shape = 2;
-        return put_top(result, choice, reals, raw);
+        return put_top(result, outside, choice, reals, raw);
     }
     if (port->type == TD_TYPE_BYTES) {
         for (size_t i = 0; i < count; i++)
-            put_text(raw, td_port_class(port, reals[i]), "");
+            put_text(raw,
+                     is_answered(result, outside, i / each) ? td_port_class(port, reals[i]) : "",
+                     "");
     } else {
+        double blank = td_type_element(port->type).kind == 'f' ? NAN : 0;
+        for (size_t i = 0; outside && i < count; i++)
+            reals[i] = is_answered(result, outside, i / each) ? reals[i] : blank;
         raw->len = count * (size_t)td_type_element(port->type).bytes;
         td_elements_store(td_type_element(port->type), reals, count, raw->data);
     }
     return TD_OK;
 }
 
+static td_status write_in_range(const td_job_result *result, const bool *outside,
+                                struct td_api_output *output, ProtobufCBinaryData *raw) {
+    describe(output, in_range_name, "BOOL", 1);
+    output->shape[0] = result->samples;
+    TD_ALLOC_SECRET(raw->data, result->samples);
+    for (; raw->len < result->samples; raw->len++)
+        raw->data[raw->len] = is_answered(result, outside, raw->len);
+    return TD_OK;
+}
+
 td_status td_api_outputs_write(const td_api_wanted *wanted, const td_job_result *result,
-                               td_api_outputs *outputs) {
-    TD_ALLOC(outputs->items, wanted->count);
-    TD_ALLOC(outputs->list, wanted->count);
-    TD_ALLOC(outputs->raw, wanted->count);
-    outputs->count = wanted->count;
-    for (size_t i = 0; i < wanted->count; i++) {
-        outputs->list[i] = &outputs->items[i].tensor;
-        TD_TRY(write_output(result, wanted->items[i], &outputs->items[i], &outputs->raw[i]));
+                               const bool *outside, td_api_outputs *outputs) {
+    size_t count = wanted->count + wanted->partial;
+    TD_ALLOC(outputs->items, count);
+    TD_ALLOC(outputs->list, count);
+    TD_ALLOC(outputs->raw, count);
+    outputs->count = count;
+    for (size_t i = 0; i < count; i++) {
+        struct td_api_output *output = &outputs->items[i];
+        outputs->list[i] = &output->tensor;
+        TD_TRY(i < wanted->count
+                   ? write_output(result, outside, wanted->items[i], output, &outputs->raw[i])
+                   : write_in_range(result, outside, output, &outputs->raw[i]));
     }
     return TD_OK;
 }

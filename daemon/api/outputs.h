@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
     td_api_choice *items; /* in the request's order; free them even after a failure */
     size_t count;
+    bool partial; /* set by the caller: the output "in_range" follows those */
 } td_api_wanted;
 
 TD_RESULT td_api_outputs_choose(const Inference__ModelInferRequest *request, const td_graph *graph,
@@ -29,9 +30,10 @@ typedef struct {
     size_t count;
 } td_api_outputs;
 
-/* Clear `outputs` even if it fails. */
+/* With `partial`, `outside` marks the samples whose inputs were out of range, and is else NULL.
+ * Clear `outputs` even if it fails. */
 TD_RESULT td_api_outputs_write(const td_api_wanted *wanted, const td_job_result *result,
-                               td_api_outputs *outputs);
+                               const bool *outside, td_api_outputs *outputs);
 void td_api_outputs_clear(td_api_outputs *outputs);
 
 #endif

@@ -17,7 +17,6 @@ td_status td_job_new(td_data_owner_session *session, uint32_t model, uint32_t sa
     *job = (td_job){.session = session,
                     .model = model,
                     .samples = samples,
-                    .first_out_of_range = samples,
                     .arrived = td_clock_seconds(),
                     .run_batch = TD_MIN(TD_MIN(samples, session->max_batch),
                                         served->protocol->largest_batch(served)),
@@ -26,6 +25,7 @@ td_status td_job_new(td_data_owner_session *session, uint32_t model, uint32_t sa
     const td_graph *graph = offer_of(job)->graph;
     TD_ALLOC(job->inputs, graph->input_count);
     TD_ALLOC(job->outputs, graph->output_count);
+    TD_ALLOC_SECRET(job->in_range, samples);
     for (uint32_t i = 0; i < graph->input_count; i++) {
         size_t count = samples * td_port_words(&graph->inputs[i]);
         TD_ALLOC_SECRET(job->inputs[i], count);
@@ -53,6 +53,7 @@ void td_job_free(td_job *job) {
         td_secret_free(job->inputs[i]);
     for (uint32_t i = 0; job->outputs && i < graph->output_count; i++)
         td_secret_free(job->outputs[i]);
+    td_secret_free(job->in_range);
     free(job->inputs);
     free(job->outputs);
     free(job->layers);
@@ -96,20 +97,21 @@ td_status td_job_collect(td_job *job, const td_session_run *run) {
     const td_graph *graph = run->plan->graph;
     const uint64_t *from = run->schedule.run->results;
     for (size_t s = 0, sample = run->first_sample; s < run->plan->key.batch; s++, sample++) {
-        if (!run->schedule.run->in_range[s] && sample < job->first_out_of_range)
-            job->first_out_of_range = (uint32_t)sample;
+        job->in_range[sample] = run->schedule.run->in_range[s];
+        uint64_t kept = -(uint64_t)job->in_range[sample];
         for (uint32_t i = 0; i < graph->output_count; i++) {
             size_t count = td_port_words(&graph->outputs[i]);
             if (!job->outputs[i])
                 TD_ALLOC_SECRET(job->outputs[i], job->samples * count);
-            memcpy(job->outputs[i] + sample * count, from, count * sizeof *from);
-            from += count;
+            for (size_t at = sample * count; at < (sample + 1) * count; at++)
+                job->outputs[i][at] = *from++ & kept;
         }
     }
     job->finished += run->plan->key.batch;
     TD_TRY(add_costs(job, run));
-    if (job->finished == job->samples && job->first_out_of_range < job->samples)
-        return td_values_out_of_range(&graph->format, job->first_out_of_range);
+    for (size_t sample = 0; job->finished == job->samples && sample < job->samples; sample++)
+        if (!job->in_range[sample])
+            return td_values_out_of_range(&graph->format, sample);
     return TD_OK;
 }
 
@@ -124,6 +126,7 @@ void td_job_count(const td_job *job, td_outcome outcome) {
 
 void td_job_report(const td_job *job, td_status status) {
     td_job_result result = {.status = status,
+                            .in_range = job->finished == job->samples ? job->in_range : NULL,
                             .offer = offer_of(job),
                             .samples = job->samples,
                             .outputs = (const uint64_t *const *)job->outputs,

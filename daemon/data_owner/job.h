@@ -18,7 +18,7 @@ struct td_job {
     bool split, sized;
     bool admitted;
     uint32_t unspent;             /* of the samples that a metered session admitted */
-    uint32_t first_out_of_range;  /* `samples` while there is none */
+    bool *in_range;               /* by sample */
     uint64_t **inputs, **outputs; /* by port */
     double arrived;
     bool prepared;
