@@ -14,8 +14,8 @@ enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
 static const td_command commands[] = {
     {"run", "MODEL INPUT...", "Infer between two daemons started for the purpose.", 2, SIZE_MAX,
      NULL, RESULT_OPTIONS " " PARTY_OPTIONS " verbose", td_command_run},
-    {"init", "DIR", "Write keys and both configurations for a trial on this machine.", 1, 1,
-     "model", "port api-port " PARTY_OPTIONS, td_command_init},
+    {"init", "DIR [INPUT...]", "Write keys and both configurations for a trial on this machine.", 1,
+     SIZE_MAX, "model", "port api-port " INPUT_OPTIONS " " PARTY_OPTIONS, td_command_init},
     {"keygen", "NAME", "Write a private key NAME.key and its certificate NAME.crt.", 1, 1, NULL, "",
      td_command_keygen},
     {"infer", "NAME INPUT...", "Submit inputs to a running data owner's daemon.", 2, SIZE_MAX,

@@ -88,6 +88,11 @@ bool td_operands_has_format(const td_operands *operands) {
            td_numbers_of(operands->description->protocol)->has_ring;
 }
 
+bool td_operands_can_fit(const td_operands *operands) {
+    return td_operands_has_format(operands) &&
+           !(operands->description->format_keys & TD_FORMAT_KEY_RING);
+}
+
 static td_description with_scores(const td_operands *operands) {
     td_description copy = *operands->description;
     copy.reveal = TD_REVEAL_SCORES;

@@ -21,6 +21,9 @@ void td_operands_clear(td_operands *operands);
 /* Whether it is a model whose "format" can be fitted to its inputs. */
 bool td_operands_has_format(const td_operands *operands);
 
+/* Whether it has one that its description leaves open. */
+bool td_operands_can_fit(const td_operands *operands);
+
 /* Has fit.model loaded, and with its scores in the open if it is label-only. The label is computed
  * from rounded scores even in floating point, and so would hide their error. */
 TD_RESULT td_operands_open_scores(td_operands *operands);

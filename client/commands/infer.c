@@ -120,7 +120,7 @@ td_status td_command_run(const td_options *options) {
                 description->input_range[0], description->input_range[1]);
     if (!td_numbers_of(description->protocol)->has_ring)
         warn_of_drift(td_levelled_error(&operands));
-    if (td_operands_has_format(&operands) && !(description->format_keys & TD_FORMAT_KEY_RING)) {
+    if (td_operands_can_fit(&operands)) {
         TD_TRY(run_network(&operands, options, &results));
     } else {
         td_fit_clear(&operands.fit);
