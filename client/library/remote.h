@@ -38,8 +38,7 @@ typedef struct {
     size_t samples;
     const double *const *inputs; /* by port, sample after sample */
     double *const *outputs;      /* likewise; NULL discards them */
-    /* If set, a sample out of range does not fail the job: it is false here, and its outputs NaN.
-     */
+    /* If set, a sample out of range is false here and gets NaN, in place of failing the job. */
     bool *in_range;
     double timeout_seconds; /* 0 is for ever */
     char **layer_costs;     /* if set, receives the JSON of tandem.proto; the caller frees it */

@@ -12,7 +12,8 @@ typedef struct {
     bool *outside;     /* with `partial`, by sample; such a sample runs on the nearest values */
 } td_api_inputs;
 
-/* Matches the tensors to the graph's inputs by name. Clear `inputs` even if it fails. */
+/* Matches the tensors to the graph's inputs by name. `inputs` starts zeroed but for `partial`.
+ * Clear it even after a failure. */
 TD_RESULT td_api_inputs_read(const Inference__ModelInferRequest *request, const td_graph *graph,
                              uint32_t max_samples, td_api_inputs *inputs);
 void td_api_inputs_clear(td_api_inputs *inputs);

@@ -80,7 +80,12 @@ static void finish_job(uv_timer_t *timer) {
     if (stuck)
         return;
     const uint64_t *second = job->values + (job->offer == &pair ? (size_t)2 * job->samples : 0);
-    td_job_result result = {.offer = job->offer,
+    TD_AUTO(td_drop) bool *in_range = malloc(job->samples);
+    if (!in_range)
+        abort();
+    memset(in_range, true, job->samples);
+    td_job_result result = {.in_range = in_range,
+                            .offer = job->offer,
                             .samples = job->samples,
                             .outputs = (const uint64_t *[]){job->values, second, second},
                             .seconds = 1.5,
