@@ -56,7 +56,7 @@ ln -sf tandem "$root$share/bash-completion/completions/tandemd"
 write "${ZSHDIR:-$share/zsh/site-functions}/_tandem" <configs/completion/tandem.zsh
 
 scripts/manual.sh "$build" "$root$share/man"
-put 644 "$share/doc/tandem" README.md LICENSE
+put 644 "$share/doc/tandem" README.md CONTRIBUTING.md LICENSE
 put 644 "$share/doc/tandem/docs" docs/*.*
 
 # Not under doc/, which small systems leave out.
