@@ -11,7 +11,8 @@
 
 void td_operands_clear(td_operands *operands) {
     td_description_free(operands->description);
-    td_fit_clear(&operands->fit);
+    td_model_free(operands->model);
+    td_drift_clear(&operands->drift);
     td_inputs_clear(&operands->inputs);
 }
 
@@ -33,13 +34,13 @@ static td_input_port port_of(const td_format *format, const td_port *port) {
 }
 
 static td_status read_inputs(td_operands *operands, const td_options *options) {
-    const td_offer *offer = operands->fit.model->offer;
+    const td_offer *offer = operands->model->offer;
     TD_AUTO(td_signature_clear)
     td_signature signature = {.port_count = offer->graph->input_count,
                               .preprocess = offer->preprocess,
                               .columns = offer->columns.items,
                               .column_count = offer->columns.count,
-                              .categories = operands->fit.model->categories};
+                              .categories = operands->model->categories};
     TD_ALLOC(signature.ports, signature.port_count);
     for (size_t i = 0; i < signature.port_count; i++)
         signature.ports[i] = port_of(&offer->graph->format, &offer->graph->inputs[i]);
@@ -52,9 +53,14 @@ static td_status read_inputs(td_operands *operands, const td_options *options) {
     return td_inputs_check(&operands->inputs, &signature);
 }
 
+static td_status load(td_operands *operands) {
+    td_model_free(TD_TAKE(operands->model));
+    return td_model_load(operands->description, &operands->model);
+}
+
 /* Zero is inside, since padding adds it. */
 static td_status take_range(td_operands *operands) {
-    const td_graph *graph = operands->fit.model->offer->graph;
+    const td_graph *graph = operands->model->offer->graph;
     double low = 0, high = 0, *range = operands->description->input_range;
     for (uint32_t port = 0; port < graph->input_count; port++)
         for (size_t i = 0; i < operands->inputs.samples * td_port_count(&graph->inputs[port]);
@@ -64,19 +70,29 @@ static td_status take_range(td_operands *operands) {
         }
     range[0] = low;
     range[1] = low < high ? high : 1;
-    td_fit_clear(&operands->fit);
-    return td_fit_init(&operands->fit, operands->description);
+    return load(operands);
+}
+
+static bool may_drop_format(const td_description *description, const td_options *options,
+                            bool any_format) {
+    if (description->fitted.count)
+        return options->write;
+    return td_numbers_of(description->protocol)->has_ring &&
+           td_description_is_uniform(description) &&
+           (any_format || !(description->format_keys & TD_FORMAT_KEY_RING));
 }
 
 td_status td_operands_init(td_operands *operands, const td_options *options, bool any_format) {
     *operands = (td_operands){0};
     TD_TRY(td_trial_open_model(options->operands[0], options, &operands->description));
-    if (any_format && td_numbers_of(operands->description->protocol)->has_ring)
-        operands->description->format_keys &= TD_FORMAT_KEY_ROUNDING;
-    operands->description->keep_unrounded =
-        options->operand_count > 1 && !(operands->description->format_keys & TD_FORMAT_KEY_RING);
     operands->took_range = td_trial_assume_range(operands->description);
-    TD_TRY(td_fit_init(&operands->fit, operands->description));
+    td_status status = load(operands);
+    if (status.code == TD_ERANGE && may_drop_format(operands->description, options, any_format)) {
+        operands->dropped_format = true;
+        TD_TRY(td_description_set_formats(operands->description, NULL));
+        status = load(operands);
+    }
+    TD_TRY(status);
     if (options->operand_count == 1)
         return TD_OK;
     TD_TRY(read_inputs(operands, options));
@@ -84,51 +100,64 @@ td_status td_operands_init(td_operands *operands, const td_options *options, boo
 }
 
 bool td_operands_has_format(const td_operands *operands) {
-    return !operands->fit.model->ensemble.trees &&
+    return !operands->model->ensemble.trees &&
            td_numbers_of(operands->description->protocol)->has_ring;
 }
 
-bool td_operands_can_fit(const td_operands *operands) {
-    return td_operands_has_format(operands) &&
-           !(operands->description->format_keys & TD_FORMAT_KEY_RING);
+bool td_operands_states_format(const td_operands *operands) {
+    return operands->description->fitted.count || td_description_is_uniform(operands->description);
 }
 
-static td_description with_scores(const td_operands *operands) {
-    td_description copy = *operands->description;
-    copy.reveal = TD_REVEAL_SCORES;
-    return copy;
-}
-
-td_status td_operands_open_scores(td_operands *operands) {
-    td_description copy = with_scores(operands);
-    if (operands->fit.model && operands->description->reveal == TD_REVEAL_SCORES)
-        return TD_OK;
-    td_fit_clear(&operands->fit);
-    return td_fit_init(&operands->fit, &copy);
-}
-
-td_status td_operands_close_scores(td_operands *operands) {
-    td_description copy = *operands->description;
-    if (copy.reveal == TD_REVEAL_SCORES)
-        return TD_OK;
-    copy.format = operands->fit.model->offer->graph->format;
-    copy.keep_unrounded = false;
-    td_model_free(TD_TAKE(operands->fit.model));
-    return td_model_load(&copy, &operands->fit.model);
+td_status td_operands_measure(td_operands *operands, td_model **measured) {
+    td_description open = *operands->description;
+    open.reveal = TD_REVEAL_SCORES;
+    open.labels = (td_names){0};
+    open.keep_unrounded = true;
+    TD_AUTO(td_progress_drop) td_progress *progress = td_progress_new();
+    td_progress_set(progress, "comparing with floating point");
+    TD_TRY(td_model_load(&open, measured));
+    td_drift_clear(&operands->drift);
+    return td_drift_measure(*measured, &operands->samples, &operands->drift);
 }
 
 td_status td_operands_fit(td_operands *operands) {
-    td_description copy = with_scores(operands);
+    TD_AUTO(td_fit_clear) td_fit fit = {0};
     TD_AUTO(td_progress_drop) td_progress *progress = td_progress_new();
-    td_progress_set(progress, "choosing a number format");
-    return td_inputs_locate_error(&operands->inputs, 0,
-                                  td_fit_samples(&operands->fit, &copy, &operands->samples));
+    td_progress_set(progress, "choosing number formats");
+    TD_TRY(td_inputs_locate_error(&operands->inputs, 0,
+                                  td_fit_samples(operands->description, &operands->samples, &fit)));
+    td_drift_clear(&operands->drift);
+    operands->drift = fit.drift;
+    fit.drift = (td_drift){0};
+    TD_TRY(td_description_set_formats(operands->description, &fit.formats));
+    return load(operands);
 }
 
-const char *td_format_text(const td_format *format, char text[TD_FORMAT_TEXT_BYTES]) {
-    snprintf(text, TD_FORMAT_TEXT_BYTES,
-             "{\"ring\": %u, \"weight_bits\": %u, \"activation_bits\": %u%s}", format->ring_bits,
-             format->weight_bits, format->activation_bits,
-             format->rounding == TD_ROUNDING_FAST ? ", \"rounding\": \"fast\"" : "");
-    return text;
+td_status td_operands_choose(td_operands *operands, bool *fitted) {
+    const td_description *description = operands->description;
+    *fitted = false;
+    if (!td_operands_has_format(operands) || !operands->samples.count)
+        return TD_OK;
+    if (td_operands_states_format(operands)) {
+        TD_AUTO(td_model_drop) td_model *measured = NULL;
+        TD_TRY(td_operands_measure(operands, &measured));
+        if (description->fitted.count || description->format_keys & TD_FORMAT_KEY_RING ||
+            td_drift_is_slight(&operands->drift))
+            return TD_OK;
+    }
+    *fitted = true;
+    return td_operands_fit(operands);
+}
+
+td_status td_operands_check_drift(const td_operands *operands) {
+    const td_drift *drift = &operands->drift;
+    if (drift->load >= 1)
+        return td_inputs_locate_error(
+            &operands->inputs, 0,
+            td_values_out_of_range(&operands->model->offer->graph->format, drift->fullest));
+    TD_REQUIRE(drift->error <= TD_DRIFT_TOLERANCE, TD_ERANGE,
+               "results for these inputs differ from floating point by up to %.3g%% of the "
+               "largest; `tandem check` with them says where",
+               100 * drift->error);
+    return TD_OK;
 }

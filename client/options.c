@@ -35,6 +35,7 @@ static const option table[] = {
      "a CSV file's decimal mark (told by content)"},
     {"output", "FILE", AT(output), TEXT, 0,
      "write all outputs to FILE.csv, or the first to FILE.npy"},
+    {"write", "FILE", AT(write), TEXT, 0, "write a description with formats fitted to the inputs"},
     {"top", "N", AT(top), WHOLE, 1000000, "classes to print for each sample (5)"},
     {"partial", NULL, AT(partial), FLAG, 0,
      "mark samples that are out of range, and answer the rest"},
@@ -166,6 +167,8 @@ td_status td_options_parse(const td_command *command, char **words, size_t count
                command->operands);
     TD_REQUIRE(options->operand_count <= command->max_operands, TD_EINVAL,
                "unexpected argument '%s'", words[command->max_operands]);
+    TD_REQUIRE(!options->write || options->operand_count > 1, TD_EINVAL,
+               "--write fits the formats to inputs, so name some after the model");
     TD_REQUIRE(!options->trace || !options->only || (options->only & TD_MEASURE_COLD), TD_EINVAL,
                "--trace records a cold job, so --only must include cold");
     return TD_OK;

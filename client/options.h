@@ -12,7 +12,7 @@
 typedef struct {
     const char *const *operands;
     size_t operand_count;
-    const char *api, *model, *output, *trace;
+    const char *api, *model, *output, *trace, *write;
     td_grpc_credentials tls;
     const char *device, *model_owner_device, *data_owner_device, *rounding, *link;
     const char *columns, *decimal, *header;

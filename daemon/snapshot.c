@@ -1,5 +1,8 @@
 #include "daemon/snapshot.h"
 
+#include "base/log.h"
+#include "models/formats/doubts.h"
+
 td_loaded_model *td_loaded_model_hold(td_loaded_model *model) {
     model->references++;
     return model;
@@ -45,6 +48,9 @@ static td_status load_model(const td_description *description, const td_snapshot
         }
     }
     TD_TRY(td_served_load(description, devices, budget_bytes, &model->served));
+    td_doubts doubts = td_model_doubts(model->served->model);
+    for (uint32_t i = 0; i < doubts.count; i++)
+        td_log(TD_LOG_WARNING, "model \"%s\": %s", description->name, doubts.items[i].text);
     *loaded = TD_TAKE(model);
     return TD_OK;
 }

@@ -15,9 +15,9 @@ static const char *const roundings[] = {"exact", "fast", NULL};
 static const char *const reveals[] = {"scores", "label", NULL};
 static const char *const protocols[] = {"cheetah", "he", NULL};
 static const char *const feature_types[] = {"native", "float32", NULL};
-/* In the order of the TD_FORMAT_KEY bits. */
-static const char *const format_keys[] = {"ring", "weight_bits", "activation_bits", "rounding",
-                                          NULL};
+/* The first four are in the order of the TD_FORMAT_KEY bits. */
+static const char *const format_keys[] = {
+    "ring", "weight_bits", "activation_bits", "rounding", "tensors", "digest", NULL};
 
 /* Symbolic links stay as they are, and the file need not exist. */
 static td_status make_absolute(const char *path, char **absolute) {
@@ -128,6 +128,13 @@ static td_status parse_preprocess(td_json object, td_preprocess *p) {
     return TD_OK;
 }
 
+static void forget_bits(td_description *description) {
+    td_rounding rounding = description->format.rounding;
+    description->format = TD_FORMAT_DEFAULT;
+    description->format.rounding = rounding;
+    description->format_keys &= TD_FORMAT_KEY_ROUNDING;
+}
+
 static td_status parse_format(td_json object, td_description *description) {
     td_format *format = &description->format;
     int rounding = TD_ROUNDING_EXACT;
@@ -138,8 +145,14 @@ static td_status parse_format(td_json object, td_description *description) {
     TD_TRY(td_json_u32(td_json_member(object, "activation_bits"), 0, 64, &format->activation_bits));
     TD_TRY(td_json_choice(td_json_member(object, "rounding"), roundings, &rounding));
     format->rounding = (td_rounding)rounding;
-    for (unsigned i = 0; format_keys[i]; i++)
+    for (unsigned i = 0; 1u << i <= TD_FORMAT_KEY_ROUNDING; i++)
         description->format_keys |= td_json_member(object, format_keys[i]).item ? 1u << i : 0;
+    TD_TRY(td_formats_parse(object, &description->fitted));
+    if (description->fitted.count) {
+        TD_REQUIRE(description->protocol == TD_PROTOCOL_CHEETAH, TD_EINVAL,
+                   "\"%s.tensors\" belongs to the protocol \"cheetah\"; remove it", object.path);
+        forget_bits(description);
+    }
     if (description->protocol == TD_PROTOCOL_CHEETAH) /* "he" has no ring to fit */
         TD_TRY_IN(td_format_check(format), "\"%s\"", object.path);
     return TD_OK;
@@ -250,12 +263,17 @@ static bool put_preprocess(cJSON *entry, const td_preprocess *p) {
            put_channels(object, "std", p->std, p->channel_count);
 }
 
-static bool put_format(cJSON *entry, const td_format *format, unsigned keys) {
-    if (!keys)
+static bool put_format(cJSON *entry, const td_description *description) {
+    const td_format *format = &description->format;
+    unsigned keys = description->format_keys;
+    if (!keys && !description->fitted.count)
         return true;
     const uint32_t bits[] = {format->ring_bits, format->weight_bits, format->activation_bits};
     cJSON *object = cJSON_AddObjectToObject(entry, "format");
-    bool ok = object;
+    td_json_builder tensors = {0};
+    if (description->fitted.count)
+        td_formats_put(&tensors, object, &description->fitted);
+    bool ok = object && !tensors.failed;
     for (unsigned i = 0; i < TD_COUNT(bits); i++)
         ok = ok && (!(keys >> i & 1) || cJSON_AddNumberToObject(object, format_keys[i], bits[i]));
     return ok && (!(keys & TD_FORMAT_KEY_ROUNDING) ||
@@ -274,8 +292,7 @@ td_status td_description_to_json(const td_description *d, cJSON **entry) {
                    (d->labels_file ? put(made, "labels", cJSON_CreateString(d->labels_file))
                                    : put_names(made, "labels", &d->labels)) &&
                    put_names(made, "columns", &d->columns) &&
-                   put_preprocess(made, &d->preprocess) &&
-                   put_format(made, &d->format, d->format_keys) &&
+                   put_preprocess(made, &d->preprocess) && put_format(made, d) &&
                    put_choice(made, "reveal", reveals, d->reveal) &&
                    put_choice(made, "protocol", protocols, d->protocol) &&
                    put_choice(made, "features", feature_types, d->float32_features) &&
@@ -286,10 +303,31 @@ td_status td_description_to_json(const td_description *d, cJSON **entry) {
     return TD_OK;
 }
 
-void td_description_set_format(td_description *description, const td_format *format) {
-    description->format = *format;
-    description->format_keys = TD_FORMAT_KEY_RING | TD_FORMAT_KEY_WEIGHT_BITS |
-                               TD_FORMAT_KEY_ACTIVATION_BITS | TD_FORMAT_KEY_ROUNDING;
+/* `beside` is absolute. */
+static char *relative_to(char *path, const char *beside) {
+    size_t length = (size_t)(strrchr(beside, '/') + 1 - beside);
+    return path && !strncmp(path, beside, length) && path[length] != '/' ? path + length : path;
+}
+
+td_status td_description_write(const td_description *description, const char *path) {
+    TD_AUTO(td_drop) char *beside = NULL;
+    TD_AUTO(td_json_drop) cJSON *entry = NULL;
+    TD_TRY(make_absolute(path, &beside));
+    td_description movable = *description;
+    movable.file = relative_to(movable.file, beside);
+    movable.labels_file = relative_to(movable.labels_file, beside);
+    TD_TRY(td_description_to_json(&movable, &entry));
+    return td_json_write(path, entry);
+}
+
+bool td_description_is_uniform(const td_description *description) {
+    return description->format_keys & ~(unsigned)TD_FORMAT_KEY_ROUNDING;
+}
+
+td_status td_description_set_formats(td_description *description, const td_formats *fitted) {
+    forget_bits(description);
+    td_formats_clear(&description->fitted);
+    return fitted ? td_formats_copy(fitted, &description->fitted) : TD_OK;
 }
 
 void td_description_free(td_description *description) {
@@ -298,6 +336,7 @@ void td_description_free(td_description *description) {
     free(description->name);
     free(description->file);
     free(description->labels_file);
+    td_formats_clear(&description->fitted);
     td_names_clear(&description->labels);
     td_names_clear(&description->columns);
     free(description);

@@ -3,7 +3,7 @@
 #define TD_MODELS_DESCRIPTION_H
 
 #include "base/json.h"
-#include "models/graph/graph.h"
+#include "models/formats/formats.h"
 #include "models/graph/metadata.h"
 
 /* The keys of "format", as bits. */
@@ -24,6 +24,7 @@ typedef struct {
     td_preprocess preprocess;
     td_format format;     /* TD_FORMAT_DEFAULT where no key says otherwise */
     unsigned format_keys; /* those that were set; only they are written back */
+    td_formats fitted;    /* "tensors" and "digest", which then decide in place of the bits */
     td_reveal reveal;
     td_protocol protocol;
     bool has_input_range;  /* only with TD_PROTOCOL_HE, whose loader needs it */
@@ -42,8 +43,14 @@ TD_RESULT td_description_open(const char *path, td_description **description);
 /* An entry that parses to the same description from any folder. */
 TD_RESULT td_description_to_json(const td_description *description, cJSON **entry);
 
-/* Sets all keys of "format". */
-void td_description_set_format(td_description *description, const td_format *format);
+/* Writes a file of its own, which names what lies in its folder or below by a relative path. */
+TD_RESULT td_description_write(const td_description *description, const char *path);
+
+/* Whether its "format" gives all of a network's tensors one scale and range. */
+bool td_description_is_uniform(const td_description *description);
+
+/* Leaves only the rounding of its "format", and then gives it a copy of `fitted`, unless NULL. */
+TD_RESULT td_description_set_formats(td_description *description, const td_formats *fitted);
 
 void td_description_free(td_description *description);
 TD_DEFINE_DROP(td_description)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "models/formats/choose.h"
 #include "models/levelled/quantise.h"
 #include "models/onnx/import.h"
 #include "models/source.h"
@@ -32,44 +33,118 @@ static td_status check_names(const td_offer *offer, td_reveal reveal) {
     return TD_OK;
 }
 
-static td_status import(const td_description *description, td_model *model) {
-    TD_AUTO(td_source_file_clear) td_source_file source = {0};
-    TD_TRY(td_source_file_read(&source, description->file));
-    if (source.trees) {
-        TD_REQUIRE(description->protocol == TD_PROTOCOL_CHEETAH, TD_EUNSUPPORTED,
-                   "%s: trees compare values, and \"he\" can only add and multiply; use "
-                   "\"protocol\": \"cheetah\"",
-                   description->file);
-        TD_TRY_IN(td_ensemble_lower(&source.ensemble, description, TD_MAX_ENSEMBLE_BYTES, model),
-                  "%s", description->file);
-        return TD_OK;
-    }
-    TD_REQUIRE(!description->float32_features, TD_EINVAL,
-               "%s: \"features\" is for tree ensembles; remove it", description->file);
-    if (description->protocol == TD_PROTOCOL_CHEETAH)
-        return td_onnx_import(&source.onnx, description, model);
-    td_description unrounded = *description;
-    unrounded.format = TD_LEVELLED_IMPORT_FORMAT;
-    unrounded.format.protocol = TD_PROTOCOL_HE;
-    TD_TRY(td_onnx_import(&source.onnx, &unrounded, model));
-    TD_TRY_IN(td_levelled_quantise(description, model), "%s", description->file);
-    return TD_OK;
-}
-
-td_status td_model_load(const td_description *description, td_model **model) {
-    TD_AUTO(td_model_drop) td_model *made = NULL;
-    TD_ALLOC(made, 1);
-    TD_ALLOC(made->offer, 1);
-    td_offer *offer = made->offer;
+static td_status model_new(const td_description *description, td_model **model) {
+    TD_ALLOC(*model, 1);
+    TD_ALLOC((*model)->offer, 1);
+    td_offer *offer = (*model)->offer;
     offer->name = strdup(description->name);
     TD_REQUIRE(offer->name, TD_ENOMEM, "out of memory");
     offer->preprocess = description->preprocess;
     TD_TRY(td_names_copy(&description->labels, &offer->labels));
-    TD_TRY(td_names_copy(&description->columns, &offer->columns));
-    TD_TRY(import(description, made));
-    TD_TRY_IN(check_names(offer, description->reveal), "%s", description->file);
-    *model = TD_TAKE(made);
+    return td_names_copy(&description->columns, &offer->columns);
+}
+
+/* Takes over *made. */
+static td_status complete(const td_description *description, td_model **made, td_model **model) {
+    TD_TRY_IN(check_names((*made)->offer, description->reveal), "%s", description->file);
+    *model = TD_TAKE(*made);
     return TD_OK;
+}
+
+static td_status import_real(td_onnx_file *file, const td_description *description,
+                             bool keep_unrounded, td_model *model) {
+    td_lowering real = {TD_LOWER_REAL, .keep_unrounded = keep_unrounded};
+    return td_onnx_import(file, &real, description->reveal, model);
+}
+
+td_status td_model_survey(const td_description *description, td_model **survey) {
+    TD_AUTO(td_model_drop) td_model *made = NULL;
+    TD_AUTO(td_onnx_file_clear) td_onnx_file file = {0};
+    TD_TRY(model_new(description, &made));
+    TD_TRY(td_onnx_file_read(&file, description->file));
+    TD_TRY(import_real(&file, description, description->keep_unrounded, made));
+    return complete(description, &made, survey);
+}
+
+static void take_fitted(const td_formats *fitted, td_formats *formats) {
+    for (uint32_t i = 0; i < fitted->count; i++) {
+        td_place_format *own = td_formats_at(formats, fitted->places[i].place);
+        if (own)
+            own->tensor = fitted->places[i].tensor;
+        if (own && fitted->places[i].has_weights)
+            own->weight_bits = fitted->places[i].weight_bits;
+    }
+}
+
+td_status td_model_lower(const td_description *description, const td_model *survey,
+                         const td_formats *fitted, td_model **model) {
+    TD_AUTO(td_model_drop) td_model *made = NULL;
+    TD_AUTO(td_onnx_file_clear) td_onnx_file file = {0};
+    TD_TRY(model_new(description, &made));
+    TD_TRY(td_formats_choose(survey, &made->formats));
+    take_fitted(fitted, &made->formats);
+    made->fitted = fitted->count;
+    TD_TRY(td_onnx_file_read(&file, description->file));
+    td_lowering lowering = {TD_LOWER_EACH_TENSOR, description->format, &made->formats,
+                            description->keep_unrounded};
+    TD_TRY(td_onnx_import(&file, &lowering, description->reveal, made));
+    return complete(description, &made, model);
+}
+
+static td_status check_digest(const td_description *description) {
+    uint8_t digest[TD_DIGEST_BYTES];
+    TD_TRY(td_onnx_digest(description->file, digest));
+    TD_REQUIRE(!memcmp(digest, description->fitted.digest, sizeof digest), TD_ERANGE,
+               "%s: the \"format\" was fitted to other weights; fit it again with `tandem check "
+               "DESCRIPTION INPUT... --write DESCRIPTION`, or remove it",
+               description->file);
+    return TD_OK;
+}
+
+static td_status import_trees(td_source_file *source, const td_description *description,
+                              td_model *model) {
+    TD_REQUIRE(description->protocol == TD_PROTOCOL_CHEETAH, TD_EUNSUPPORTED,
+               "%s: trees compare values, and \"he\" can only add and multiply; use "
+               "\"protocol\": \"cheetah\"",
+               description->file);
+    TD_REQUIRE(!description->fitted.count, TD_EINVAL,
+               "%s: \"tensors\" is for networks; remove it from \"format\"", description->file);
+    TD_TRY_IN(td_ensemble_lower(&source->ensemble, description, TD_MAX_ENSEMBLE_BYTES, model), "%s",
+              description->file);
+    return TD_OK;
+}
+
+/* Sets *surveyed if the result is only a survey. */
+static td_status import(const td_description *description, td_model *model, bool *surveyed) {
+    TD_AUTO(td_source_file_clear) td_source_file source = {0};
+    TD_TRY(td_source_file_read(&source, description->file));
+    if (source.trees)
+        return import_trees(&source, description, model);
+    TD_REQUIRE(!description->float32_features, TD_EINVAL,
+               "%s: \"features\" is for tree ensembles; remove it", description->file);
+    if (description->protocol == TD_PROTOCOL_HE) {
+        TD_TRY(import_real(&source.onnx, description, true, model));
+        TD_TRY_IN(td_levelled_quantise(description, model), "%s", description->file);
+        return TD_OK;
+    }
+    *surveyed = !td_description_is_uniform(description);
+    if (*surveyed)
+        return import_real(&source.onnx, description, false, model);
+    td_lowering uniform = {TD_LOWER_UNIFORM, description->format,
+                           .keep_unrounded = description->keep_unrounded};
+    return td_onnx_import(&source.onnx, &uniform, description->reveal, model);
+}
+
+td_status td_model_load(const td_description *description, td_model **model) {
+    TD_AUTO(td_model_drop) td_model *made = NULL;
+    bool surveyed = false;
+    TD_TRY(model_new(description, &made));
+    TD_TRY(import(description, made, &surveyed));
+    if (!surveyed)
+        return complete(description, &made, model);
+    if (description->fitted.count)
+        TD_TRY(check_digest(description));
+    return td_model_lower(description, made, &description->fitted, model);
 }
 
 void td_model_free(td_model *model) {
@@ -86,6 +161,8 @@ void td_model_free(td_model *model) {
         }
     }
     td_names_free_each(model->categories, model->ensemble.features);
+    td_formats_clear(&model->formats);
+    td_secret_free(model->notes);
     free(model->units);
     free(model->unrounded);
     free(model->layers);

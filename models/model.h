@@ -10,6 +10,23 @@ typedef struct {
     double *weights, *bias;
 } td_unrounded;
 
+/* What the lowering knows of a node beyond the graph. Secret memory. */
+typedef struct {
+    uint32_t place;      /* TD_NO_PLACE unless its format is its own */
+    bool ends_layer;     /* it is a layer's result, which may be a sum of limbs */
+    bool decides;        /* an ArgMax or a comparison reads it */
+    bool reads_features; /* a layer on the model's input, but for moves and sums */
+    /* In a survey: a layer's, or as `bias` the largest constant that a sum adds. */
+    td_layer_sizes sizes;
+    /* Shares of a layer's weights, or of one feature's, that rounding them changes; and what
+     * rounding the input does to a scaler's result. */
+    double weight_error, feature_error;
+    double error_bound; /* as a real number; see td_model_error_bound */
+    /* Unless NULL, it is within curve_error of this function of an earlier node's real values. */
+    double (*curve)(double), curve_error;
+    uint32_t curve_input;
+} td_node_notes;
+
 /* All that a tree ensemble's graph shows beyond its ports. */
 typedef struct {
     uint32_t trees; /* 0 for any other model */
@@ -26,12 +43,22 @@ typedef struct {
     char **node_names;       /* by node: the ONNX node behind it, for the owner's messages only */
     double *units;           /* by node: a real value is the integer times this; NULL for "he" */
     td_unrounded *unrounded; /* by node; NULL without keep_unrounded, and for "he" */
+    td_node_notes *notes;    /* by node; NULL for "he" */
+    td_formats formats;      /* empty unless each tensor has its own */
+    bool fitted;             /* they come from samples */
     td_tree_sizes ensemble;
     td_names *categories; /* NULL, or by feature of the ensemble: its codes' texts; never offered */
 } td_model;
 
-/* Imports the description's file in its format. Errors name the file and the node. */
+/* Imports the description's file in its format, or without one in formats that it chooses from the
+ * weights. Errors name the file and the node. TD_ERANGE means that another format would do. */
 TD_RESULT td_model_load(const td_description *description, td_model **model);
+
+/* The two steps of that for a network with a format for each tensor. The survey is in real numbers
+ * and cannot be served. Where `fitted` has no entry, the choice from the weights stands. */
+TD_RESULT td_model_survey(const td_description *description, td_model **survey);
+TD_RESULT td_model_lower(const td_description *description, const td_model *survey,
+                         const td_formats *fitted, td_model **model);
 
 /* Wipes the weights. */
 void td_model_free(td_model *model);

@@ -90,8 +90,7 @@ static void build_step(td_circuit *c) {
     add_gate(c, TD_GATE_ADD_BIT, sign.ready, (td_supply){1, c->narrow - 1, 1});
 }
 
-/* Without ReLU the value comes with an offset that makes it non-negative: it has no sign, and the
- * top bit alone tells whether it is in range. */
+/* Without ReLU the value comes with an offset that makes it non-negative, so it has no sign. */
 void td_circuit_build(td_circuit *c, const td_truncation *spec) {
     memset(c, 0, sizeof *c);
     c->spec = *spec;
@@ -102,12 +101,12 @@ void td_circuit_build(td_circuit *c, const td_truncation *spec) {
     c->dropped = spec->fast ? 0 : spec->shift;
     c->narrow = spec->magnitude_bits + (spec->relu ? 1 : 2);
     uint32_t sign_bit = c->dropped + spec->magnitude_bits;
-    uint32_t last = spec->guard ? sign_bit + 1 : spec->relu ? sign_bit : c->dropped;
-    c->width = TD_MAX(last + 1, c->dropped + c->narrow);
+    uint32_t last = spec->guard_bits ? sign_bit + 1 : spec->relu ? sign_bit : c->dropped;
+    c->width = TD_MAX(last + spec->guard_bits, c->dropped + c->narrow);
 
     signal low, sign, top;
     if (spec->shape == TD_CIRCUIT_RIPPLE) {
-        bool both = spec->relu && spec->guard;
+        bool both = spec->relu && spec->guard_bits;
         low = add_ripple(c, 0, c->dropped, nothing, false);
         top = add_ripple(c, c->dropped, last, low, both);
         sign = (signal){top.wire + both, top.ready};
@@ -130,6 +129,9 @@ void td_circuit_build(td_circuit *c, const td_truncation *spec) {
         add_gate(c, TD_GATE_SELECT, flight++, (td_supply){1, c->narrow, 2});
     }
     add_gate(c, TD_GATE_WIDEN, flight, (td_supply){1, spec->ring_bits - c->narrow, 1})->half = 1;
+    if (spec->guard_bits > 1)
+        add_gate(c, TD_GATE_GUARD, top.ready, (td_supply){1, spec->guard_bits - 1, 1})->in =
+            top.wire;
 }
 
 size_t td_circuit_supplies(const td_circuit *c, size_t count, td_supply *supplies) {

@@ -22,10 +22,12 @@ TD_SHARED uint32_t td_circuit_lpn_set(td_circuit_shape shape) {
     return shape == TD_CIRCUIT_TREE;
 }
 
-/* Inputs are in [-2^(shift + magnitude), 2^(shift + magnitude)), or with `guard` are flagged. */
+/* Inputs are in [-2^(shift + magnitude), 2^(shift + magnitude)). With a guard they are shared mod
+ * 2^(shift + magnitude + 1 + guard_bits), and all other values of that ring are flagged. */
 typedef struct {
-    uint32_t ring_bits, shift, magnitude_bits;
-    bool relu, guard;
+    uint32_t ring_bits; /* of the result */
+    uint32_t shift, magnitude_bits, guard_bits;
+    bool relu;
     bool fast; /* skip the dropped bits' carry: one party rounds its share up, the other down */
     td_circuit_shape shape;
     bool step; /* gives 1 for an input of 0 or more, else 0; no shift, relu or guard */
@@ -39,6 +41,7 @@ typedef enum {
     TD_GATE_ADD_BIT, /* narrow += the carry out of the dropped bits, or a step's result */
     TD_GATE_SELECT,  /* narrow = 0 where the value is negative */
     TD_GATE_WIDEN,   /* the high bits, from the two shares' top bits */
+    TD_GATE_GUARD,   /* flags += the carry out of the range's bits */
 } td_gate_kind;
 
 #define TD_NO_WIRE UINT32_MAX
@@ -61,14 +64,14 @@ typedef struct {
     td_truncation spec;
     uint32_t dropped;        /* bits below `narrow` that the circuit sees: 0 with fast rounding */
     uint32_t width, narrow;  /* bits that it reads, and that it keeps before widening */
-    uint32_t sign, top;      /* wires: the carries into the sign bit and the guard bit */
+    uint32_t sign, top;      /* wires: the carries into the sign bit and the first guard bit */
     uint32_t wires, flights; /* counts */
     uint32_t gate_count;
     td_circuit_gate gates[TD_MAX_GATES];
 } td_circuit;
 
-/* Needs shift + magnitude_bits + 2 <= 64 and magnitude_bits + 2 <= ring_bits + (relu ? 0 : -1);
- * a step, only 1 <= magnitude_bits < ring_bits. */
+/* Needs shift + magnitude_bits + 1 + max(guard_bits, 1) <= 64, and magnitude_bits + (relu ? 2 : 3)
+ * <= ring_bits; a step, only 1 <= magnitude_bits <= 63 and 2 <= ring_bits. */
 void td_circuit_build(td_circuit *circuit, const td_truncation *spec);
 
 /* Blocks in each half for this many values. */

@@ -13,26 +13,33 @@ static void digest_drop(EVP_MD_CTX **context) {
 }
 
 /* Hashes the flags of values [begin, end) of one block. */
-static bool absorb_part(EVP_MD_CTX *context, const td_plane *flags, size_t begin, size_t end) {
-    uint64_t lanes[LANES];
+static bool absorb_part(EVP_MD_CTX *context, const td_plane *flags, size_t planes, size_t begin,
+                        size_t end) {
+    td_plane mask, kept[64];
     for (size_t lane = 0; lane < LANES; lane++)
-        lanes[lane] = (*flags)[lane] & td_low_mask((unsigned)((end + LANES - 1 - lane) / LANES)) &
-                      ~td_low_mask((unsigned)((begin + LANES - 1 - lane) / LANES));
-    return EVP_DigestUpdate(context, lanes, sizeof lanes);
+        mask[lane] = td_low_mask((unsigned)((end + LANES - 1 - lane) / LANES)) &
+                     ~td_low_mask((unsigned)((begin + LANES - 1 - lane) / LANES));
+    for (size_t i = 0; i < planes; i++)
+        kept[i] = flags[i] & mask;
+    bool hashed = EVP_DigestUpdate(context, kept, planes * sizeof *kept);
+    td_wipe(kept, planes * sizeof *kept);
+    return hashed;
 }
 
-static bool absorb_range(EVP_MD_CTX *context, const td_plane *flags, size_t begin, size_t end) {
+static bool absorb_range(EVP_MD_CTX *context, const td_plane *flags, size_t planes, size_t begin,
+                         size_t end) {
     size_t first = begin / TD_BLOCK_VALUES, last = (end - 1) / TD_BLOCK_VALUES;
     size_t skipped = begin - first * TD_BLOCK_VALUES, tail = end - last * TD_BLOCK_VALUES;
     if (first == last)
-        return absorb_part(context, flags + first, skipped, tail);
-    return absorb_part(context, flags + first, skipped, TD_BLOCK_VALUES) &&
-           EVP_DigestUpdate(context, flags + first + 1, (last - first - 1) * sizeof *flags) &&
-           absorb_part(context, flags + last, 0, tail);
+        return absorb_part(context, flags + first * planes, planes, skipped, tail);
+    return absorb_part(context, flags + first * planes, planes, skipped, TD_BLOCK_VALUES) &&
+           EVP_DigestUpdate(context, flags + (first + 1) * planes,
+                            (last - first - 1) * planes * sizeof *flags) &&
+           absorb_part(context, flags + last * planes, planes, 0, tail);
 }
 
-td_status td_guard_absorb(_Atomic uint64_t *digests, const td_plane *flags, uint32_t node,
-                          size_t first, size_t count, size_t sample_count) {
+td_status td_guard_absorb(_Atomic uint64_t *digests, const td_plane *flags, uint32_t guard_bits,
+                          uint32_t node, size_t first, size_t count, size_t sample_count) {
     TD_AUTO(digest_drop) EVP_MD_CTX *context = EVP_MD_CTX_new();
     bool hashed = context && EVP_DigestInit_ex(context, EVP_sha256(), NULL);
     for (size_t at = first, end; hashed && at < first + count; at = end) {
@@ -41,7 +48,7 @@ td_status td_guard_absorb(_Atomic uint64_t *digests, const td_plane *flags, uint
         uint64_t name[] = {node, at}, hash[SHA256_DIGEST_LENGTH / 8] = {0};
         hashed = EVP_DigestInit_ex(context, NULL, NULL) &&
                  EVP_DigestUpdate(context, name, sizeof name) &&
-                 absorb_range(context, flags, at - first, end - first) &&
+                 absorb_range(context, flags, guard_bits, at - first, end - first) &&
                  EVP_DigestFinal_ex(context, (uint8_t *)hash, NULL);
         digests[sample] ^= hash[0];
     }
@@ -119,9 +126,11 @@ static td_status unseal(td_channel *channel, const opening *o, uint64_t *values,
             key[w] = key_word(block_of(received, pitch, s, w), s % LANES, false, 0);
         TD_TRY(cipher(key, o->offsets + 2 * s, message, o->stream, o->words));
         in_range[s] = !(message[0] | message[1]);
-        uint64_t keep = td_low_mask(o->ring_bits) & (0 - (uint64_t)in_range[s]);
-        for (size_t i = 0; i < o->count; i++)
-            values[i] = (values[i] + td_packed_get(message + TAG_WORDS, i, o->ring_bits)) & keep;
+        uint64_t keep = 0 - (uint64_t)in_range[s];
+        for (size_t i = 0; i < o->count; i++) {
+            uint64_t sum = values[i] + td_packed_get(message + TAG_WORDS, i, o->ring_bits);
+            values[i] = (uint64_t)td_signed(sum, o->ring_bits) & keep;
+        }
     }
     return TD_OK;
 }

@@ -1,9 +1,10 @@
-/* The range guard. A sample is in range if all its flags are 0, that is, if both parties' shares of
- * them are equal. Each hashes its shares to a 64-bit digest, which never leaves it.
+/* The range guard. A sample is in range if the parties' flags (mpc/truncate.h) are equal for all
+ * its values. Each hashes its flags to a 64-bit digest, which never leaves it.
  *
  * A digest is the XOR of the hashes of a sample's stretches of flags, each with its node and place.
- * If any flag is set, the parties hash different inputs for that stretch. With SHA-256 as a random
- * oracle their digests then differ by a uniform value, which is 0 with probability 2^-64. */
+ * If any value is out of range, the parties hash different inputs for that stretch. With SHA-256 as
+ * a random oracle their digests then differ by a uniform value, which is 0 with probability 2^-64.
+ */
 #ifndef TD_MPC_GUARD_H
 #define TD_MPC_GUARD_H
 
@@ -14,8 +15,8 @@
 
 /* Adds the flags of values [first, first + count) of tensor `node`, which has sample_count values a
  * sample, to digests[sample]. Threads may add at once and in any order. */
-TD_RESULT td_guard_absorb(_Atomic uint64_t *digests, const td_plane *flags, uint32_t node,
-                          size_t first, size_t count, size_t sample_count);
+TD_RESULT td_guard_absorb(_Atomic uint64_t *digests, const td_plane *flags, uint32_t guard_bits,
+                          uint32_t node, size_t first, size_t count, size_t sample_count);
 
 /* Two OTs for each bit of each digest, which make a key of 128 bits. */
 TD_SHARED td_supply td_guard_supply(size_t samples) {
@@ -25,7 +26,7 @@ TD_SHARED td_supply td_guard_supply(size_t samples) {
 /* Opens the samples that are in range to the data owner. By OT on its digest's bits it gets a key;
  * the model owner encrypts a tag and its shares under the key that its own digest would give.
  * In:     `values`: additive shares, `count` for each sample.
- * Out:    for the data owner, in_range[sample], and there the values themselves; zeros elsewhere.
+ * Out:    for the data owner, in_range[sample], and there the signed values; zeros elsewhere.
  * Learns: the data owner, whether the digests are equal and only then the values; the model owner,
  *         a digest under random choices, so nothing.
  * Cost:   2 flights; 16 bytes a sample one way, and 16 and the packed values the other.

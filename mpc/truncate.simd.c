@@ -13,6 +13,9 @@
  * 3. So z0 + z1 wraps the narrow ring exactly if either share has its top bit set: with both clear
  *    the sum is too small to wrap, and with one set it must wrap to clear that bit. TD_GATE_WIDEN
  *    subtracts 2^narrow times that OR, which gives shares of z on the whole ring.
+ * 4. Under a guard v is always lifted, which inverts its sign bit, and with k = s + m + 1 it is in
+ *    range just if floor(v / 2^k) = (v0 >> k) + (v1 >> k) + c_k is 0. TD_GATE_GUARD adds c_k, and
+ *    one party negates its sum. Those are the flags: equal just if the value is in range.
  *
  * Fast rounding leaves c_s out, and one party adds 2^s - 1 instead of 2^(s - 1). That party then
  * rounds its share up and the other down. For a uniform share the sum is x / 2^s rounded up with
@@ -31,7 +34,7 @@ typedef struct {
     td_plane *results; /* [block][ring_bits]: the narrow value, and then its high bits */
     td_plane *wires;   /* [wire][block] */
     td_plane *offsets; /* [leaf][half_blocks][choices]: what leaves' choosers have said */
-    td_plane *flags;
+    td_plane *flags;   /* [block][guard_bits] */
 } state;
 
 /* One gate's place in the material and in a flight's two messages, moving on block by block. */
@@ -55,6 +58,10 @@ TD_SHARED const td_plane *share_of(const state *s, size_t block) {
 
 TD_SHARED td_plane *result_of(const state *s, size_t block) {
     return s->results + block * s->circuit->spec.ring_bits;
+}
+
+TD_SHARED td_plane *flags_of(const state *s, size_t block) {
+    return s->flags + block * s->circuit->spec.guard_bits;
 }
 
 /* The first block of the half in which this party is the gate's sender, or its chooser. */
@@ -235,7 +242,7 @@ TD_SHARED void product_next(cursor *at) {
 TD_SHARED td_plane kept(const state *s, size_t block) {
     const td_circuit *c = s->circuit;
     return share_of(s, block)[c->dropped + c->spec.magnitude_bits] ^ *wire(s, c->sign, block) ^
-           (s->role == TD_MODEL_OWNER ? ~zero : zero);
+           (s->role == TD_MODEL_OWNER && !c->spec.guard_bits ? ~zero : zero);
 }
 
 /* The bit that both parties multiply: a share of the bit to add, or a narrow share's top bit. */
@@ -248,8 +255,9 @@ TD_SHARED td_plane factor_of(const state *s, const td_circuit_gate *g, size_t bl
 /* A carry is c0 + c1 - 2 c0 c1. A non-negative value's shares wrapped t0 + t1 - t0 t1 times. */
 TD_SHARED void use_product(const state *s, const td_circuit_gate *g, size_t block,
                            const td_plane *product) {
-    td_plane *result = result_of(s, block), bit = factor_of(s, g, block);
-    if (g->kind == TD_GATE_ADD_BIT) {
+    td_plane *result = g->kind == TD_GATE_GUARD ? flags_of(s, block) : result_of(s, block);
+    td_plane bit = factor_of(s, g, block);
+    if (g->kind != TD_GATE_WIDEN) {
         adder plus = {bit}, minus = {~zero};
         for (uint32_t i = 0; i <= g->supply.bits; i++)
             result[i] = add(&minus, add(&plus, result[i], zero), i ? ~product[i - 1] : ~zero);
@@ -315,6 +323,7 @@ static void run_gate(const state *s, cursor at, uint32_t flight, bool listening)
     case TD_GATE_MERGE: (listening ? merge_listen : merge_speak)(s, at); break;
     case TD_GATE_SELECT: select_sign(s, at, listening); break;
     case TD_GATE_ADD_BIT:
+    case TD_GATE_GUARD:
     case TD_GATE_WIDEN: bits_product(s, at, listening); break;
     }
 }
@@ -343,9 +352,10 @@ static size_t run_flight(const state *s, uint32_t flight, bool listening, td_pla
     return planes;
 }
 
-/* What makes a value non-negative where no sign is computed. */
+/* What makes a value non-negative where no sign is computed, or where a guard tests it. */
 static uint64_t lift(const td_truncation *spec) {
-    return spec->relu || spec->step ? 0 : UINT64_C(1) << spec->magnitude_bits;
+    return (spec->relu && !spec->guard_bits) || spec->step ? 0
+                                                           : UINT64_C(1) << spec->magnitude_bits;
 }
 
 static uint64_t public_offset(const td_truncation *spec) {
@@ -368,12 +378,17 @@ static void load(const state *s, const uint64_t *in, size_t count, td_square *sq
             memset(result_of(s, block), 0, c->narrow * sizeof(td_plane));
         else
             memcpy(result_of(s, block), square->rows + c->dropped, c->narrow * sizeof(td_plane));
+        if (c->spec.relu && c->spec.guard_bits &&
+            s->role == TD_MODEL_OWNER) /* takes the lift off again */
+            result_of(s, block)[c->narrow - 1] ^= ~zero;
+        memcpy(flags_of(s, block), square->rows + c->width - c->spec.guard_bits,
+               c->spec.guard_bits * sizeof(td_plane));
     }
 }
 
 static void store(const state *s, uint64_t *out, size_t count, td_square *square) {
     const td_truncation *spec = &s->circuit->spec;
-    uint64_t offset = s->role == TD_MODEL_OWNER ? lift(spec) : 0;
+    uint64_t offset = s->role == TD_MODEL_OWNER && !spec->relu ? lift(spec) : 0;
     for (size_t block = 0, at = 0; at < count; block++, at += TD_BLOCK_VALUES) {
         for (uint32_t i = 0; i < 64; i++)
             square->rows[i] = i < spec->ring_bits ? result_of(s, block)[i] : zero;
@@ -383,18 +398,16 @@ static void store(const state *s, uint64_t *out, size_t count, td_square *square
     }
 }
 
-/* With k = s + m, a value is in range if -2^k <= v < 2^k before any lift. Mod 2^(k + 2) that says
- * that bits k and k + 1 are equal; or, once lifted by 2^k, that bit k + 1 is 0. A flag is the XOR
- * of those bits, so each party's share is that of its own bits and its shares of their carries.
- * Higher bits are not read: a flag is certain for -3 * 2^k <= v < 3 * 2^k, and beyond that misses
- * the v that lie within 2^k of a multiple of 2^(k + 2). */
-static void find_flags(const state *s) {
+/* Mod 2, shares of the carry by XOR are additive already, and need no gate. */
+static void finish_flags(const state *s) {
     const td_circuit *c = s->circuit;
-    for (size_t block = 0; c->spec.guard && block < 2 * s->half_blocks; block++) {
-        const td_plane *top = share_of(s, block) + c->width - 1;
-        s->flags[block] = *top ^ *wire(s, c->top, block);
-        if (c->spec.relu)
-            s->flags[block] ^= top[-1] ^ *wire(s, c->sign, block);
+    for (size_t block = 0; block < 2 * s->half_blocks; block++) {
+        td_plane *flags = flags_of(s, block);
+        adder negation = {~zero};
+        if (c->spec.guard_bits == 1)
+            *flags ^= *wire(s, c->top, block);
+        for (uint32_t i = 0; s->role == TD_DATA_OWNER && i < c->spec.guard_bits; i++)
+            flags[i] = add(&negation, ~flags[i], zero);
     }
 }
 
@@ -409,18 +422,17 @@ td_status TD_VARIANT(td_truncate)(td_party *me, const td_circuit *c, td_plane *m
                                   const uint64_t *in, uint64_t *out, size_t count,
                                   const td_plane **flags) {
     size_t half = td_half_blocks(count), blocks = 2 * half, message = largest_message(c) * half;
-    size_t secret =
-        TD_COUNT(((td_square *)0)->rows) + blocks * (c->width + c->spec.ring_bits + c->wires);
+    size_t secret = TD_COUNT(((td_square *)0)->rows) +
+                    blocks * (c->width + c->spec.ring_bits + c->wires + c->spec.guard_bits);
     size_t offsets = half * 2 * c->width; /* a leaf has at most twice as many choices as bits */
-    TD_TRY(td_scratch_reserve(&me->scratch,
-                              (secret + blocks + offsets + 2 * message) * sizeof(td_plane)));
+    TD_TRY(td_scratch_reserve(&me->scratch, (secret + offsets + 2 * message) * sizeof(td_plane)));
     td_square *square = (td_square *)me->scratch.bytes;
     state s = {
         .circuit = c, .role = me->role, .half_blocks = half, .shares = (td_plane *)(square + 1)};
     s.results = s.shares + blocks * c->width;
     s.wires = s.results + blocks * c->spec.ring_bits;
     s.flags = s.wires + blocks * c->wires;
-    s.offsets = s.flags + blocks;
+    s.offsets = s.flags + blocks * c->spec.guard_bits;
     td_plane *sent = s.offsets + offsets, *heard = sent + message;
 
     load(&s, in, count, square);
@@ -429,7 +441,7 @@ td_status TD_VARIANT(td_truncate)(td_party *me, const td_circuit *c, td_plane *m
         TD_TRY(td_channel_exchange(me->channel, sent, len_bytes, heard, len_bytes));
         run_flight(&s, flight, true, material, sent, heard);
     }
-    find_flags(&s);
+    finish_flags(&s);
     store(&s, out, count, square);
     *flags = s.flags;
     return TD_OK;

@@ -12,6 +12,7 @@ static td_description under(const td_description *description, td_protocol proto
     other.protocol = protocol;
     other.format = TD_FORMAT_DEFAULT;
     other.format_keys = 0;
+    other.fitted = (td_formats){0};
     other.has_input_range = false;
     td_trial_assume_range(&other);
     return other;
@@ -35,25 +36,27 @@ static td_status put_break_even(td_json_builder *report, const td_model *levelle
     return TD_OK;
 }
 
-static td_status load_plain(const td_operands *operands, td_fit *plain) {
+static td_status load_plain(const td_operands *operands, td_model **plain) {
     td_description description = under(operands->description, TD_PROTOCOL_CHEETAH);
-    return td_fit_init(plain, &description);
+    description.keep_unrounded = true;
+    return td_model_load(&description, plain);
 }
 
 double td_levelled_error(const td_operands *operands) {
     enum { MAX_SAMPLES = 32 };
-    TD_AUTO(td_fit_clear) td_fit plain = {0};
+    TD_AUTO(td_drift_clear) td_drift drift = {0};
+    TD_AUTO(td_model_drop) td_model *plain = NULL;
     td_samples some = operands->samples;
     some.count = TD_MIN(some.count, (size_t)MAX_SAMPLES);
     bool failed = load_plain(operands, &plain).code ||
-                  td_drift_of_outputs(operands->fit.model, plain.model, &some, &plain.drift).code;
-    return failed ? 0 : plain.drift.error;
+                  td_drift_of_outputs(operands->model, plain, &some, &drift).code;
+    return failed ? 0 : drift.error;
 }
 
 td_status td_check_levelled(td_json_builder *report, td_operands *operands, td_plan_key key) {
-    TD_AUTO(td_fit_clear) td_fit plain = {0};
+    TD_AUTO(td_model_drop) td_model *plain = NULL;
     TD_TRY(load_plain(operands, &plain));
-    TD_TRY(put_break_even(report, operands->fit.model, plain.model, key));
+    TD_TRY(put_break_even(report, operands->model, plain, key));
     td_put_bool(report, cJSON_GetObjectItem(report->root, "he"), "range_assumed",
                 operands->took_range);
     if (!operands->samples.count)
@@ -61,15 +64,15 @@ td_status td_check_levelled(td_json_builder *report, td_operands *operands, td_p
 
     TD_AUTO(td_progress_drop) td_progress *progress = td_progress_new();
     td_progress_set(progress, "comparing with floating point");
-    TD_TRY(td_inputs_locate_error(&operands->inputs, 0,
-                                  td_drift_of_outputs(operands->fit.model, plain.model,
-                                                      &operands->samples, &operands->fit.drift)));
-    td_check_put_outcome(report, report->root, &operands->fit.drift);
+    TD_TRY(td_inputs_locate_error(
+        &operands->inputs, 0,
+        td_drift_of_outputs(operands->model, plain, &operands->samples, &operands->drift)));
+    td_check_put_outcome(report, report->root, &operands->drift);
     return TD_OK;
 }
 
 void td_check_alternative(td_json_builder *report, const td_operands *operands, td_plan_key key) {
-    const td_graph *graph = operands->fit.model->offer->graph;
+    const td_graph *graph = operands->model->offer->graph;
     for (const td_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
         if (td_node_compares(node))
             return;
@@ -77,5 +80,5 @@ void td_check_alternative(td_json_builder *report, const td_operands *operands, 
     TD_AUTO(td_model_drop) td_model *levelled = NULL;
     /* A failure only means that this protocol is no option. */
     if (!td_model_load(&description, &levelled).code)
-        (void)!put_break_even(report, levelled, operands->fit.model, key).code;
+        (void)!put_break_even(report, levelled, operands->model, key).code;
 }

@@ -16,6 +16,6 @@ void td_check_put_problem(td_json_builder *report, const td_operands *operands,
                           const td_error *problem) {
     td_put_text(report, report->root, "problem", problem->text);
     td_put_array(report, report->root, "unsupported");
-    if (problem->code == TD_EUNSUPPORTED && operands->description && !operands->fit.model)
+    if (problem->code == TD_EUNSUPPORTED && operands->description && !operands->model)
         (void)!td_onnx_list_unsupported(operands->description, put_unsupported, report).code;
 }

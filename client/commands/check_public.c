@@ -42,7 +42,18 @@ static void say_structure(td_json_builder *report, cJSON *list, const td_model *
             "the architecture: the kind, shape and wiring of each of %u operations, but no "
             "weight, bias or constant",
             graph->node_count);
-        say(report, list, "the number format");
+        if (model->formats.count)
+            say(report, list,
+                "the number formats: each tensor's range and step, and each layer's step for its "
+                "weights, as powers of two; they follow the weights%s, but none is of a single "
+                "feature or channel",
+                model->fitted ? " and the samples that they were fitted to" : "");
+        else
+            say(report, list, "the number format");
+        if (model->notes)
+            say(report, list,
+                "for each layer, a power of two above the worst case of its results, which bounds "
+                "the sum of an output's weights and its bias");
         return;
     }
     say(report, list,
@@ -76,7 +87,7 @@ static void say_results(td_json_builder *report, cJSON *list, const td_graph *gr
 }
 
 void td_check_put_disclosure(td_json_builder *report, const td_operands *operands) {
-    const td_model *model = operands->fit.model;
+    const td_model *model = operands->model;
     const td_offer *offer = model->offer;
     cJSON *list = td_put_array(report, report->root, "data_owner_learns");
     say(report, list,
@@ -96,7 +107,7 @@ void td_check_put_disclosure(td_json_builder *report, const td_operands *operand
             td_levelled_bound(offer->graph, offer->graph->outputs->tensor) *
                 offer->graph->outputs->unit);
     else if (!model->ensemble.trees)
-        say(report, list, "for each sample, whether a value left the format's range");
+        say(report, list, "for each sample, whether a value left its range");
     if (td_operands_has_format(operands) && offer->graph->format.rounding == TD_ROUNDING_FAST)
         say(report, list,
             "with fast rounding, its own rounding coins: a few thousand repeats of one query "

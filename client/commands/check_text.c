@@ -71,21 +71,50 @@ static void print_finding(const cJSON *measured, const char *key, const char *wo
 
 static void print_outcome(const cJSON *outcome, double samples) {
     if (!holds(outcome, "in_range")) {
-        printf("  Values leave the range of +-%.15g, so a daemon would give OUT_OF_RANGE.\n",
-               number(outcome, "limit"));
+        puts("  Values leave their range, so a daemon would give OUT_OF_RANGE.");
         return;
     }
-    if (item(outcome, "limit"))
-        printf("  Values stay within the range of +-%.15g.\n", number(outcome, "limit"));
     printf("  Outputs differ from floating point by at most %.2g%% of the largest.\n",
            100 * number(outcome, "error"));
     if (item(outcome, "agreeing"))
         printf("  Classes agree on %.0f of %.0f samples.\n", number(outcome, "agreeing"), samples);
 }
 
+static void print_format(const cJSON *parent) {
+    const cJSON *format = item(parent, "format"), *warning;
+    if (item(format, "tensors"))
+        printf(
+            "a format for each tensor, %s:\n  Rings have up to %.0f bits, and the narrowest range "
+            "is +-%.6g.\n",
+            holds(parent, "fitted") ? "fitted to inputs" : "chosen from the weights",
+            number(format, "ring"), number(parent, "limit"));
+    else
+        printf("\"format\": {\"ring\": %.0f, \"weight_bits\": %.0f, \"activation_bits\": %.0f}:\n  "
+               "Every tensor has the range +-%.15g.\n",
+               number(format, "ring"), number(format, "weight_bits"),
+               number(format, "activation_bits"), number(parent, "limit"));
+    for (const cJSON *input = item(parent, "input_formats")->child; input; input = input->next) {
+        fputs("  Input '", stdout);
+        td_print_text(stdout, text(input, "name"));
+        printf("' takes +-%.6g in steps of %.2g.\n", number(input, "limit"), number(input, "step"));
+    }
+    double bound = number(parent, "absolute_error");
+    if (item(parent, "absolute_error") && !holds(parent, "fitted")) /* rounded up */
+        printf("  For any input, the absolute error of a raw output is at most %.2g%s.\n",
+               1.05 * bound, bound < 1 ? "" : ",\n  which is the worst case over the whole range");
+    if (item(parent, "activation_error"))
+        printf("  Smooth activations are off by up to %g, which later layers may magnify.\n",
+               number(parent, "activation_error"));
+    cJSON_ArrayForEach(warning, item(parent, "warnings")) {
+        fputs("  Warning: ", stdout);
+        td_print_text(stdout, warning->valuestring);
+        puts(".");
+    }
+}
+
 static void print_layers(const cJSON *measured, double samples) {
-    printf("\nOn %.0f sample%s, with \"format\": %s\n", samples, samples == 1 ? "" : "s",
-           text(measured, "format"));
+    printf("\nOn %.0f sample%s, with ", samples, samples == 1 ? "" : "s");
+    print_format(measured);
     printf("  %11s %11s %9s  %s\n", "lowest", "highest", "error", "layer");
     for (const cJSON *layer = item(measured, "layers")->child; layer; layer = layer->next) {
         printf("  %11.4g %11.4g %8.3f%%  ", number(layer, "low"), number(layer, "high"),
@@ -102,19 +131,31 @@ static void print_layers(const cJSON *measured, double samples) {
 }
 
 static void print_advice(const cJSON *report) {
-    const cJSON *measured = item(report, "measured");
-    if (holds(report, "format_differs"))
-        printf("\n%s, put this in the model's description:\n",
-               measured ? "For inputs like these" : "To hold the model's weights");
-    else
-        puts(measured ? "\nKeep the model's format:"
-                      : "\nGive some inputs too, to see whether the model's format suits them:");
-    printf("  \"format\": %s\n", text(report, "format"));
-    if (measured && strcmp(text(measured, "format"), text(report, "format")) != 0)
-        print_outcome(report, number(report, "samples"));
-    if (measured && number(report, "error") > TD_DRIFT_TOLERANCE)
-        puts("  No format does better: the model mixes values or weights of very different sizes.\n"
-             "  Scale the inputs to about 1 before the model, and export it without its scaler.");
+    bool differs = holds(report, "format_differs");
+    if (!item(report, "measured")) {
+        fputs(differs
+                  ? "\nThe description's \"format\" cannot hold the weights. Without it, it has "
+                  : "\nIt has ",
+              stdout);
+        print_format(report);
+        if (!holds(report, "fitted"))
+            puts("  Give some inputs too, to measure the error and to fit narrower formats.");
+        return;
+    }
+    if (!holds(report, "refitted")) {
+        puts("\nKeep the model's format.");
+        return;
+    }
+    printf("\n%s The costs above are for ",
+           differs ? "That does not suit these inputs." : "That suits these inputs.");
+    print_format(report);
+    print_outcome(report, number(report, "samples"));
+    if (number(report, "error") > TD_DRIFT_TOLERANCE)
+        puts("  No format does better: the model mixes values of very different sizes, or "
+             "magnifies\n"
+             "  the error of a smooth activation. Scale its inputs and outputs to about 1.");
+    else if (!item(report, "written"))
+        puts("  `--write FILE.json` stores these formats in a description.");
 }
 
 static void print_levelled(const cJSON *report, const cJSON *he) {
@@ -179,4 +220,9 @@ void td_check_print(const cJSON *report) {
     else if (item(report, "ensemble"))
         puts("\nEvery row reaches the leaves that the model's own library reaches; no \"format\" "
              "is needed.");
+    if (item(report, "written")) {
+        fputs("\nWrote ", stdout);
+        td_print_text(stdout, text(report, "written"));
+        puts(".");
+    }
 }

@@ -61,39 +61,19 @@ static void warn_of_drift(double error) {
                 100 * error);
 }
 
-/* *looked_at is how many of the samples the format was fitted to. */
-static td_status run_fitted(td_operands *operands, const td_options *options, td_results *results,
-                            size_t *looked_at) {
-    td_description fitted = *operands->description;
-    char text[TD_FORMAT_TEXT_BYTES];
-    TD_TRY(td_operands_open_scores(operands));
-    TD_TRY(td_operands_fit(operands));
-    const td_format *format = &operands->fit.model->offer->graph->format;
-    if (!td_format_same_bits(format, &fitted.format)) {
-        td_note("to fit the model and these inputs, this run uses \"format\": %s",
-                td_format_text(format, text));
-        td_description_set_format(&fitted, format);
-    }
-    warn_of_drift(operands->fit.drift.error);
-    *looked_at = operands->fit.drift.samples;
-    td_fit_clear(&operands->fit);
-    return run_between_daemons(&fitted, &operands->inputs, options, results);
-}
-
-/* A large network's format is fitted to a few samples, and to all only if another leaves the range.
- */
-static td_status run_network(td_operands *operands, const td_options *options,
-                             td_results *results) {
-    size_t looked_at = operands->samples.count;
-    operands->samples.quickly = true;
-    td_status status = run_fitted(operands, options, results, &looked_at);
-    if (status.code != TD_ERANGE || looked_at == operands->samples.count)
-        return status;
-    td_note("a sample left the range, so the format is fitted to all of them and the run repeats");
-    td_results_clear(results);
-    operands->samples.quickly = false;
-
-    return run_fitted(operands, options, results, &looked_at);
+static td_status choose_format(td_operands *operands) {
+    bool stated = td_operands_states_format(operands) || operands->dropped_format, fitted;
+    TD_TRY(td_operands_choose(operands, &fitted));
+    if (fitted && stated)
+        td_note(
+            "the description's \"format\" does not suit these inputs, so this run fits its own; "
+            "`tandem check --write` stores such formats");
+    if (operands->drift.load < 1)
+        warn_of_drift(operands->drift.error);
+    td_doubts doubts = td_model_doubts(operands->model);
+    for (uint32_t i = 0; i < doubts.count; i++)
+        td_note("warning: %s", doubts.items[i].text);
+    return TD_OK;
 }
 
 /* Rows that float32 holds exactly reach the same leaves with half the comparisons. */
@@ -113,18 +93,15 @@ td_status td_command_run(const td_options *options) {
     TD_TRY(td_check_writable(options->output));
     TD_TRY(td_operands_init(&operands, options, false));
     td_description *description = operands.description;
-    if (operands.fit.model->ensemble.float64 && fits_float32(&operands.inputs))
+    if (operands.model->ensemble.float64 && fits_float32(&operands.inputs))
         description->float32_features = true;
     if (operands.took_range)
         td_note("this run uses \"input_range\": [%.9g, %.9g], from the inputs",
                 description->input_range[0], description->input_range[1]);
     if (!td_numbers_of(description->protocol)->has_ring)
         warn_of_drift(td_levelled_error(&operands));
-    if (td_operands_can_fit(&operands)) {
-        TD_TRY(run_network(&operands, options, &results));
-    } else {
-        td_fit_clear(&operands.fit);
-        TD_TRY(run_between_daemons(description, &operands.inputs, options, &results));
-    }
+    TD_TRY(choose_format(&operands));
+    td_model_free(TD_TAKE(operands.model));
+    TD_TRY(run_between_daemons(description, &operands.inputs, options, &results));
     return td_results_report(&results, &operands.inputs, options);
 }

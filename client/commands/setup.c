@@ -7,7 +7,6 @@
 #include "client/system.h"
 #include "client/terminal.h"
 #include "client/trial.h"
-#include "models/graph/numbers.h"
 #include "net/tls/tls.h"
 
 enum { DEFAULT_PORT = 7400, DEFAULT_API_PORT = 8001 };
@@ -34,26 +33,28 @@ static td_status refuse_to_overwrite(const td_trial *trial) {
     return TD_OK;
 }
 
-/* The format that `run` would choose for all of the inputs. */
-static td_status fit_format(td_operands *operands) {
-    if (!td_operands_can_fit(operands))
-        return TD_OK;
-    TD_TRY(td_operands_open_scores(operands));
-    TD_TRY(td_operands_fit(operands));
-    TD_REQUIRE(operands->fit.drift.error <= TD_DRIFT_TOLERANCE, TD_ERANGE,
-               "in the best format, results for these inputs differ from floating point by up to "
-               "%.3g%% of the largest; `tandem check` with them says where",
-               100 * operands->fit.drift.error);
-    const td_format *format = &operands->fit.model->offer->graph->format;
-    char text[TD_FORMAT_TEXT_BYTES];
-    td_note("to fit the model and these inputs, it gets \"format\": %s",
-            td_format_text(format, text));
-    td_description_set_format(operands->description, format);
+/* Samples that the format does hold speak louder than a doubt about its weights. */
+static td_status check_format(td_operands *operands) {
+    bool fitted;
+    TD_TRY(td_operands_choose(operands, &fitted));
+    TD_TRY(td_operands_check_drift(operands));
+    td_doubts doubts = td_model_doubts(operands->model);
+    for (uint32_t i = 0; i < doubts.count; i++) {
+        TD_REQUIRE(!doubts.items[i].grave || operands->samples.count, TD_ERANGE, "%s: %s",
+                   operands->description->file, doubts.items[i].text);
+        td_note("warning: %s", doubts.items[i].text);
+    }
+    if (fitted)
+        td_note(
+            "each tensor's \"format\" is fitted to these inputs, with room for values four times "
+            "as large");
+    else if (operands->dropped_format)
+        td_note("the description's \"format\" cannot hold the weights, so it is left out");
     return TD_OK;
 }
 
 /* The first operand is the folder, where `run` has the model. */
-static td_status open_fitted(const td_options *options, td_description **description) {
+static td_status open_model(const td_options *options, td_description **description) {
     TD_AUTO(td_drop) const char **words = NULL;
     TD_ALLOC(words, options->operand_count);
     memcpy(words, options->operands, options->operand_count * sizeof *words);
@@ -62,23 +63,12 @@ static td_status open_fitted(const td_options *options, td_description **descrip
     as_for_run.operands = words;
     TD_AUTO(td_operands_clear) td_operands operands = {0};
     TD_TRY(td_operands_init(&operands, &as_for_run, false));
-    TD_TRY(fit_format(&operands));
+    TD_REQUIRE(!operands.took_range || operands.samples.count, TD_EINVAL,
+               "%s: \"protocol\": \"he\" needs \"input_range\": [low, high], or typical inputs "
+               "after the folder",
+               options->model);
+    TD_TRY(check_format(&operands));
     *description = TD_TAKE(operands.description);
-    (*description)->keep_unrounded = false;
-    return TD_OK;
-}
-
-static td_status open_model(const td_options *options, td_description **description) {
-    TD_AUTO(td_model_drop) td_model *model = NULL;
-    TD_TRY(options->operand_count > 1 ? open_fitted(options, description)
-                                      : td_trial_open_model(options->model, options, description));
-    TD_TRY(td_model_load(*description, &model));
-    if (!model->ensemble.trees && td_numbers_of((*description)->protocol)->has_ring &&
-        !((*description)->format_keys & TD_FORMAT_KEY_RING))
-        td_note("warning: no inputs were given to fit a number format to. Results may be wrong for "
-                "values far beyond +-%.15g, or for very small features; name some typical inputs "
-                "after the folder",
-                td_format_limit(&model->offer->graph->format));
     return TD_OK;
 }
 

@@ -343,8 +343,8 @@ static td_status check_value(const td_input_port *port, double value) {
                8 * port->element.bytes);
     return td_fail(TD_ERANGE,
                    "OUT_OF_RANGE: a value is outside the allowed range, %.7g to %.7g; check the "
-                   "input's scaling, or have the model's owner set the \"format\" that `tandem "
-                   "check` gives for such inputs",
+                   "input's scaling, or have the model's owner fit its \"format\" to such inputs "
+                   "with `tandem check --write`",
                    port->low, port->high);
 }
 

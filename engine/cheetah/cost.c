@@ -13,7 +13,8 @@ static td_cost slice_cost(const td_cheetah_step *step, bool last) {
         const td_primitive *primitive = operation->primitive;
         td_cost own = primitive->cost ? primitive->cost(operation, values) : (td_cost){0};
         cost.online_bytes += own.online_bytes;
-        cost.online_bytes += operation->reshares ? td_packed_bytes(values, order->ring_bits) : 0;
+        if (operation->reshares)
+            cost.online_bytes += td_packed_bytes(values, operation->node->ring_bits);
         cost.rounds += own.rounds + operation->reshares;
     }
     return cost;
@@ -37,11 +38,13 @@ static void add_step(const td_plan *plan, uint32_t index, td_cost *total) {
 }
 
 td_status td_cheetah_cost(const td_graph *graph, td_plan_key key, td_cost *cost) {
-    TD_AUTO(td_he_params_drop) td_he_params *params = NULL;
+    TD_AUTO(td_he_params_drop) td_he_params *narrow = NULL, *wide = NULL;
     TD_AUTO(td_plan_drop) td_plan *plan = NULL;
     *cost = (td_cost){0};
-    TD_TRY(td_he_params_new(TD_HE_LOG_N, graph->format.ring_bits, &params));
-    TD_TRY(td_cheetah_plan_new(graph, &params->c, key, UINT64_MAX, &cost->memory_bytes, &plan));
+    TD_TRY(td_he_params_new(TD_HE_LOG_N, graph->layer_rings[0], &narrow));
+    TD_TRY(td_he_params_new(TD_HE_LOG_N, graph->layer_rings[1], &wide));
+    TD_TRY(td_cheetah_plan_new(graph, (const td_he_params *[]){narrow, wide}, key, UINT64_MAX,
+                               &cost->memory_bytes, &plan));
     for (uint32_t s = 0; s < plan->step_count; s++)
         add_step(plan, s, cost);
     double ferret_bytes = td_ferret_bytes_an_ot(td_circuit_lpn_set(key.shape));

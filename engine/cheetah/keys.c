@@ -17,11 +17,8 @@ static td_status send_keys(td_resident **secrets, td_worker *w, const td_he_para
     return td_channel_send(w->party.channel, wire, td_he_keys_bytes(&params->c));
 }
 
-td_status td_cheetah_add_keys(void **all, td_worker *w, const td_served *served) {
-    if (!*all)
-        TD_REQUIRE((*all = calloc(1, sizeof(td_cheetah_keys))), TD_ENOMEM, "out of memory");
-    const td_he_params *params = ((const td_cheetah_model *)served->own)->params;
-    td_resident **keys = ((td_cheetah_keys *)*all)->of[params->c.ring_bits];
+static td_status add_set(td_cheetah_keys *all, td_worker *w, const td_he_params *params) {
+    td_resident **keys = all->of[params->c.ring_bits];
     if (keys[TD_ON_CPU] || keys[TD_ON_GPU])
         return TD_OK;
     TD_TRY(td_scratch_reserve(&w->party.scratch, td_he_keys_bytes(&params->c)));
@@ -34,6 +31,15 @@ td_status td_cheetah_add_keys(void **all, td_worker *w, const td_served *served)
         if (b)
             TD_TRY(b->keys_import(b, params, wire, &keys[place]));
     }
+    return TD_OK;
+}
+
+td_status td_cheetah_add_keys(void **all, td_worker *w, const td_served *served) {
+    const td_cheetah_model *own = served->own;
+    if (!*all)
+        TD_REQUIRE((*all = calloc(1, sizeof(td_cheetah_keys))), TD_ENOMEM, "out of memory");
+    for (size_t i = 0; i < TD_LAYER_RINGS; i++)
+        TD_TRY(add_set(*all, w, own->params[i]));
     return TD_OK;
 }
 

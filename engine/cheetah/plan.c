@@ -8,7 +8,7 @@
 /* A slice is worth a thread from the first size, and fits a core's cache up to the second. */
 enum { MIN_SLICE = 8192, MAX_SLICE = 131072 };
 
-enum { MAX_CIRCUITS = 255, STEP_SPENDERS = 4 /* operations of one step that need material */ };
+enum { MAX_CIRCUITS = 1024, STEP_SPENDERS = 4 /* operations of one step that need material */ };
 
 static td_needs needs_of(const td_operation *operation, size_t values) {
     td_needs needs = {0};
@@ -85,15 +85,16 @@ static td_status find_steps(td_plan *plan) {
 /* ---- Circuits ---- */
 
 static bool same_spec(const td_truncation *a, const td_truncation *b) {
-    return a->shift == b->shift && a->magnitude_bits == b->magnitude_bits && a->relu == b->relu &&
-           a->guard == b->guard && a->fast == b->fast && a->step == b->step;
+    return a->ring_bits == b->ring_bits && a->shift == b->shift &&
+           a->magnitude_bits == b->magnitude_bits && a->guard_bits == b->guard_bits &&
+           a->relu == b->relu && a->fast == b->fast && a->step == b->step;
 }
 
 /* Returns the place of the operation's circuit in `specs`, which is `count` if it is new there. */
 static uint32_t find_spec(const td_operation *operation, td_truncation *specs, uint32_t count) {
     const td_format *format = &operation->plan->graph->format;
-    specs[count] =
-        (td_truncation){.ring_bits = format->ring_bits, .shape = operation->plan->key.shape};
+    specs[count] = (td_truncation){.ring_bits = operation->node->ring_bits,
+                                   .shape = operation->plan->key.shape};
     operation->primitive->circuit(format, operation->node, &specs[count]);
     uint32_t at = 0;
     while (!same_spec(&specs[at], &specs[count]))
@@ -124,7 +125,6 @@ static td_status build_circuits(td_cheetah_plan *own) {
 static td_status order_material(td_cheetah_step *step, bool last) {
     td_material_order *order = &step->orders[last];
     td_supply supplies[STEP_SPENDERS * TD_MAX_GATES];
-    order->ring_bits = step->first->plan->graph->format.ring_bits;
     for (td_operation *operation = step->first; operation < step->end; operation++) {
         td_needs needs =
             needs_of(operation, last ? td_last_slice_values(step) : step->slice_values);
@@ -135,6 +135,8 @@ static td_status order_material(td_cheetah_step *step, bool last) {
             order->supply_planes += td_supply_planes(&needs.supplies[i]);
         }
         order->triple_blocks += needs.triple_blocks;
+        if (needs.triple_blocks) /* a triple holds in every smaller ring too */
+            order->ring_bits = TD_MAX(order->ring_bits, operation->node->ring_bits);
     }
     TD_ALLOC(order->supplies, order->supply_count);
     memcpy(order->supplies, supplies, order->supply_count * sizeof *supplies);
@@ -159,13 +161,14 @@ static td_status cut_slices(td_plan *plan, td_cheetah_step *step, uint32_t *task
     return TD_OK;
 }
 
-static td_status tile_layers(td_plan *plan, const td_he_constants *c) {
+static td_status tile_layers(td_plan *plan, const td_he_params *const *params) {
     td_noise_account account = {0};
     for (uint32_t s = 0; s < plan->step_count; s++) {
         td_cheetah_step *step = &((td_cheetah_plan *)plan->own)->steps[s];
         const td_conv *layer = needs_of(step->first, step->values).layer;
         if (!layer)
             continue;
+        const td_he_constants *c = &params[td_layer_ring_index(plan->graph, step->first->node)]->c;
         TD_TRY((plan->key.shape == TD_CIRCUIT_TREE ? td_tiling_plan_far : td_tiling_plan)(
             c, layer, plan->key.batch, &step->tiling));
         td_noise_add_layer(&account, c, &step->tiling);
@@ -223,14 +226,17 @@ static td_status place_tensors(td_plan *plan) {
 /* ---- The whole ---- */
 
 /* Covers what decides the size and order of messages. */
-static td_status hash_plan(td_plan *plan, const td_he_constants *c) {
+static td_status hash_plan(td_plan *plan, const td_he_params *const *params) {
     EVP_MD_CTX *context = EVP_MD_CTX_new();
     bool hashed = context && EVP_DigestInit_ex(context, EVP_sha256(), NULL);
     for (uint32_t i = 0; hashed && i < plan->step_count; i++) {
         const td_cheetah_step *s = td_cheetah_step_of(plan, i);
         const td_tiling *t = &s->tiling;
-        uint64_t facts[] = {c->q_low,
-                            c->ring_bits,
+        uint64_t facts[] = {params[0]->c.q_low,
+                            params[1]->c.q_low,
+                            t->ring_bits,
+                            s->first->node ? s->first->node->ring_bits
+                                           : plan->graph->output_ring_bits,
                             s->first->primitive->step_kind,
                             s->end_node,
                             s->values,
@@ -250,8 +256,9 @@ static td_status hash_plan(td_plan *plan, const td_he_constants *c) {
     return TD_OK;
 }
 
-td_status td_cheetah_plan_new(const td_graph *graph, const td_he_constants *c, td_plan_key key,
-                              uint64_t limit_bytes, uint64_t *needed_bytes, td_plan **made) {
+td_status td_cheetah_plan_new(const td_graph *graph, const td_he_params *const *params,
+                              td_plan_key key, uint64_t limit_bytes, uint64_t *needed_bytes,
+                              td_plan **made) {
     size_t most = 2 * (size_t)graph->node_count + 1;
     TD_AUTO(td_plan_drop) td_plan *plan = NULL;
     td_cheetah_plan *own;
@@ -272,9 +279,9 @@ td_status td_cheetah_plan_new(const td_graph *graph, const td_he_constants *c, t
         key.batch, plan->bytes == plan->tensor_bytes ? "over " : "",
         (double)plan->bytes / (1 << 20), (double)limit_bytes / (1 << 20));
 
-    TD_TRY(tile_layers(plan, c));
+    TD_TRY(tile_layers(plan, params));
     TD_TRY(td_plan_number_tasks(plan));
-    TD_TRY(hash_plan(plan, c));
+    TD_TRY(hash_plan(plan, params));
     *made = TD_TAKE(plan);
     return TD_OK;
 }

@@ -23,9 +23,10 @@ typedef struct {
     td_circuit *circuits; /* the distinct ones */
 } td_cheetah_plan;
 
-/* As td_protocol_ops's. */
-TD_RESULT td_cheetah_plan_new(const td_graph *graph, const td_he_constants *c, td_plan_key key,
-                              uint64_t limit_bytes, uint64_t *needed_bytes, td_plan **plan);
+/* As td_protocol_ops's, with parameters for each of the graph's layer_rings. */
+TD_RESULT td_cheetah_plan_new(const td_graph *graph, const td_he_params *const *params,
+                              td_plan_key key, uint64_t limit_bytes, uint64_t *needed_bytes,
+                              td_plan **plan);
 void td_cheetah_plan_free(void *plan);
 TD_RESULT td_cheetah_cost(const td_graph *graph, td_plan_key key, td_cost *cost);
 

@@ -9,8 +9,8 @@ enum { MAX_LINEAR_LAYERS = 2048 };
 
 /* ---- Models ---- */
 
-static td_status count_layers(td_served *served, const td_devices *devices,
-                              const td_he_constants *c) {
+static td_status count_layers(td_served *served, const td_devices *devices) {
+    const td_cheetah_model *own = served->own;
     const td_graph *graph = served->offer->graph;
     td_role role = served->model ? TD_MODEL_OWNER : TD_DATA_OWNER;
     for (uint32_t i = 0, count = 0; i < graph->node_count; i++) {
@@ -20,6 +20,7 @@ static td_status count_layers(td_served *served, const td_devices *devices,
                    "a model may have %d linear layers at most", MAX_LINEAR_LAYERS);
         count++;
         td_tiling tiling;
+        const td_he_constants *c = &own->params[td_layer_ring_index(graph, &graph->nodes[i])]->c;
         TD_TRY_IN(td_tiling_plan(c, &graph->nodes[i].conv, 1, &tiling), "node \"%s\"",
                   served->model ? served->model->node_names[i] : "");
         td_piece piece = td_tiling_piece(&tiling, 0);
@@ -44,8 +45,9 @@ static td_status load(td_served *served, td_devices *devices, uint64_t budget_by
     td_cheetah_model *own;
     TD_ALLOC(own, 1);
     served->own = own;
-    TD_TRY(td_devices_params(devices, served->offer->graph->format.ring_bits, &own->params));
-    TD_TRY(count_layers(served, devices, &own->params->c));
+    for (size_t i = 0; i < TD_LAYER_RINGS; i++)
+        TD_TRY(td_devices_params(devices, served->offer->graph->layer_rings[i], &own->params[i]));
+    TD_TRY(count_layers(served, devices));
     if (!served->model)
         return TD_OK;
     own->gpu = devices->backends[TD_ON_GPU];
@@ -74,8 +76,8 @@ static uint32_t largest_batch(const td_served *served) {
 static td_status make_plan(const td_served *served, td_plan_key key, uint64_t limit_bytes,
                            uint64_t *needed_bytes, td_plan **plan) {
     const td_cheetah_model *own = served->own;
-    return td_cheetah_plan_new(served->offer->graph, &own->params->c, key, limit_bytes,
-                               needed_bytes, plan);
+    return td_cheetah_plan_new(served->offer->graph, own->params, key, limit_bytes, needed_bytes,
+                               plan);
 }
 
 /* ---- Runs ---- */
@@ -107,8 +109,8 @@ static bool end_run(td_run *run) {
 static td_status reshare(const td_slice *slice) {
     const td_cheetah_run *own = slice->run->own;
     TD_AUTO(td_seed_wipe) td_seed mask = td_cheetah_mask(own, slice->operation->index);
-    return td_reshare(&slice->worker->party, slice->run->plan->graph->format.ring_bits, &mask,
-                      slice->first, td_slice_output(slice), slice->count);
+    return td_reshare(&slice->worker->party, slice->operation->node->ring_bits, &mask, slice->first,
+                      td_slice_output(slice), slice->count);
 }
 
 static td_status run_task(const td_task *task) {

@@ -10,9 +10,9 @@ extern const td_protocol_ops td_cheetah_ops;
 
 /* A served model's `own`. */
 typedef struct {
-    const td_he_params *params;
-    td_backend *gpu;                    /* NULL unless the weights are on one */
-    td_he_weights **weights[TD_PLACES]; /* by node */
+    const td_he_params *params[TD_LAYER_RINGS]; /* for the graph's layer_rings */
+    td_backend *gpu;                            /* NULL unless the weights are on one */
+    td_he_weights **weights[TD_PLACES];         /* by node */
 } td_cheetah_model;
 
 /* A session's keys, by ring and place. */

@@ -22,7 +22,7 @@ static td_status evaluate(const td_slice *slice) {
             to += count;
         }
     }
-    return td_guard_reveal(&slice->worker->party, plan->graph->format.ring_bits, slice->ots,
+    return td_guard_reveal(&slice->worker->party, plan->graph->output_ring_bits, slice->ots,
                            own->digests, plan->key.batch, plan->output_count, run->results,
                            run->in_range);
 }
@@ -30,7 +30,7 @@ static td_status evaluate(const td_slice *slice) {
 static td_cost cost(const td_operation *operation, size_t values) {
     (void)values;
     const td_plan *plan = operation->plan;
-    size_t each_bytes = 32 + td_packed_bytes(plan->output_count, plan->graph->format.ring_bits);
+    size_t each_bytes = 32 + td_packed_bytes(plan->output_count, plan->graph->output_ring_bits);
     return (td_cost){.online_bytes = plan->key.batch * each_bytes, .rounds = 2};
 }
 

@@ -7,7 +7,7 @@ static void describe(const td_format *format, const td_node *node, td_truncation
     spec->shift = node->truncate.shift;
     spec->magnitude_bits = node->truncate.magnitude;
     spec->relu = node->truncate.relu;
-    spec->guard = node->truncate.guard;
+    spec->guard_bits = node->guard_bits;
     spec->fast = spec->shift && format->rounding == TD_ROUNDING_FAST && !node->truncate.exact;
 }
 
@@ -16,11 +16,12 @@ static td_status evaluate(const td_slice *slice) {
     const td_plane *flags;
     TD_TRY(td_truncate(&slice->worker->party, operation->circuit, slice->ots,
                        td_slice_input(slice, 0), td_slice_output(slice), slice->count, &flags));
-    if (!operation->circuit->spec.guard)
+    uint32_t guard_bits = operation->circuit->spec.guard_bits;
+    if (!guard_bits)
         return TD_OK;
     const td_cheetah_run *own = slice->run->own;
-    return td_guard_absorb(own->digests, flags, operation->index, slice->first, slice->count,
-                           operation->node->count);
+    return td_guard_absorb(own->digests, flags, guard_bits, operation->index, slice->first,
+                           slice->count, operation->node->count);
 }
 
 const td_primitive td_truncate_primitive = {TD_STEP_SLICED, .circuit = describe,

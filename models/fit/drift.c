@@ -7,7 +7,7 @@
 #include "models/graph/values.h"
 
 /* In products; a value that is moved or compared counts as several. */
-#define QUICK_WORK 1e10
+#define QUICK_WORK 2e10
 enum { WORK_A_VALUE = 32, WORK_A_NODE = 4096 };
 
 /* Of one tensor over all samples. */
@@ -50,12 +50,6 @@ static double relative_error(const spread *s) {
     return s->difference > 0 ? fmin(s->difference / fmax(fabs(s->low), fabs(s->high)), 1) : 0;
 }
 
-/* Its tensor holds indices, which are right or wrong but never near. */
-static bool is_label(const td_port *port) {
-    return port->finish != TD_FINISH_ARGMAX && port->type != TD_TYPE_FP32 &&
-           port->type != TD_TYPE_FP16 && port->type != TD_TYPE_FP64;
-}
-
 static td_status compare_finished(meter *m, uint32_t output) {
     const td_port *port = &m->graph->outputs[output];
     size_t count = td_port_words(port);
@@ -74,7 +68,7 @@ static td_status compare_finished(meter *m, uint32_t output) {
 
 static bool has_classes(const td_port *port) {
     size_t count = td_port_words(port);
-    if (is_label(port))
+    if (td_port_is_label(port))
         return count == 1;
     bool is_vector = port->finish == TD_FINISH_ARGMAX && td_port_count(port) == 1;
     for (uint32_t axis = 0; axis < port->rank; axis++)
@@ -86,7 +80,7 @@ static double class_of(const td_port *port, const double *values) {
     size_t best = 0;
     for (size_t i = 1, count = td_port_words(port); i < count; i++)
         best = values[i] > values[best] ? i : best;
-    return is_label(port) ? rint(*values * port->unit) : (double)best;
+    return td_port_is_label(port) ? rint(*values * port->unit) : (double)best;
 }
 
 static td_status measure_sample(meter *m, const double *const *inputs, size_t sample) {
@@ -113,33 +107,29 @@ static td_status measure_sample(meter *m, const double *const *inputs, size_t sa
     return TD_OK;
 }
 
-static void sum_up(const meter *m, unsigned rounded) {
+static void sum_up(const meter *m) {
     const td_graph *graph = m->graph;
     td_drift *drift = m->drift;
-    double scores_error = 0, logits_error = 0;
+    double logits_error = 0;
     for (uint32_t i = 0; i < graph->node_count; i++) {
         td_node_drift *node = &drift->nodes[i];
+        const td_node_notes *notes = &m->model->notes[i];
+        const td_node *n = &graph->nodes[i];
         node->low = m->spreads[i].low * m->model->units[i];
         node->high = m->spreads[i].high * m->model->units[i];
-        const td_node *n = &graph->nodes[i];
-        bool guarded = n->op == TD_OP_TRUNCATE && n->truncate.guard;
         /* Scores on their way to an ArgMax are rounded in both runs, which hides half a unit. */
-        bool hides =
-            guarded && n->truncate.exact && n->truncate.shift && (rounded & TD_ROUND_ACTIVATIONS);
-        m->spreads[i].difference += hides ? 0.5 : 0;
+        if (notes->decides && n->op == TD_OP_TRUNCATE && n->truncate.exact && n->truncate.shift)
+            m->spreads[i].difference += 0.5;
         node->error = relative_error(&m->spreads[i]);
-        if (hides)
+        if (notes->decides)
             drift->error = fmax(drift->error, node->error);
-        if (guarded || n->op == TD_OP_INPUT)
-            scores_error = node->error;
-        if (n->op == TD_OP_LINEAR)
+        if (notes->ends_layer)
             logits_error = node->error;
     }
     /* A sigmoid that these samples saturate would hide what others near the boundary suffer. */
-    scores_error = fmax(scores_error, logits_error);
     for (uint32_t i = 0; i < graph->output_count; i++) {
         const td_port *port = &graph->outputs[i];
-        double error = is_label(port) ? scores_error : drift->nodes[port->tensor].error;
+        double error = td_port_is_label(port) ? logits_error : drift->nodes[port->tensor].error;
         drift->error =
             fmax(drift->error, fmax(error, relative_error(&m->spreads[graph->node_count + i])));
     }
@@ -169,8 +159,7 @@ static size_t largest_sample(const td_graph *graph, const td_samples *samples) {
     return largest;
 }
 
-td_status td_drift_measure(const td_model *model, const td_samples *samples, unsigned rounded,
-                           td_drift *drift) {
+td_status td_drift_measure(const td_model *model, const td_samples *samples, td_drift *drift) {
     const td_graph *graph = model->offer->graph;
     TD_AUTO(meter_clear) meter m = {.model = model, .graph = graph, .drift = drift};
     size_t spread_count = graph->node_count + graph->output_count;
@@ -180,8 +169,8 @@ td_status td_drift_measure(const td_model *model, const td_samples *samples, uns
     for (size_t i = 0; i < spread_count; i++)
         m.spreads[i] = (spread){INFINITY, -INFINITY, 0};
     TD_TRY(td_workers_new(samples->threads, NULL, false, &m.workers));
-    TD_TRY(td_emulation_new(model, 0, m.workers, &m.exact));
-    TD_TRY(td_emulation_new(model, rounded, m.workers, &m.rounded));
+    TD_TRY(td_emulation_new(model, false, m.workers, &m.exact));
+    TD_TRY(td_emulation_new(model, true, m.workers, &m.rounded));
 
     size_t affordable = samples->quickly ? affordable_samples(graph) : SIZE_MAX;
     size_t chosen = TD_MIN(samples->count, affordable);
@@ -189,7 +178,7 @@ td_status td_drift_measure(const td_model *model, const td_samples *samples, uns
     for (size_t i = 0; i < chosen; i++)
         TD_TRY(measure_sample(&m, samples->inputs,
                               (first + i * samples->count / chosen) % samples->count));
-    sum_up(&m, rounded);
+    sum_up(&m);
     return TD_OK;
 }
 
@@ -228,7 +217,7 @@ td_status td_drift_of_outputs(const td_model *model, const td_model *real,
     TD_ALLOC_SECRET(got, (samples->count + 1) * count);
     TD_TRY(run_reference(model, samples, got));
     TD_TRY(td_workers_new(samples->threads, NULL, false, &m.workers));
-    TD_TRY(td_emulation_new(real, 0, m.workers, &m.exact));
+    TD_TRY(td_emulation_new(real, false, m.workers, &m.exact));
 
     spread total = {INFINITY, -INFINITY, 0}, finished = total;
     double *exact = got + samples->count * count, load;

@@ -4,22 +4,20 @@
 #define TD_MODELS_FIT_DRIFT_H
 
 #include "models/fit/emulate.h"
-
-/* An error above this share of the largest value counts as drift. */
-#define TD_DRIFT_TOLERANCE 0.005
+#include "models/formats/doubts.h"
 
 typedef struct {
     const double *const *inputs; /* by port, sample after sample; all finite */
     size_t count;
     unsigned threads;
-    /* Looks at only as many as take a second or so: the largest, and others evenly spread. */
+    /* Looks at only as many as take a few seconds: the largest, and others evenly spread. */
     bool quickly;
 } td_samples;
 
 typedef struct {
     double low, high; /* in floating point, as real numbers */
     double error;     /* the largest difference, as a share of the largest magnitude; at most 1 */
-    double load;      /* the largest share of the safe range in use: from 1 on, it is left */
+    double load;      /* the largest share of its range in use: from 1 on, it is left */
 } td_node_drift;
 
 typedef struct {
@@ -32,9 +30,8 @@ typedef struct {
     size_t agreeing; /* samples whose first output gives the same class as in floating point */
 } td_drift;
 
-/* `rounded` holds TD_ROUND_* bits. Clear the result even after a failure. */
-TD_RESULT td_drift_measure(const td_model *model, const td_samples *samples, unsigned rounded,
-                           td_drift *drift);
+/* Clear the result even after a failure. */
+TD_RESULT td_drift_measure(const td_model *model, const td_samples *samples, td_drift *drift);
 /* For a model that only the reference can evaluate: compares its first output, before and after the
  * finish, with that of `real`, the same network with its unrounded layers. Measures no node. */
 TD_RESULT td_drift_of_outputs(const td_model *model, const td_model *real,

@@ -8,7 +8,7 @@
 struct td_emulation {
     const td_model *model;
     const td_graph *graph;
-    unsigned rounded;
+    bool rounded;
     td_workers *workers;
     td_scratch scratch;
     uint32_t *slot_of; /* by node */
@@ -25,9 +25,12 @@ static td_status make_slots(td_emulation *e) {
     TD_AUTO(td_drop) uint32_t *numbers = NULL;
     TD_ALLOC(numbers, 3 * (size_t)count);
     uint32_t *last_reader = numbers, *busy_until = numbers + count, *sizes = busy_until + count;
-    for (uint32_t i = 0; i < count; i++)
+    for (uint32_t i = 0; i < count; i++) {
         for (uint32_t k = 0; k < graph->nodes[i].input_count; k++)
             last_reader[graph->nodes[i].inputs[k]] = i;
+        if (e->model->notes[i].curve)
+            last_reader[e->model->notes[i].curve_input] = i;
+    }
     for (uint32_t i = 0; i < graph->output_count; i++)
         last_reader[graph->outputs[i].tensor] = count;
 
@@ -47,7 +50,7 @@ static td_status make_slots(td_emulation *e) {
     return TD_OK;
 }
 
-td_status td_emulation_new(const td_model *model, unsigned rounded, td_workers *workers,
+td_status td_emulation_new(const td_model *model, bool rounded, td_workers *workers,
                            td_emulation **emulation) {
     TD_AUTO(td_emulation_drop) td_emulation *made = NULL;
     TD_ALLOC(made, 1);
@@ -123,7 +126,7 @@ static void add_bias(const td_emulation *e, uint32_t index, double *out) {
     const td_layer *layer = &e->model->layers[index];
     const double *real = e->model->unrounded[index].bias;
     for (size_t i = 0, runs = e->graph->nodes[index].count / layer->bias_run; i < runs; i++) {
-        double bias = e->rounded & TD_ROUND_WEIGHTS ? rint(real[i]) : real[i];
+        double bias = e->rounded ? rint(real[i]) : real[i];
         for (size_t k = 0; k < layer->bias_run; k++)
             *out++ += bias;
     }
@@ -132,7 +135,7 @@ static void add_bias(const td_emulation *e, uint32_t index, double *out) {
 static td_status run_linear(td_emulation *e, uint32_t index, const double *in, double *out) {
     const td_conv *conv = &e->graph->nodes[index].conv;
     product p = {.conv = conv, .in = in, .out = out};
-    if (e->rounded & TD_ROUND_WEIGHTS)
+    if (e->rounded)
         p.weights.integers = e->model->layers[index].weights;
     else
         p.weights.reals = e->model->unrounded[index].weights;
@@ -157,15 +160,15 @@ static double run_input(const td_emulation *e, uint32_t index, const double *con
     double peak = 0;
     for (size_t i = 0; i < count; i++) {
         double value = inputs[port][sample * count + i] / e->graph->inputs[port].unit;
-        out[i] = e->rounded & TD_ROUND_ACTIVATIONS ? rint(value) : value;
+        out[i] = e->rounded ? rint(value) : value;
         peak = fmax(peak, fabs(out[i]));
     }
-    return ldexp(peak, -(int)td_format_magnitude_bits(&e->graph->format));
+    return ldexp(peak, -(int)e->graph->inputs[port].magnitude);
 }
 
 static double run_truncate(const td_emulation *e, const td_node *node, const double *in,
                            double *out) {
-    bool rounds = (e->rounded & TD_ROUND_ACTIVATIONS) || node->truncate.exact;
+    bool rounds = e->rounded || node->truncate.exact;
     double scale = ldexp(1, -(int)node->truncate.shift), peak = 0;
     double least = node->truncate.relu ? 0 : -INFINITY;
     for (size_t i = 0; i < node->count; i++) {
@@ -237,6 +240,13 @@ static void run_pairwise(const td_emulation *e, const td_node *node, const doubl
                                           : a[i] * b[i];
 }
 
+static void run_curve(const td_emulation *e, uint32_t index, double *out) {
+    const td_node_notes *notes = &e->model->notes[index];
+    const double *in = td_emulation_tensor(e, notes->curve_input), *units = e->model->units;
+    for (size_t i = 0; i < e->graph->nodes[index].count; i++)
+        out[i] = notes->curve(in[i] * units[notes->curve_input]) / units[index];
+}
+
 td_status td_emulation_step(td_emulation *e, uint32_t index, const double *const *inputs,
                             size_t sample, double *load) {
     const td_node *node = &e->graph->nodes[index];
@@ -259,5 +269,7 @@ td_status td_emulation_step(td_emulation *e, uint32_t index, const double *const
     case TD_OP_STEP:
     case TD_OP_MULTIPLY: run_pairwise(e, node, in, out); break;
     }
+    if (!e->rounded && e->model->notes[index].curve)
+        run_curve(e, index, out);
     return TD_OK;
 }

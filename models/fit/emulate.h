@@ -1,25 +1,23 @@
 /* A lowered graph evaluated in doubles, in its own integer units. Nothing wraps, so a value that
- * leaves the range keeps its true size. With nothing rounded this is the floating-point model; with
- * everything rounded it equals the reference wherever that is in range and below 2^53. */
+ * leaves the range keeps its true size. Unrounded, this is the floating-point model; rounded, it
+ * equals the reference wherever that is in range and below 2^53. */
 #ifndef TD_MODELS_FIT_EMULATE_H
 #define TD_MODELS_FIT_EMULATE_H
 
 #include "base/workers.h"
 #include "models/model.h"
 
-enum { TD_ROUND_WEIGHTS = 1, TD_ROUND_ACTIVATIONS = 2, TD_ROUND_ALL = 3 };
-
 typedef struct td_emulation td_emulation;
 
-/* `rounded` holds TD_ROUND_* bits. The model was loaded with keep_unrounded. It and the workers
+/* The model was loaded with keep_unrounded. It and the workers
  * must outlive the emulation. */
-TD_RESULT td_emulation_new(const td_model *model, unsigned rounded, td_workers *workers,
+TD_RESULT td_emulation_new(const td_model *model, bool rounded, td_workers *workers,
                            td_emulation **emulation);
 void td_emulation_free(td_emulation *emulation);
 TD_DEFINE_DROP(td_emulation)
 
 /* Computes one node of a sample; call it for each node in turn. inputs[i] holds port i's real
- * values, sample after sample. *load is the largest share of its safe range that a value takes, and
+ * values, sample after sample. *load is the largest share of its range that a value takes, and
  * 0 for a node without such a range. */
 TD_RESULT td_emulation_step(td_emulation *emulation, uint32_t node, const double *const *inputs,
                             size_t sample, double *load);

@@ -1,167 +1,219 @@
+/* One run in floating point gives each tensor its range and its `signal`: the size against which
+ * its rounding must be small. That is its own typical value, or less where its readers would blow
+ * the rounding up. All steps are then one share of the signals, which shrinks until it is enough.
+ */
 #include "models/fit/search.h"
 
 #include <math.h>
 
-enum { WIDEST_RING = 64, GUARD_BITS = 2, MAX_ROUNDS = 8 };
+#include "models/formats/choose.h"
+#include "models/onnx/file.h"
 
-/* For each of the two roundings, once a format has to change anyway. */
-#define WANTED_ERROR (TD_DRIFT_TOLERANCE / 10)
+/* Other samples than these will do somewhat worse. */
+#define WANTED_ERROR (TD_DRIFT_TOLERANCE / 2)
 
-bool td_format_same_bits(const td_format *a, const td_format *b) {
-    return a->ring_bits == b->ring_bits && a->weight_bits == b->weight_bits &&
-           a->activation_bits == b->activation_bits;
+/* Steps start at 2^-this of the signals. A small network can afford to trust a few samples less. */
+enum { FIRST_PRECISION = 8, FIRST_SMALL_PRECISION = 13 };
+
+/* A bit of a weight costs a third as much as one of a tensor. */
+enum { EXTRA_WEIGHT_BITS = 1 };
+
+enum { HEADROOM_BITS = 2, MAX_ROUNDS = 10 };
+
+/* In real numbers, over all samples. */
+typedef struct {
+    double peak, rms, signal;
+    size_t fullest; /* the sample with the peak */
+} profile;
+
+typedef struct {
+    td_description description; /* with open scores */
+    td_model *survey;
+    profile *profiles; /* by node of the survey */
+} fitting;
+
+static void fitting_clear(fitting *f) {
+    td_model_free(f->survey);
+    td_secret_free(f->profiles);
 }
 
 void td_fit_clear(td_fit *fit) {
-    td_model_free(fit->model);
+    td_formats_clear(&fit->formats);
     td_drift_clear(&fit->drift);
-    *fit = (td_fit){0};
 }
 
-/* ---- A format that holds the weights. The importer's TD_ERANGE says that one does not. ---- */
+/* ---- The profile ---- */
 
-static td_status load(const td_description *description, td_format format, td_model **model) {
-    td_description changed = *description;
-    changed.format = format;
-
-    td_model_free(TD_TAKE(*model));
-    return td_model_load(&changed, model);
+/* Leaves the mean square in `rms`. */
+static void add_values(profile *p, const double *values, size_t count, double unit, size_t sample,
+                       size_t samples) {
+    double peak = 0, squares = 0;
+    for (size_t i = 0; i < count; i++) {
+        peak = TD_MAX(peak, fabs(values[i]));
+        squares += values[i] * values[i];
+    }
+    peak = isfinite(squares) ? peak * unit : INFINITY;
+    p->rms += squares * unit * unit / (double)count / (double)samples;
+    p->fullest = peak > p->peak ? sample : p->fullest;
+    p->peak = fmax(p->peak, peak);
 }
 
-/* Moves *bits, a field of *format with which the model loads, as near to `bad` as it still does. */
-static td_status bisect(const td_description *description, td_format *format, uint32_t *bits,
-                        uint32_t bad) {
+static td_status run_samples(fitting *f, const td_samples *samples) {
+    const td_graph *graph = f->survey->offer->graph;
+    TD_AUTO(td_workers_drop) td_workers *workers = NULL;
+    TD_AUTO(td_emulation_drop) td_emulation *exact = NULL;
+    TD_ALLOC_SECRET(f->profiles, graph->node_count);
+    TD_TRY(td_workers_new(samples->threads, NULL, false, &workers));
+    TD_TRY(td_emulation_new(f->survey, false, workers, &exact));
+    for (size_t sample = 0; sample < samples->count; sample++)
+        for (uint32_t i = 0; i < graph->node_count; i++) {
+            double load;
+            TD_TRY(td_emulation_step(exact, i, samples->inputs, sample, &load));
+            add_values(&f->profiles[i], td_emulation_tensor(exact, i), graph->nodes[i].count,
+                       f->survey->units[i], sample, samples->count);
+        }
+    for (profile *p = f->profiles; p < f->profiles + graph->node_count; p++) {
+        TD_REQUIRE(p->peak < 0x1p128, TD_ERANGE,
+                   "sample %zu makes values too large even for float32; check the input's scaling",
+                   p->fullest);
+        p->rms = sqrt(p->rms);
+        p->signal = INFINITY;
+    }
+    for (const td_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        if (node->op == TD_OP_LINEAR) /* the rest of the fit needs no copy of the weights */
+            td_secret_free(TD_TAKE(f->survey->unrounded[node - graph->nodes].weights));
+    return TD_OK;
+}
+
+/* How much the node typically magnifies noise on one of its inputs. A layer counts half, or the
+ * signals of a deep network would shrink from layer to layer by chance. */
+static double gain_of(const fitting *f, uint32_t index, uint32_t which) {
+    const td_node *node = &f->survey->offer->graph->nodes[index];
+    const double *units = f->survey->units;
+    if (node->op == TD_OP_LINEAR)
+        return f->survey->notes[index].sizes.rms * sqrt((double)td_conv_fan_in(&node->conv)) / 2;
+    if (node->op == TD_OP_ADD)
+        return fabs((double)node->add.factors[which]) * units[index] / units[node->inputs[which]];
+    if (node->op == TD_OP_MULTIPLY)
+        return f->profiles[node->inputs[!which]].rms;
+    return node->op != TD_OP_STEP;
+}
+
+static void narrow_signal(profile *p, double signal) {
+    p->signal = signal > 0 ? fmin(p->signal, signal) : p->signal;
+}
+
+static void find_signals(fitting *f) {
+    const td_graph *graph = f->survey->offer->graph;
+    for (const td_port *port = graph->outputs; port < graph->outputs + graph->output_count;
+         port++) {
+        profile *p = &f->profiles[port->tensor];
+        bool bends = port->finish != TD_FINISH_NONE && port->finish != TD_FINISH_ARGMAX;
+        if (!td_port_is_label(port))
+            narrow_signal(p, bends ? fmin(p->rms, 4) : p->rms);
+    }
+    for (uint32_t i = graph->node_count; i--;) {
+        const td_node *node = &graph->nodes[i];
+        const td_node_notes *notes = &f->survey->notes[i];
+        profile *p = &f->profiles[i];
+        if (notes->place != TD_NO_PLACE || notes->decides)
+            narrow_signal(p, p->rms);
+        if (notes->curve) {
+            narrow_signal(&f->profiles[notes->curve_input], fmin(p->signal, 4));
+            continue;
+        }
+        for (uint32_t k = 0; k < node->input_count; k++)
+            if (isfinite(p->signal) && gain_of(f, i, k) > 0)
+                narrow_signal(&f->profiles[node->inputs[k]], p->signal / gain_of(f, i, k));
+    }
+}
+
+/* ---- The formats ---- */
+
+static int range_bits(const profile *p) {
+    return p->peak > 0 ? td_bits_above(p->peak) + HEADROOM_BITS : HEADROOM_BITS;
+}
+
+/* The fewest for steps of at most 2^-precision of `size`. */
+static int fraction_bits(double precision, double size) {
+    return (int)ceil(precision - log2(fmin(fmax(size, 0x1p-250), 0x1p250)));
+}
+
+static td_status make_formats(const fitting *f, double precision, td_formats *formats) {
+    const td_graph *graph = f->survey->offer->graph;
+    TD_ALLOC_SECRET(formats->places, graph->node_count);
+    for (uint32_t i = 0; i < graph->node_count; i++) {
+        const td_node *node = &graph->nodes[i];
+        const td_node_notes *notes = &f->survey->notes[i];
+        const profile *p = &f->profiles[i];
+        if (notes->place == TD_NO_PLACE)
+            continue;
+        double signal = isfinite(p->signal) ? p->signal : 1;
+        td_place_format own = {notes->place,
+                               {range_bits(p), fraction_bits(precision, signal)},
+                               .has_weights = node->op == TD_OP_LINEAR};
+        if (own.has_weights) {
+            const profile *in = &f->profiles[node->inputs[0]];
+            double norm = in->rms * sqrt((double)td_conv_fan_in(&node->conv));
+            own.weight_bits =
+                TD_MAX(fraction_bits(precision + EXTRA_WEIGHT_BITS, signal / norm),
+                       td_least_weight_bits(notes, range_bits(in) + 2, own.tensor.fraction_bits));
+        }
+        td_formats_merge(formats, own);
+    }
+    return TD_OK;
+}
+
+/* Measures a few samples first, and all only if those pass or `finally`. */
+static td_status attempt(const fitting *f, double precision, td_samples samples, bool finally,
+                         td_fit *fit) {
     TD_AUTO(td_model_drop) td_model *model = NULL;
-    uint32_t good = *bits;
-    while (good + 1 < bad || bad + 1 < good) {
-        *bits = (good + bad) / 2;
-        td_status status = load(description, *format, &model);
-        if (status.code && status.code != TD_ERANGE)
-            return status;
-        *(status.code ? &bad : &good) = *bits;
-    }
-    *bits = good;
-    return TD_OK;
-}
-
-static td_status load_nearest(const td_description *description, td_format wanted,
-                              td_model **model) {
-    td_status status = load(description, wanted, model);
-    if (status.code != TD_ERANGE || (description->format_keys & TD_FORMAT_KEY_RING))
-        return status;
-    td_error first;
-    td_error_save(&first, status);
-
-    td_format format = wanted;
-    format.ring_bits = WIDEST_RING;
-    uint32_t too_many = 0;
-    while ((status = load(description, format, model)).code == TD_ERANGE) {
-        if ((description->format_keys & TD_FORMAT_KEY_WEIGHT_BITS) || format.weight_bits == 1)
-            return td_error_raise(&first);
-        too_many = format.weight_bits;
-        format.weight_bits /= 2;
-    }
-    TD_TRY(status);
-    td_model_free(TD_TAKE(*model));
-    if (too_many)
-        TD_TRY(bisect(description, &format, &format.weight_bits, too_many));
-    uint32_t same_range = wanted.ring_bits - (wanted.weight_bits - format.weight_bits);
-    uint32_t least = TD_MAX(same_range, description->format.ring_bits);
-    TD_TRY(bisect(description, &format, &format.ring_bits, least - (too_many != 0)));
-    return load(description, format, model);
-}
-
-td_status td_fit_init(td_fit *fit, const td_description *description) {
-    *fit = (td_fit){0};
-    return load_nearest(description, description->format, &fit->model);
-}
-
-/* ---- A format that suits the samples ---- */
-
-/* The fraction bits of the weights, or of the activations. */
-typedef struct {
-    int bits, least, most;
-    double error; /* that their rounding alone is expected to cause */
-    bool free;
-} precision;
-
-static td_status refine(const td_fit *fit, const td_samples *samples, unsigned rounded,
-                        precision *p) {
-    TD_AUTO(td_drift_clear) td_drift alone = {0};
-    if (!p->free)
+    td_fit_clear(fit);
+    TD_TRY(make_formats(f, precision, &fit->formats));
+    TD_TRY(td_model_lower(&f->description, f->survey, &fit->formats, &model));
+    samples.quickly = !finally;
+    TD_TRY(td_drift_measure(model, &samples, &fit->drift));
+    if (fit->drift.samples == samples.count || fit->drift.error > WANTED_ERROR)
         return TD_OK;
-    TD_TRY(td_drift_measure(fit->model, samples, rounded, &alone));
-    /* What happens to round without loss may not with fewer bits. */
-    p->error = fmax(alone.error, ldexp(1, -p->bits - 8));
-    for (; fit->drift.error > TD_DRIFT_TOLERANCE && alone.error > WANTED_ERROR && p->bits < p->most;
-         p->bits++) {
-        alone.error /= 2;
-        p->error /= 2;
-    }
-    return TD_OK;
+    samples.quickly = false;
+    td_drift_clear(&fit->drift);
+    return td_drift_measure(model, &samples, &fit->drift);
 }
 
-static bool can_spare(const precision *p) {
-    return p->free && p->bits > p->least;
+/* More bits do nothing against a curve's own error, so it stops when they have twice not helped. */
+static td_status refine(const fitting *f, const td_samples *samples, td_fit *fit) {
+    bool small = td_network_is_small(f->survey->offer->graph);
+    double precision = small ? FIRST_SMALL_PRECISION : FIRST_PRECISION;
+    double best = precision, least_error = INFINITY;
+    for (int round = 0, idle = 0; round < MAX_ROUNDS && idle < 2; round++) {
+        TD_TRY(attempt(f, precision, *samples, false, fit));
+        double error = fit->drift.error;
+        if (error <= WANTED_ERROR)
+            return TD_OK;
+        bool crosses = error <= TD_DRIFT_TOLERANCE && least_error > TD_DRIFT_TOLERANCE;
+        bool helped = crosses || error < 0.8 * least_error;
+        idle = helped ? 0 : idle + 1;
+        best = helped ? precision : best;
+        least_error = helped ? error : least_error;
+        precision += ceil(2 * log2(error / WANTED_ERROR)) / 2 + 2 * idle;
+    }
+    return attempt(f, best, *samples, true, fit);
 }
 
-/* What earlier rounds have shown. */
-typedef struct {
-    uint32_t most_weight_bits; /* with which the model loads */
-    bool squeezed;             /* the range took bits from the precision */
-} lessons;
-
-static td_status propose(const td_fit *fit, unsigned keys, const td_samples *samples,
-                         lessons *learnt, td_format *format) {
-    *format = fit->model->offer->graph->format;
-    precision w = {(int)format->weight_bits, 1, (int)learnt->most_weight_bits,
-                   .free = !(keys & TD_FORMAT_KEY_WEIGHT_BITS)};
-    precision a = {(int)format->activation_bits, 0, WIDEST_RING,
-                   .free = !(keys & TD_FORMAT_KEY_ACTIVATION_BITS)};
-    int excess;
-    frexp(fmin(fmax(2 * fit->drift.load, 0x1p-64), 0x1p64), &excess);
-    int whole_bits = (int)td_format_magnitude_bits(format) - a.bits + excess;
-    int rest = GUARD_BITS + TD_MAX(whole_bits, 4);
-
-    if (fit->drift.error > TD_DRIFT_TOLERANCE || rest + w.bits + a.bits > WIDEST_RING) {
-        TD_TRY(refine(fit, samples, TD_ROUND_WEIGHTS, &w));
-        TD_TRY(refine(fit, samples, TD_ROUND_ACTIVATIONS, &a));
-    }
-    while (rest + w.bits + a.bits > WIDEST_RING && (can_spare(&w) || can_spare(&a))) {
-        precision *p = !can_spare(&a) || (can_spare(&w) && w.error < a.error) ? &w : &a;
-        p->bits--;
-        p->error *= 2;
-        learnt->squeezed |= excess > 0;
-    }
-    int ring = TD_MIN(rest + w.bits + a.bits, WIDEST_RING);
-    format->ring_bits = TD_MAX(format->ring_bits, (uint32_t)ring);
-    format->weight_bits = (uint32_t)w.bits;
-    format->activation_bits = (uint32_t)a.bits;
-    return TD_OK;
-}
-
-td_status td_fit_samples(td_fit *fit, const td_description *description,
-                         const td_samples *samples) {
-    lessons learnt = {.most_weight_bits = WIDEST_RING};
-    for (int round = 1;; round++) {
-        td_format before = fit->model->offer->graph->format, next;
-        td_drift_clear(&fit->drift);
-        TD_TRY(td_drift_measure(fit->model, samples, TD_ROUND_ALL, &fit->drift));
-        if (round == MAX_ROUNDS || td_drift_is_slight(&fit->drift))
-            break;
-        TD_TRY(propose(fit, description->format_keys, samples, &learnt, &next));
-        if (!td_format_same_bits(&next, &before))
-            TD_TRY(load_nearest(description, next, &fit->model));
-        const td_format *loaded = &fit->model->offer->graph->format;
-        if (loaded->weight_bits < next.weight_bits)
-            learnt.most_weight_bits = loaded->weight_bits;
-        if (td_format_same_bits(loaded, &before))
-            break;
-    }
-    TD_REQUIRE(
-        fit->drift.load < 1 && !(learnt.squeezed && fit->drift.error > 2 * TD_DRIFT_TOLERANCE),
-        TD_ERANGE,
-        "sample %zu makes values too large even for a ring of %u bits; check the input's scaling",
-        fit->drift.fullest, fit->model->offer->graph->format.ring_bits);
-    return TD_OK;
+td_status td_fit_samples(const td_description *description, const td_samples *samples,
+                         td_fit *fit) {
+    TD_AUTO(fitting_clear) fitting f = {.description = *description};
+    *fit = (td_fit){0};
+    f.description.format = TD_FORMAT_DEFAULT;
+    f.description.format.rounding = description->format.rounding;
+    f.description.reveal = TD_REVEAL_SCORES;
+    f.description.labels = (td_names){0};
+    f.description.keep_unrounded = true;
+    TD_TRY(td_model_survey(&f.description, &f.survey));
+    TD_TRY(run_samples(&f, samples));
+    find_signals(&f);
+    TD_TRY(refine(&f, samples, fit));
+    TD_REQUIRE(fit->drift.load < 1, TD_ERANGE, "sample %zu makes values that no format holds",
+               fit->drift.fullest);
+    return td_onnx_digest(description->file, fit->formats.digest);
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "models/graph/numbers.h"
+#include "models/graph/rings.h"
 
 enum { MIN_MAGNITUDE_BITS = 4 };
 
@@ -19,6 +20,10 @@ typedef struct {
 static const workload max_workload = {0x1p32, 0x1p31, 0x1p40, 0x1p33};
 
 td_status td_format_check(const td_format *format) {
+    TD_REQUIRE((unsigned)format->rounding <= TD_ROUNDING_FAST, TD_EINVAL, "unknown rounding");
+    TD_REQUIRE(format->least_limit >= 0 && isfinite(format->least_limit), TD_EINVAL, "bad limit");
+    if (format->least_limit > 0)
+        return TD_OK;
     TD_REQUIRE(format->ring_bits >= 32 && format->ring_bits <= 64, TD_EINVAL,
                "\"ring\" must be from 32 to 64, not %u", format->ring_bits);
     TD_REQUIRE(format->weight_bits >= 1, TD_EINVAL, "\"weight_bits\" must be at least 1");
@@ -29,7 +34,6 @@ td_status td_format_check(const td_format *format) {
                "\"ring\" or lower \"weight_bits\" or \"activation_bits\"",
                format->weight_bits, format->activation_bits, (unsigned long long)needed,
                format->ring_bits);
-    TD_REQUIRE((unsigned)format->rounding <= TD_ROUNDING_FAST, TD_EINVAL, "unknown rounding");
     return TD_OK;
 }
 
@@ -122,9 +126,9 @@ static td_status check_elementwise(const td_graph *graph, const td_node *node) {
     return TD_OK;
 }
 
-static td_status check_width(const td_graph *graph, uint32_t magnitude, uint64_t other_bits) {
-    TD_REQUIRE(magnitude && magnitude + other_bits <= graph->format.ring_bits, TD_EINVAL,
-               "a comparison's magnitude is zero, or with its shift is wider than the ring");
+static td_status check_width(uint32_t magnitude, uint64_t other_bits) {
+    TD_REQUIRE(magnitude && magnitude + other_bits <= 64, TD_EINVAL,
+               "a comparison's magnitude is zero, or with its shift is wider than any ring");
     return TD_OK;
 }
 
@@ -153,10 +157,10 @@ static td_status check_node(const td_graph *graph, uint32_t index, workload *wor
         TD_REQUIRE(node->add.factors, TD_EINVAL, "a sum has no factors");
         work->pooled += (double)node->count * node->input_count;
         break;
-    case TD_OP_MAX: TD_TRY(check_width(graph, node->max.magnitude, 3)); break;
-    case TD_OP_STEP: TD_TRY(check_width(graph, node->step.magnitude, 1)); break;
+    case TD_OP_MAX: TD_TRY(check_width(node->max.magnitude, 3)); break;
+    case TD_OP_STEP: TD_TRY(check_width(node->step.magnitude, 1)); break;
     case TD_OP_TRUNCATE:
-        TD_TRY(check_width(graph, node->truncate.magnitude,
+        TD_TRY(check_width(node->truncate.magnitude,
                            2 + (uint64_t)TD_MAX(node->truncate.shift, !node->truncate.relu)));
         break;
     }
@@ -192,7 +196,7 @@ static td_status check_input_binding(const td_graph *graph) {
     return TD_OK;
 }
 
-td_status td_graph_check(const td_graph *graph) {
+td_status td_graph_check(td_graph *graph) {
     TD_TRY(td_format_check(&graph->format));
     TD_REQUIRE(graph->node_count && graph->node_count <= TD_MAX_NODES, TD_ELIMIT,
                "a graph must have 1 to %u nodes", TD_MAX_NODES);
@@ -210,7 +214,7 @@ td_status td_graph_check(const td_graph *graph) {
                work.values, work.weights, work.products, work.pooled, max_workload.values,
                max_workload.weights, max_workload.products, max_workload.pooled);
     const td_number_system *numbers = td_numbers_of(graph->format.protocol);
-    return numbers->check ? numbers->check(graph) : TD_OK;
+    return numbers->has_ring ? td_graph_find_rings(graph) : numbers->check(graph);
 }
 
 void td_graph_free(td_graph *graph) {

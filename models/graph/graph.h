@@ -1,7 +1,8 @@
 /* A model lowered to a few integer primitives. The graph is public; a td_layer is secret.
  *
  * Node i makes tensor i from earlier tensors. A tensor is a flat row-major array of `count`
- * integers mod 2^ring for each sample. Samples never mix. */
+ * integers for each sample. Samples never mix. Each tensor is shared in a ring of its own, which
+ * follows from public bounds on its values (models/graph/rings.h). */
 #ifndef TD_MODELS_GRAPH_GRAPH_H
 #define TD_MODELS_GRAPH_GRAPH_H
 
@@ -18,7 +19,10 @@ typedef enum { TD_PROTOCOL_CHEETAH, TD_PROTOCOL_HE } td_protocol;
 #define TD_PROTOCOLS 2
 
 typedef struct {
+    /* A uniform format: one scale and one range for all tensors. Where `least_limit` is set, each
+     * has its own, and these three are only the largest of any. */
     uint32_t ring_bits, weight_bits, activation_bits;
+    double least_limit; /* the narrowest range of a tensor, as a real number; else 0 */
     td_rounding rounding;
     /* Only a loaded graph has TD_PROTOCOL_HE, and a range: see models/levelled/network.h. */
     td_protocol protocol;
@@ -28,13 +32,13 @@ typedef struct {
 
 #define TD_FORMAT_DEFAULT ((td_format){.ring_bits = 40, .weight_bits = 16, .activation_bits = 12})
 
-/* Activations are safe in [-2^this, 2^this) as integers: 22 by default, which is +-1024. */
+/* A uniform format's range is [-2^this, 2^this) as integers: 22 by default, which is +-1024. */
 TD_SHARED uint32_t td_format_magnitude_bits(const td_format *format) {
     return format->ring_bits - 2 - format->weight_bits;
 }
 
 typedef enum {
-    /* The data owner's values, which it has checked to be in the safe range. */
+    /* The data owner's values, which it has checked against its port's magnitude. */
     TD_OP_INPUT,
     /* conv(inputs[0]) + bias, with the td_layer of this node. */
     TD_OP_LINEAR,
@@ -49,7 +53,7 @@ typedef enum {
     /* The larger of two inputs of the node's count, both in [-2^m, 2^m) for m = max.magnitude. */
     TD_OP_MAX,
     /* With m = truncate.magnitude and s = truncate.shift:
-     *   v = inputs[0] + (s ? 2^(s-1) : 0), read as a signed integer of s + m + 2 bits;
+     *   v = inputs[0] + (s ? 2^(s-1) : 0);
      *   with truncate.guard, the sample is out of range unless -2^(s+m) <= v < 2^(s+m);
      *   the result is floor(v / 2^s), or with truncate.relu the larger of that and 0.
      * Without the guard, v must be in that range. The cost grows with s + m. */
@@ -90,15 +94,23 @@ typedef struct {
         td_move move;
         td_pool pool;
         struct {
-            uint32_t magnitude; /* at most ring - 3 for a maximum, and ring - 1 for a step */
+            uint32_t magnitude; /* at most 61 for a maximum, and 63 for a step */
         } max, step;
         struct {
-            uint32_t shift,
-                magnitude; /* their sum is at most ring - 2; ring - 3 if neither shift nor relu */
+            uint32_t shift, magnitude; /* their sum is at most 62; 61 if neither shift nor relu */
             bool relu, guard;
             bool exact; /* rounds exactly even where the format's rounding is fast */
         } truncate;
     };
+    /* Bounds on its values that do not follow from its inputs': from a layer's weights, or from an
+     * identity such as a + b - max(a, b) = min(a, b). Both ends are included. */
+    struct {
+        bool given;
+        int64_t low, high;
+    } stated;
+    /* td_graph_check derives these two. */
+    uint32_t ring_bits;  /* in which its shares add up to its values */
+    uint32_t guard_bits; /* of a guarded truncation: how many above its range it tests */
 } td_node;
 
 typedef enum {
@@ -142,6 +154,7 @@ typedef struct {
     uint32_t tensor;
     double unit;
     td_encoding encoding; /* of an input */
+    uint32_t magnitude;   /* likewise: its words are in [-2^this, 2^this) */
     td_finish finish;
     uint32_t finish_size, finish_inner; /* works along the middle of [..][size][inner] */
     /* If any, the finished value is an index into these: texts for TD_TYPE_BYTES, else decimal
@@ -149,12 +162,23 @@ typedef struct {
     td_names classes;
 } td_port;
 
+enum { TD_LAYER_RINGS = 2 };
+
 typedef struct {
     td_format format;
     uint32_t node_count, input_count, output_count;
     td_node *nodes;
     td_port *inputs, *outputs;
+    /* td_graph_check derives these too. */
+    uint32_t output_ring_bits;            /* in which the outputs are opened */
+    uint32_t layer_rings[TD_LAYER_RINGS]; /* ascending; see td_layer_ring_index */
+    const td_node *uncertain; /* the first guard for which 64 bits are too few, or NULL */
 } td_graph;
+
+/* A linear layer is prepared in the first of the graph's layer_rings that holds its own. */
+TD_SHARED uint32_t td_layer_ring_index(const td_graph *graph, const td_node *layer) {
+    return layer->ring_bits > graph->layer_rings[0];
+}
 
 /* The secrets of one TD_OP_LINEAR node, or with no weights those of a TD_OP_CONSTANT. */
 typedef struct {
@@ -172,8 +196,9 @@ typedef struct {
 /* Refuses a format that the protocols cannot run, and says why. */
 TD_RESULT td_format_check(const td_format *format);
 
-/* After this passes, evaluating the graph reads and writes nothing out of bounds. */
-TD_RESULT td_graph_check(const td_graph *graph);
+/* After this passes, evaluating the graph reads and writes nothing out of bounds, and its rings are
+ * set. */
+TD_RESULT td_graph_check(td_graph *graph);
 
 /* What holds for every node of a kind. */
 typedef struct {
@@ -198,12 +223,18 @@ typedef struct {
 
 td_node_table td_node_table_of(td_node *node);
 
+/* Copies its inputs and its table too. On failure, *copy is for td_node_clear. */
+TD_RESULT td_node_copy(const td_node *node, td_node *copy);
+
 /* "linear", "relu" and so on. */
 const char *td_node_kind(const td_node *node);
 
 /* One sample's values as callers see them, and its ring values. */
 size_t td_port_count(const td_port *port);
 size_t td_port_words(const td_port *port);
+
+/* Whether an output's tensor holds indices, which are right or wrong but never near. */
+bool td_port_is_label(const td_port *port);
 
 TD_RESULT td_port_check(const td_port *port, bool input, uint32_t tensor_count);
 

@@ -57,6 +57,21 @@ td_node_table td_node_table_of(td_node *node) {
     return (td_node_table){0};
 }
 
+static void *copy_of(const void *items, size_t count, size_t each_bytes) {
+    void *copy = td_calloc(count, each_bytes);
+    return copy && count ? memcpy(copy, items, count * each_bytes) : copy;
+}
+
+td_status td_node_copy(const td_node *node, td_node *copy) {
+    *copy = *node;
+    td_node_table table = td_node_table_of(copy);
+    copy->inputs = copy_of(node->inputs, node->input_count, sizeof *node->inputs);
+    if (table.array)
+        *table.array = copy_of(*table.array, table.count, table.each_bytes);
+    TD_REQUIRE(copy->inputs && (!table.array || *table.array), TD_ENOMEM, "out of memory");
+    return TD_OK;
+}
+
 void td_node_clear(td_node *node) {
     td_node_table table = td_node_table_of(node);
     if (table.array)

@@ -16,9 +16,10 @@ typedef struct {
     td_status (*encode)(const td_format *format, const td_port *port, const double *reals,
                         size_t samples, uint64_t *ring);
     /* The integer that one word of a result stands for. */
-    double (*word_value)(const td_format *format, uint64_t word);
+    double (*word_value)(uint64_t word);
 
-    /* Unless NULL: what it asks of a graph beyond td_graph_check, and its own td_reference_run. */
+    /* Without a ring: what it asks of a graph beyond td_graph_check, and its own td_reference_run.
+     */
     td_status (*check)(const td_graph *graph);
     td_status (*reference)(const td_model *model, size_t samples, const uint64_t *inputs,
                            uint64_t *const *outputs);

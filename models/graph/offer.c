@@ -92,6 +92,9 @@ static td_status encode_node(td_arena *arena, td_node *node, Tandem__Offer__Node
     }
     if (node->op == TD_OP_ADD)
         m->constant = node->add.constant;
+    m->has_low = m->has_high = node->stated.given;
+    m->low = node->stated.low;
+    m->high = node->stated.high;
     td_node_table table = td_node_table_of(node);
     wire_table wire = table_in(m, node->op);
     if (table.array && wire.array) {
@@ -126,6 +129,7 @@ static td_status encode_ports(td_arena *arena, td_port *ports, size_t count,
         m->finish_size = ports[i].finish_size;
         m->finish_inner = ports[i].finish_inner;
         m->encoding = ports[i].encoding;
+        m->magnitude = ports[i].magnitude;
         m->n_classes = ports[i].classes.count;
         TD_TRY(encode_names(arena, &ports[i].classes, &m->classes));
         (*messages)[i] = m;
@@ -159,6 +163,7 @@ td_status td_offer_encode(const td_offer *offer, uint8_t **bytes, size_t *len_by
     m.ring_bits = graph->format.ring_bits;
     m.weight_bits = graph->format.weight_bits;
     m.activation_bits = graph->format.activation_bits;
+    m.least_limit = graph->format.least_limit;
     m.rounding = graph->format.rounding;
     m.n_input_range = graph->format.protocol == TD_PROTOCOL_HE ? 2 : 0;
     m.input_range = offer->graph->format.input_range;
@@ -228,6 +233,9 @@ static td_status decode_node(Tandem__Offer__Node *m, td_node *node) {
     }
     if (node->op == TD_OP_ADD)
         node->add.constant = m->constant;
+    node->stated.given = m->has_low && m->has_high;
+    node->stated.low = m->low;
+    node->stated.high = m->high;
 
     td_node_table table = td_node_table_of(node);
     wire_table wire = table_in(m, node->op);
@@ -256,6 +264,7 @@ static td_status decode_ports(Tandem__Offer__Port *const *messages, size_t count
                           .tensor = m->tensor,
                           .unit = m->unit,
                           .encoding = (td_encoding)m->encoding,
+                          .magnitude = m->magnitude,
                           .finish = (td_finish)m->finish,
                           .finish_size = m->finish_size,
                           .finish_inner = m->finish_inner};
@@ -271,6 +280,7 @@ static td_status decode_graph(const Tandem__Offer__Offer *m, td_graph *graph) {
     graph->format = (td_format){.ring_bits = m->ring_bits,
                                 .weight_bits = m->weight_bits,
                                 .activation_bits = m->activation_bits,
+                                .least_limit = m->least_limit,
                                 .rounding = (td_rounding)m->rounding};
     if (m->n_input_range) {
         TD_REQUIRE(m->n_input_range == 2, TD_EPEER, "the input range has the wrong length");

@@ -21,6 +21,11 @@ size_t td_port_words(const td_port *port) {
     return td_port_count(port) * words_a_value(port);
 }
 
+bool td_port_is_label(const td_port *port) {
+    return port->finish != TD_FINISH_ARGMAX && port->type != TD_TYPE_FP32 &&
+           port->type != TD_TYPE_FP16 && port->type != TD_TYPE_FP64;
+}
+
 /* An integer class passes through a double. */
 static td_status check_classes(const td_port *port) {
     TD_REQUIRE(port->classes.count || port->type != TD_TYPE_BYTES, TD_EINVAL, "text needs classes");
@@ -44,6 +49,7 @@ td_status td_port_check(const td_port *port, bool input, uint32_t tensor_count) 
     TD_REQUIRE(port->unit > 0 && isnormal(port->unit), TD_EINVAL, "bad unit");
     TD_REQUIRE((unsigned)port->encoding < (input ? TD_ENCODINGS : 1), TD_EINVAL, "bad encoding");
     TD_REQUIRE((unsigned)port->finish < (input ? 1 : TD_FINISHES), TD_EINVAL, "bad finish");
+    TD_REQUIRE(port->magnitude <= 61, TD_EINVAL, "bad magnitude");
     TD_REQUIRE(!input || !port->classes.count, TD_EINVAL, "an input has no classes");
 
     uint64_t block = (uint64_t)port->finish_size * port->finish_inner;

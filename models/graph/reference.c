@@ -15,7 +15,7 @@ typedef struct {
     uint64_t **tensors;
     uint32_t *last_reader; /* by tensor; an output's is past the last node */
     bool out_of_range;     /* of this sample */
-    bool overran;          /* a value left the range that an unguarded node relies on */
+    bool overran;          /* a value left the range that the proof of the rings relies on */
 } evaluation;
 
 static void evaluation_clear(evaluation *e) {
@@ -103,7 +103,7 @@ static void run_truncate(evaluation *e, const td_node *node, uint64_t *out) {
     uint64_t half = shift ? UINT64_C(1) << (shift - 1) : 0;
     int64_t bound = INT64_C(1) << bits, low = 0, high = 0;
     for (size_t i = 0; i < node->count; i++) {
-        int64_t value = td_signed(in[i] + half, shift + bits + 2) >> shift;
+        int64_t value = (int64_t)(in[i] + half) >> shift;
         low = TD_MIN(low, value);
         high = TD_MAX(high, value);
         out[i] = (uint64_t)(node->truncate.relu ? TD_MAX(value, 0) : value);
@@ -115,9 +115,9 @@ static void run_truncate(evaluation *e, const td_node *node, uint64_t *out) {
 static void run_comparison(evaluation *e, const td_node *node, uint64_t *out) {
     const uint64_t *first = e->tensors[node->inputs[0]];
     const uint64_t *last = e->tensors[node->inputs[node->input_count - 1]];
-    unsigned ring = e->graph->format.ring_bits, bits = node->max.magnitude + 1;
+    unsigned bits = node->max.magnitude + 1;
     for (size_t i = 0; i < node->count; i++) {
-        int64_t a = td_signed(first[i], ring), b = td_signed(last[i], ring);
+        int64_t a = (int64_t)first[i], b = (int64_t)last[i];
         e->overran |= (a ^ td_signed(first[i], bits)) | (b ^ td_signed(last[i], bits));
         out[i] = node->op == TD_OP_MAX ? (uint64_t)TD_MAX(a, b) : a >= 0;
     }
@@ -148,6 +148,8 @@ static td_status run_node(evaluation *e, uint32_t index) {
         td_local_run(e->graph, e->model->layers, index, e->tensors, 0, node->count);
         break;
     }
+    for (size_t i = 0; node->stated.given && i < node->count; i++)
+        e->overran |= ((int64_t)out[i] < node->stated.low) | ((int64_t)out[i] > node->stated.high);
     for (uint32_t i = 0; i < node->input_count; i++)
         if (e->last_reader[node->inputs[i]] == index)
             td_secret_free(TD_TAKE(e->tensors[node->inputs[i]]));
@@ -165,7 +167,7 @@ static td_status run_sample(evaluation *e, const uint64_t *const *inputs, size_t
     for (uint32_t index = 0; index < e->graph->node_count; index++)
         TD_TRY(run_node(e, index));
     TD_REQUIRE(e->out_of_range || !e->overran, TD_EINTERNAL,
-               "a value outgrew an unguarded comparison, and no guard saw it");
+               "a value outgrew its bounds, and no guard saw it");
     return TD_OK;
 }
 
@@ -185,8 +187,7 @@ td_status td_reference_run(const td_model *model, size_t samples, const uint64_t
         for (uint32_t p = 0; p < graph->output_count; p++) {
             const uint64_t *values = e.tensors[graph->outputs[p].tensor];
             size_t count = td_port_words(&graph->outputs[p]);
-            for (size_t i = 0; i < count; i++)
-                outputs[p][s * count + i] = values[i] & td_low_mask(graph->format.ring_bits);
+            memcpy(outputs[p] + s * count, values, count * sizeof *values);
         }
     }
     return TD_OK;

@@ -7,31 +7,26 @@
 #include "models/graph/numbers.h"
 
 #define RANGE_REMEDY                                                                               \
-    "check the input's scaling, or have the model's owner set a wider \"ring\" in its \"format\""
+    "check the input's scaling, or have the model's owner fit its \"format\" to such inputs with " \
+    "`tandem check --write`"
 
 double td_format_limit(const td_format *format) {
+    if (format->least_limit > 0)
+        return format->least_limit;
     return ldexp(1, (int)(td_format_magnitude_bits(format) - format->activation_bits));
 }
 
 static td_domain ring_domain(const td_format *format, const td_port *port) {
-    double bound = ldexp(1, (int)td_format_magnitude_bits(format));
-    return (td_domain){-bound * port->unit, (bound - 1) * port->unit, false};
-}
-
-static void encode_keys(td_encoding encoding, uint64_t mask, const double *reals, size_t count,
-                        uint64_t *ring) {
-    size_t words = td_encoding_words(encoding);
-    for (size_t i = 0; i < count; i++)
-        td_key_encode(encoding, reals[i], (int64_t *)ring + i * words);
-    for (size_t i = 0; i < count * words; i++)
-        ring[i] &= mask;
+    (void)format;
+    double bound = ldexp(1, (int)port->magnitude), highest = fmin(bound - 1, nextafter(bound, 0));
+    return (td_domain){-bound * port->unit, highest * port->unit, false};
 }
 
 static td_status ring_encode(const td_format *format, const td_port *port, const double *reals,
                              size_t samples, uint64_t *ring) {
+    (void)format;
     size_t count = td_port_count(port);
-    double bound = ldexp(1, (int)td_format_magnitude_bits(format)), limit = bound * port->unit;
-    uint64_t mask = td_low_mask(format->ring_bits);
+    double bound = ldexp(1, (int)port->magnitude), limit = bound * port->unit;
     for (size_t i = 0; i < samples * count; i++) {
         double units = rint(reals[i] / port->unit);
         TD_REQUIRE(!isnan(units), TD_EINVAL,
@@ -41,13 +36,13 @@ static td_status ring_encode(const td_format *format, const td_port *port, const
                    "sample %zu of input '%s' is outside the allowed range, -%.15g to "
                    "%.15g; " RANGE_REMEDY,
                    i / count, port->name, limit, limit);
-        ring[i] = (uint64_t)(int64_t)units & mask;
+        ring[i] = (uint64_t)(int64_t)units;
     }
     return TD_OK;
 }
 
-static double ring_word_value(const td_format *format, uint64_t word) {
-    return (double)td_signed(word, format->ring_bits);
+static double ring_word_value(uint64_t word) {
+    return (double)(int64_t)word;
 }
 
 const td_number_system td_ring_numbers = {.name = "cheetah",
@@ -66,28 +61,30 @@ td_status td_values_encode(const td_format *format, const td_port *port, const d
                            size_t samples, uint64_t *ring) {
     if (port->encoding == TD_ENCODING_FIXED)
         return td_numbers_of(format->protocol)->encode(format, port, reals, samples, ring);
-    encode_keys(port->encoding, td_low_mask(format->ring_bits), reals,
-                samples * td_port_count(port), ring);
+    size_t words = td_encoding_words(port->encoding);
+    for (size_t i = 0; i < samples * td_port_count(port); i++)
+        td_key_encode(port->encoding, reals[i], (int64_t *)ring + i * words);
     return TD_OK;
 }
 
 td_status td_values_out_of_range(const td_format *format, size_t sample) {
     double limit = td_format_limit(format);
     return td_fail(TD_ERANGE,
-                   "sample %zu takes a value inside the model outside the allowed range, -%.15g to "
-                   "%.15g; " RANGE_REMEDY,
-                   sample, limit, limit);
+                   "sample %zu takes a value inside the model outside the allowed range, %s-%.15g "
+                   "to %.15g; " RANGE_REMEDY,
+                   sample, format->least_limit > 0 ? "which is at its narrowest " : "", limit,
+                   limit);
 }
 
-static void decode_argmax(const td_format *format, const td_port *port, const uint64_t *ring,
-                          size_t count, double *indices) {
+static void decode_argmax(const td_port *port, const uint64_t *ring, size_t count,
+                          double *indices) {
     size_t size = port->finish_size, inner = port->finish_inner;
     for (size_t i = 0; i < count; i++) {
         const uint64_t *row = ring + i / inner * size * inner + i % inner;
-        int64_t largest = td_signed(*row, format->ring_bits);
+        int64_t largest = (int64_t)*row;
         size_t index = 0;
         for (size_t k = 1; k < size; k++) {
-            int64_t value = td_signed(row[k * inner], format->ring_bits);
+            int64_t value = (int64_t)row[k * inner];
             index += (k - index) * (value > largest);
             largest = TD_MAX(largest, value);
         }
@@ -108,10 +105,10 @@ void td_values_decode(const td_format *format, const td_port *port, const uint64
                       size_t samples, double *reals) {
     size_t total = samples * td_port_count(port);
     if (port->finish == TD_FINISH_ARGMAX) {
-        decode_argmax(format, port, ring, total, reals);
+        decode_argmax(port, ring, total, reals);
     } else {
         for (size_t i = 0; i < total; i++)
-            reals[i] = td_numbers_of(format->protocol)->word_value(format, ring[i]) * port->unit;
+            reals[i] = td_numbers_of(format->protocol)->word_value(ring[i]) * port->unit;
         td_finish_apply(port, reals, total);
     }
     for (size_t i = 0; port->classes.count && port->type != TD_TYPE_BYTES && i < total; i++)

@@ -5,7 +5,7 @@
 #include "base/element.h"
 #include "models/graph/graph.h"
 
-/* Activations are safe in [-this, this) as real numbers: 1024 by default. */
+/* Every tensor holds [-this, this) as real numbers. */
 double td_format_limit(const td_format *format);
 
 /* The numbers that an input accepts, both ends included, and whether NaN is among them. */
@@ -16,13 +16,13 @@ typedef struct {
 
 td_domain td_values_domain(const td_format *format, const td_port *port);
 
-/* Encodes `samples` samples of an input port as td_port_words ring values each, reduced mod 2^ring.
+/* Encodes `samples` samples of an input port as td_port_words ring values each, mod 2^64.
  * Keys take any number. In fixed point NaN is TD_EINVAL, and infinity or a value outside the safe
  * range is TD_ERANGE. Errors name the sample, counted from 0, and never the value. */
 TD_RESULT td_values_encode(const td_format *format, const td_port *port, const double *reals,
                            size_t samples, uint64_t *ring);
 
-/* Reads the low ring bits of an output port's values as signed, applies the unit, then the
+/* Reads an output port's values as signed, applies the unit, then the
  * finish, then integer classes. For text it gives the index, for td_port_class. */
 void td_values_decode(const td_format *format, const td_port *port, const uint64_t *ring,
                       size_t samples, double *reals);

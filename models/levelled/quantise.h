@@ -9,12 +9,7 @@
 
 #include "models/model.h"
 
-/* What to import in, whatever the description's format. Only the pools' divisors are rounded to it.
- */
-#define TD_LEVELLED_IMPORT_FORMAT                                                                  \
-    ((td_format){.ring_bits = 64, .weight_bits = 16, .activation_bits = 12})
-
-/* Replaces the graph and the layers of a model whose weights are unrounded. Refuses what this
+/* Replaces the graph and the layers of a model that was lowered in real numbers. Refuses what this
  * protocol cannot run, with the node's name and the reason. */
 TD_RESULT td_levelled_quantise(const td_description *description, td_model *model);
 

@@ -19,10 +19,12 @@ td_status td_builder_mean_along(td_builder *builder, td_tensor x, td_along along
 td_status td_builder_sum_along(td_builder *builder, td_tensor x, td_along along, td_tensor *y) {
     td_axis axes[2];
     whole_window(along, axes);
-    TD_TRY(td_draft_settle(builder, x, TD_TERMS_SAFE, &x));
+    TD_TRY(td_draft_settle(builder, x, 0, &x));
+    TD_TRY(td_draft_make_room(builder, x, td_ceil_log2(along.size), &x));
     td_facts facts = builder->drafts[x].facts;
-    facts.terms = TD_MIN(along.size, TD_TERMS_MANY);
+    facts.format = td_draft_place(builder).tensor;
     TD_TRY(td_draft_pool(builder, x, along.outer, axes, facts, y));
+    builder->drafts[*y].notes.place = builder->place;
     for (uint32_t i = 0; i < along.inner; i++)
         builder->drafts[*y].node.pool.scale[i] = 1;
     return TD_OK;
@@ -39,8 +41,7 @@ static td_status gather_along(td_builder *builder, td_tensor x, td_along along, 
 }
 
 /* The halves of an odd size overlap, which saves a step. */
-td_status td_draft_max_along(td_builder *builder, td_tensor x, td_along along, uint32_t magnitude,
-                             td_tensor *y) {
+td_status td_draft_max_along(td_builder *builder, td_tensor x, td_along along, td_tensor *y) {
     for (*y = x; along.size > 1;) {
         uint32_t half = (along.size + 1) / 2;
         td_tensor pair[2];
@@ -48,17 +49,15 @@ td_status td_draft_max_along(td_builder *builder, td_tensor x, td_along along, u
             TD_TRY(gather_along(builder, *y, along,
                                 (td_walk){.size = half, .first = i * (along.size - half)},
                                 &pair[i]));
-        const td_draft *part = &builder->drafts[pair[0]];
-        TD_TRY(td_draft_add(builder, TD_OP_MAX, part->node.count, pair, 2, part->facts, y));
-        builder->drafts[*y].node.max.magnitude = magnitude;
+        TD_TRY(td_draft_max(builder, pair, builder->drafts[pair[0]].facts, y));
         along.size = half;
     }
     return TD_OK;
 }
 
 td_status td_builder_max_along(td_builder *builder, td_tensor x, td_along along, td_tensor *y) {
-    TD_TRY(td_draft_settle(builder, x, TD_TERMS_SAFE, &x));
-    return td_draft_max_along(builder, x, along, td_format_magnitude_bits(&builder->format), y);
+    TD_TRY(td_draft_settle(builder, x, 0, &x));
+    return td_draft_max_along(builder, x, along, y);
 }
 
 /* The fewest fraction bits that hold the weights, up to `most`: two for doubling a size. */
@@ -103,11 +102,12 @@ static td_status weigh(td_builder *builder, td_tensor x, td_along along, const i
 td_status td_builder_blend(td_builder *builder, td_tensor x, td_along along, const td_blend *blend,
                            td_tensor *y) {
     int room = (int)builder->format.weight_bits, bits = blend_bits(blend, TD_MIN(room, 24));
-    int shift = builder->drafts[x].facts.shift;
-    if (!shift || shift + bits > room)
-        TD_TRY(td_draft_settle(builder, x, TD_TERMS_SAFE, &x));
+    const td_facts *from = &builder->drafts[x].facts;
+    if (!td_builder_is_product(builder, x) || from->bits - from->format.fraction_bits + bits > room)
+        TD_TRY(td_draft_settle(builder, x, 0, &x));
+    TD_TRY(td_draft_make_room(builder, x, (uint32_t)bits + 2 + td_ceil_log2(blend->taps), &x));
     td_facts facts = builder->drafts[x].facts;
-    facts.shift += bits;
+    facts.bits += bits;
     facts.non_negative = false;
 
     TD_AUTO(td_drop) int64_t *weights = NULL;

@@ -3,12 +3,18 @@
 
 /* A rank goes into new low bits under each score, so that one maximum finds both and ties go to
  * the highest rank. Taking the score off again leaves the winner's rank. */
-static td_status argmax(td_builder *builder, td_tensor x, td_along along, uint32_t magnitude,
-                        bool last, td_tensor *y) {
+td_status td_builder_argmax(td_builder *builder, td_tensor x, td_along along, bool last,
+                            td_tensor *y) {
     uint32_t bits = TD_MAX(td_ceil_log2(along.size), 1);
-    TD_REQUIRE(magnitude + bits + 3 <= builder->format.ring_bits, TD_ERANGE,
-               "choosing among %u classes takes %u spare bits; raise \"weight_bits\" and \"ring\" "
-               "in the model's \"format\"",
+    TD_TRY(td_draft_settle(builder, x, 0, &x));
+    TD_TRY(td_draft_make_room(builder, x, bits + 1, &x));
+    td_draft *scores = &builder->drafts[x];
+    scores->notes.decides = true;
+    if (scores->node.op == TD_OP_TRUNCATE)
+        scores->node.truncate.exact = true; /* a fraction would run into the rank's bits */
+    TD_REQUIRE(td_draft_magnitude(builder, x) + bits <= TD_WIDEST_BITS, TD_ERANGE,
+               "choosing among %u classes takes %u spare bits; leave the bits out of the model's "
+               "\"format\"",
                along.size, bits + 1);
     TD_AUTO(td_drop) double *indices = NULL;
     TD_TRY(td_draft_reserve(builder, (double)along.size * sizeof *indices));
@@ -16,42 +22,37 @@ static td_status argmax(td_builder *builder, td_tensor x, td_along along, uint32
     for (uint32_t i = 0; i < along.size; i++)
         indices[i] = i;
 
-    td_facts whole = td_draft_whole(builder), packed = builder->drafts[x].facts;
-    packed.shift += (int)bits;
+    td_facts whole = td_draft_whole(bits), packed = scores->facts;
+    packed.bits += (int)bits;
     packed.non_negative = false;
     td_tensor index, best, score;
     int64_t one = INT64_C(1) << bits, sign = last ? 1 : -1, base = last ? 0 : one - 1;
+    td_bounds from = td_draft_bounds(builder, x);
     TD_TRY(td_draft_constant(builder, (td_runs){indices, along.inner, along.size, 1},
-                             builder->drafts[x].node.count, whole, &index));
+                             scores->node.count, whole, &index));
     TD_TRY(td_draft_sum(builder, TD_TERMS({x, one}, {index, sign}), base, packed, &best));
-    TD_TRY(td_draft_max_along(builder, best, along, magnitude + bits, &best));
+    td_draft_state(builder, best, (td_bounds){from.low * one, from.high * one + one - 1});
+    TD_TRY(td_draft_max_along(builder, best, along, &best));
     TD_TRY(td_draft_sum(builder, TD_TERMS({best, 1}), -one / 2, packed, &score));
-    TD_TRY(td_draft_truncate(builder, score, bits, magnitude, false, &score));
+    TD_TRY(td_draft_truncate(builder, score, bits, false, &score));
     builder->drafts[score].node.truncate.exact = true;
-    return td_draft_sum(builder, TD_TERMS({best, sign}, {score, -sign * one}), base, whole, y);
+    TD_TRY(td_draft_sum(builder, TD_TERMS({best, sign}, {score, -sign * one}), base, whole, y));
+    td_draft_state(builder, *y, (td_bounds){0, one - 1});
+    return TD_OK;
 }
 
-td_status td_builder_raw_argmax(td_builder *builder, td_tensor x, td_along along,
-                                uint32_t magnitude, td_tensor *y) {
-    return argmax(builder, x, along, magnitude, false, y);
-}
-
-td_status td_builder_argmax(td_builder *builder, td_tensor x, td_along along, bool last,
-                            td_tensor *y) {
-    TD_TRY(td_draft_settle(builder, x, TD_TERMS_SAFE, &x));
-    td_node *scores = &builder->drafts[x].node;
-    if (scores->op == TD_OP_TRUNCATE)
-        scores->truncate.exact = true; /* a fraction would run into the rank's bits */
-
-    return argmax(builder, x, along, td_format_magnitude_bits(&builder->format), last, y);
+td_status td_draft_step(td_builder *builder, td_tensor x, td_tensor *y) {
+    uint32_t magnitude = td_draft_magnitude(builder, x);
+    TD_TRY(td_draft_add(builder, TD_OP_STEP, builder->drafts[x].node.count, &x, 1,
+                        td_draft_whole(1), y));
+    builder->drafts[*y].node.step.magnitude = magnitude;
+    return TD_OK;
 }
 
 td_status td_builder_is_positive(td_builder *builder, td_tensor x, bool or_zero, td_tensor *y) {
-    TD_TRY(td_draft_settle(builder, x, TD_TERMS_SAFE, &x));
+    TD_TRY(td_draft_settle(builder, x, 0, &x));
+    builder->drafts[x].notes.decides = true;
     if (!or_zero)
         TD_TRY(td_draft_sum(builder, TD_TERMS({x, 1}), -1, builder->drafts[x].facts, &x));
-    TD_TRY(td_draft_add(builder, TD_OP_STEP, builder->drafts[x].node.count, &x, 1,
-                        td_draft_whole(builder), y));
-    builder->drafts[*y].node.step.magnitude = td_format_magnitude_bits(&builder->format) + 1;
-    return TD_OK;
+    return td_draft_step(builder, x, y);
 }

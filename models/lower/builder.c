@@ -1,19 +1,23 @@
-/* Drafts, their scales, and the ports. */
+/* Drafts and ports. */
 #include "models/lower/draft.h"
 
 #include <math.h>
 
-#include "models/graph/values.h"
+/* Real numbers pass through no ring, so this only has to leave room for an ArgMax's ranks. */
+#define REAL_FORMAT ((td_format){.ring_bits = 56, .weight_bits = 16, .activation_bits = 12})
 
-td_status td_builder_new(const td_format *format, td_builder **builder) {
+td_status td_builder_new(const td_lowering *lowering, td_builder **builder) {
     TD_AUTO(td_builder_drop) td_builder *made = NULL;
-    TD_TRY(td_format_check(format));
     TD_ALLOC(made, 1);
+    *made = (td_builder){
+        lowering->mode,    lowering->mode == TD_LOWER_REAL ? REAL_FORMAT : lowering->format,
+        lowering->formats, lowering->keep_unrounded,
+        .name = "",        .place = TD_NO_PLACE};
+    TD_TRY(td_format_check(&made->format));
     TD_ALLOC(made->drafts, TD_MAX_NODES);
+    TD_ALLOC(made->bounds, TD_MAX_NODES);
     TD_ALLOC(made->inputs, TD_MAX_PORTS);
     TD_ALLOC(made->outputs, TD_MAX_PORTS);
-    made->format = *format;
-    made->name = "";
     *builder = TD_TAKE(made);
     return TD_OK;
 }
@@ -28,10 +32,12 @@ void td_builder_free(td_builder *builder) {
         td_secret_free(draft->layer.bias);
         td_secret_free(draft->raw.weights);
         td_secret_free(draft->raw.bias);
+        td_wipe(draft, sizeof *draft);
     }
     td_ports_free(builder->inputs, builder->input_count);
     td_ports_free(builder->outputs, builder->output_count);
     free(builder->drafts);
+    free(builder->bounds);
     free(builder);
 }
 
@@ -43,16 +49,21 @@ void td_builder_name(td_builder *builder, const char *name) {
     builder->name = name;
 }
 
+void td_builder_place(td_builder *builder, uint32_t place) {
+    builder->place = place;
+}
+
 void td_builder_share(td_builder *builder, td_tensor x) {
     builder->drafts[x].shared = true;
 }
 
 bool td_builder_is_product(const td_builder *builder, td_tensor x) {
-    return builder->drafts[x].facts.shift > 0;
+    return builder->drafts[x].facts.bits > builder->drafts[x].facts.format.fraction_bits;
 }
 
 double td_builder_lowest(const td_builder *builder, td_tensor x) {
-    return -td_format_limit(&builder->format) * builder->drafts[x].facts.factor;
+    const td_facts *facts = &builder->drafts[x].facts;
+    return -ldexp(facts->factor, facts->format.range_bits);
 }
 
 td_status td_draft_add(td_builder *builder, td_op op, double count, const td_tensor *inputs,
@@ -64,7 +75,8 @@ td_status td_draft_add(td_builder *builder, td_op op, double count, const td_ten
     td_draft *draft = &builder->drafts[builder->count];
     draft->facts = facts;
     draft->name = builder->name;
-    draft->guarded = draft->rectified = TD_NO_TENSOR;
+    draft->notes.place = TD_NO_PLACE;
+    draft->holder = draft->guarded = draft->rectified = TD_NO_TENSOR;
     draft->node.op = op;
     draft->node.count = (uint32_t)count;
     draft->node.input_count = input_count;
@@ -92,14 +104,26 @@ td_status td_draft_reserve_table(td_builder *builder, size_t count, uint64_t lar
     return td_draft_reserve(builder, (double)count * sizeof(int32_t));
 }
 
-td_facts td_draft_whole(const td_builder *builder) {
-    return (td_facts){.factor = ldexp(1, (int)builder->format.activation_bits),
-                      .terms = TD_TERMS_SAFE};
+/* A place that the formats lack belongs to a node that no output needs. */
+td_place_format td_draft_place(const td_builder *builder) {
+    const td_format *format = &builder->format;
+    const td_place_format *own =
+        builder->formats ? td_formats_at(builder->formats, builder->place) : NULL;
+    int fraction_bits = (int)format->activation_bits;
+    td_tensor_format uniform = {(int)td_format_magnitude_bits(format) - fraction_bits,
+                                fraction_bits};
+    return own ? *own
+               : (td_place_format){builder->place, uniform,
+                                   .weight_bits = (int)format->weight_bits};
+}
+
+td_facts td_draft_whole(uint32_t magnitude) {
+    return (td_facts){.format.range_bits = (int)magnitude, .factor = 1};
 }
 
 double td_draft_unit(const td_builder *builder, td_tensor x) {
     const td_facts *facts = &builder->drafts[x].facts;
-    return ldexp(facts->factor, -(int)builder->format.activation_bits - facts->shift);
+    return ldexp(facts->factor, -facts->bits);
 }
 
 td_status td_draft_sum(td_builder *builder, const td_term *terms, uint32_t count, int64_t constant,
@@ -118,71 +142,6 @@ td_status td_draft_sum(td_builder *builder, const td_term *terms, uint32_t count
     return TD_OK;
 }
 
-td_status td_draft_truncate(td_builder *builder, td_tensor x, uint32_t shift, uint32_t magnitude,
-                            bool relu, td_tensor *y) {
-    const td_draft *from = &builder->drafts[x];
-    td_facts facts = {.shift = from->facts.shift - (int)shift,
-                      .non_negative = relu || from->facts.non_negative,
-                      .factor = from->facts.factor,
-                      .terms = TD_TERMS_SAFE};
-    TD_TRY(td_draft_add(builder, TD_OP_TRUNCATE, from->node.count, &x, 1, facts, y));
-    td_node *node = &builder->drafts[*y].node;
-    node->truncate.shift = shift;
-    node->truncate.magnitude = magnitude;
-    node->truncate.relu = relu;
-    return TD_OK;
-}
-
-td_status td_draft_guard(td_builder *builder, td_tensor x, bool relu, td_tensor *y) {
-    td_draft *from = &builder->drafts[x];
-    td_tensor *made = relu ? &from->rectified : &from->guarded;
-    if (*made == TD_NO_TENSOR) {
-        TD_TRY(td_draft_truncate(builder, x, (uint32_t)from->facts.shift,
-                                 td_format_magnitude_bits(&builder->format), relu, made));
-        td_draft *draft = &builder->drafts[*made];
-        draft->node.truncate.guard = true;
-        draft->name = relu ? draft->name : from->name;
-    }
-    *y = *made;
-    return TD_OK;
-}
-
-td_status td_draft_settle(td_builder *builder, td_tensor x, uint32_t max_terms, td_tensor *y) {
-    const td_draft *from = &builder->drafts[x];
-    if (from->facts.shift || from->facts.terms > max_terms || from->guarded != TD_NO_TENSOR)
-        return td_draft_guard(builder, x, false, y);
-    *y = x;
-    return TD_OK;
-}
-
-/* A factor within 2^-11 of one is ignored; the integers are multiplied by any other. */
-td_status td_draft_drop_factor(td_builder *builder, td_tensor x, td_tensor *y) {
-    *y = x;
-    if (fabs(builder->drafts[x].facts.factor - 1) <= 0x1p-11)
-        return TD_OK;
-    TD_TRY(td_draft_settle(builder, x, TD_TERMS_SCALABLE, &x));
-    td_facts facts = builder->drafts[x].facts;
-    facts.shift = (int)builder->format.weight_bits;
-    double scale = rint(ldexp(facts.factor, facts.shift));
-    TD_REQUIRE(scale >= 1 && scale < 0x1p63, TD_ERANGE,
-               "\"weight_bits\" does not suit the average before it; change that in \"format\"");
-    facts.factor = 1;
-    return td_draft_sum(builder, TD_TERMS({x, (int64_t)scale}), 0, facts, y);
-}
-
-td_status td_draft_agree(td_builder *builder, td_tensor *parts, uint32_t count, double *factor) {
-    bool same = true;
-    *factor = builder->drafts[parts[0]].facts.factor;
-    for (uint32_t i = 1; i < count; i++)
-        same = same && builder->drafts[parts[i]].facts.factor == *factor;
-    if (same)
-        return TD_OK;
-    *factor = 1;
-    for (uint32_t i = 0; i < count; i++)
-        TD_TRY(td_draft_drop_factor(builder, parts[i], &parts[i]));
-    return TD_OK;
-}
-
 td_status td_draft_port(td_builder *builder, const td_port *port, bool input, td_tensor x) {
     uint32_t *count = input ? &builder->input_count : &builder->output_count;
     TD_REQUIRE(*count < TD_MAX_PORTS, TD_ELIMIT, "more than %u inputs or outputs", TD_MAX_PORTS);
@@ -198,12 +157,17 @@ static td_status add_real_port(td_builder *builder, td_port port, bool input, td
 }
 
 td_status td_builder_input(td_builder *builder, const td_port *port, td_tensor *y) {
-    td_facts facts = {.factor = 1, .terms = TD_TERMS_SAFE};
+    td_tensor_format format = td_draft_place(builder).tensor;
+    td_facts facts = {format.fraction_bits, format, .factor = 1};
+    td_port bounded = *port;
+    bounded.magnitude = (uint32_t)(format.range_bits + format.fraction_bits);
     TD_TRY(td_draft_add(builder, TD_OP_INPUT, (double)td_port_count(port), NULL, 0, facts, y));
-    return add_real_port(builder, *port, true, *y);
+    builder->drafts[*y].notes.place = builder->place;
+    td_draft_state(builder, *y, td_bounds_of_magnitude(bounded.magnitude));
+    return add_real_port(builder, bounded, true, *y);
 }
 
 td_status td_builder_output(td_builder *builder, const td_port *port, td_tensor x) {
-    TD_TRY(td_draft_settle(builder, x, TD_TERMS_SAFE, &x));
+    TD_TRY(td_draft_settle(builder, x, 0, &x));
     return add_real_port(builder, *port, false, x);
 }

@@ -1,9 +1,9 @@
 /* Lowers operations on real tensors to a td_graph. It knows no file format.
  *
- * A tensor is at activation scale (2^activation_bits), or is a product with up to weight_bits more.
- * The builder truncates as late as it can and at most once a tensor, since each truncated value
- * costs a comparison. What it builds depends on shapes, never on a weight. TD_ERANGE always means
- * that another format would do. */
+ * A tensor is settled in its format, or is a product with more fraction bits than that. The builder
+ * truncates as late as it can and at most once a tensor, since each truncated value costs a
+ * comparison. It tracks public bounds, and guards whatever they do not show to be in range. Weights
+ * steer nothing but through the formats. TD_ERANGE always means that another format would do. */
 #ifndef TD_MODELS_LOWER_BUILDER_H
 #define TD_MODELS_LOWER_BUILDER_H
 
@@ -47,7 +47,23 @@ typedef struct {
 
 #define TD_MAX_WALKS (2 * TD_MAX_RANK + 2)
 
-TD_RESULT td_builder_new(const td_format *format, td_builder **builder);
+typedef enum {
+    /* One format for all. A guard that 64 bits cannot make certain stays uncertain. */
+    TD_LOWER_UNIFORM,
+    /* A format for each place. What does not fit 64 bits is cut into limbs that do. */
+    TD_LOWER_EACH_TENSOR,
+    /* No layer is rounded, and the notes have their sizes. Only pools' divisors are rounded. */
+    TD_LOWER_REAL,
+} td_lowering_mode;
+
+typedef struct {
+    td_lowering_mode mode;
+    td_format format;          /* the uniform one; for each tensor, only its rounding counts */
+    const td_formats *formats; /* for each tensor; they must outlive the builder */
+    bool keep_unrounded;
+} td_lowering;
+
+TD_RESULT td_builder_new(const td_lowering *lowering, td_builder **builder);
 void td_builder_free(td_builder *builder);
 TD_DEFINE_DROP(td_builder)
 
@@ -57,35 +73,37 @@ void td_builder_budget(td_builder *builder, size_t *left_bytes);
 /* Names the nodes made from now on, for messages. The name must outlive the builder. */
 void td_builder_name(td_builder *builder, const char *name);
 
+/* Says whose format they take. */
+void td_builder_place(td_builder *builder, uint32_t place);
+
 /* Declares, before any of them runs, that several operations read x. Without that, the one reader
  * may fold itself into the layer that made x. */
 void td_builder_share(td_builder *builder, td_tensor x);
 
 bool td_builder_is_product(const td_builder *builder, td_tensor x);
 
-/* The lower end of the safe range of x, as a real number. */
+/* The lower end of the range of x, as a real number. */
 double td_builder_lowest(const td_builder *builder, td_tensor x);
 
 /* The builder copies a port, and sets its tensor and unit. */
 TD_RESULT td_builder_input(td_builder *builder, const td_port *port, td_tensor *y);
 TD_RESULT td_builder_output(td_builder *builder, const td_port *port, td_tensor x);
 
-/* Orders the nodes, drops the dead ones and rounds the weights, except for TD_PROTOCOL_HE. Fills in
- * the model's graph and all its arrays by node; on failure, what it has filled in is for
- * td_model_free. Call it once. */
-TD_RESULT td_builder_finish(td_builder *builder, const td_description *description,
-                            td_model *model);
+/* Orders the nodes, drops the dead ones and rounds the weights. Fills in the model's graph and all
+ * its arrays by node; on failure, what it has filled in is for td_model_free. Call it once. */
+TD_RESULT td_builder_finish(td_builder *builder, td_model *model);
 
-/* layers.c: secret weights and constants. A constant must lie in the safe range. */
+/* layers.c: secret weights and constants. In a uniform format, a constant must lie in the range. */
 TD_RESULT td_builder_linear(td_builder *builder, td_tensor x, const td_conv *conv,
                             td_weights weights, td_tensor *y);
 TD_RESULT td_builder_scale(td_builder *builder, td_tensor x, td_runs scale, td_tensor *y);
 TD_RESULT td_builder_shift(td_builder *builder, td_tensor x, td_runs shift, td_tensor *y);
-TD_RESULT td_builder_constant(td_builder *builder, td_runs values, size_t count, td_tensor *y);
+/* It is rounded as `like` is, which may be NULL. */
+TD_RESULT td_builder_constant(td_builder *builder, const td_tensor *like, td_runs values,
+                              size_t count, td_tensor *y);
 
-/* tables.c: `count` scores of a row of features, from weights of any size up to
- * the safe range. `room` holds two numbers for each, and must outlive the builder. The intercepts'
- * period may be 0. */
+/* tables.c: `count` scores of a row of features, from weights of any size up to the range. `room`
+ * holds two numbers for each, and must outlive the builder. The intercepts' period may be 0. */
 TD_RESULT td_builder_linear_model(td_builder *builder, td_tensor x, td_weights weights,
                                   td_runs intercepts, uint32_t count, double *room, td_tensor *y);
 
@@ -105,7 +123,7 @@ TD_RESULT td_builder_select(td_builder *builder, td_tensor bit, td_tensor a, td_
 TD_RESULT td_builder_clip(td_builder *builder, td_tensor x, double low, double high, td_tensor *y);
 TD_RESULT td_builder_leaky_relu(td_builder *builder, td_tensor x, td_runs slope, td_tensor *y);
 
-/* curves.c: within 0.002 at the default format's precision. */
+/* curves.c: within 0.002, given 12 fraction bits. */
 typedef enum {
     TD_CURVE_SIGMOID,
     TD_CURVE_TANH,
@@ -162,16 +180,16 @@ TD_RESULT td_builder_argmax(td_builder *builder, td_tensor x, td_along along, bo
                             td_tensor *y);
 TD_RESULT td_builder_is_positive(td_builder *builder, td_tensor x, bool or_zero, td_tensor *y);
 
-/* raw.c: integers whose scale and bounds are the caller's business. Do not mix them with real
- * tensors. The builder copies the node, whose inputs are tensors, and takes the arrays of `layer`,
- * which is NULL unless the node is TD_OP_LINEAR or TD_OP_CONSTANT. Ports keep their unit. */
+/* raw.c: integers whose scale and bounds are the caller's business. Of the operations above,
+ * only td_builder_argmax takes them. The builder copies the node, whose inputs are tensors, and
+ * takes the arrays of `layer`, which is NULL unless the node is TD_OP_LINEAR or TD_OP_CONSTANT.
+ * Ports keep their unit. */
 TD_RESULT td_builder_raw(td_builder *builder, const td_node *node, td_layer *layer, td_tensor *y);
 TD_RESULT td_builder_raw_input(td_builder *builder, const td_port *port, td_tensor *y);
 TD_RESULT td_builder_raw_output(td_builder *builder, const td_port *port, td_tensor x);
 
-/* The index of the first largest value. All are in [-2^magnitude, 2^magnitude), and the ring needs
- * magnitude + ceil(log2(size)) + 3 bits. */
-TD_RESULT td_builder_raw_argmax(td_builder *builder, td_tensor x, td_along along,
-                                uint32_t magnitude, td_tensor *y);
+/* States that all values of x are in [-2^magnitude, 2^magnitude). Call it before anything reads x.
+ */
+void td_builder_raw_bound(td_builder *builder, td_tensor x, uint32_t magnitude);
 
 #endif

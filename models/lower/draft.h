@@ -2,46 +2,72 @@
 #ifndef TD_MODELS_LOWER_DRAFT_H
 #define TD_MODELS_LOWER_DRAFT_H
 
+#include "models/graph/bounds.h"
 #include "models/lower/builder.h"
 
 #define TD_NO_TENSOR UINT32_MAX
 
-/* What is publicly known of a tensor. A real value is the integer times `factor` over
- * 2^(activation_bits + shift). */
-typedef struct {
-    int shift; /* 0 at activation scale; above that it is a product, of any size */
-    bool non_negative;
-    double factor;  /* positive: what rounding an average's divisor left over */
-    uint32_t terms; /* at activation scale, values are sums of this many in the safe range */
-} td_facts;
+#define TD_NOT_FINITE "a weight or bias is NaN or infinite; export the model again"
+#define TD_WIDER_FORMAT "leave the bits out of the model's \"format\", or set a wider \"ring\""
 
-/* The ring has two bits beyond the safe range. A sum of two safe values therefore still fits it at
- * product scale, and the guard is certain to catch a sum of three that has left the range. */
-enum { TD_TERMS_SAFE = 1, TD_TERMS_SCALABLE = 2, TD_TERMS_GUARDABLE = 3, TD_TERMS_MANY = 4 };
+/* With a format for each tensor, no integer is beyond +-2^this, so any circuit can read it. */
+enum { TD_WIDEST_BITS = 61 };
+
+/* What is publicly known of a tensor. A real value is the integer times `factor` over 2^bits. */
+typedef struct {
+    int bits;
+    td_tensor_format format; /* in which it is settled, or will be */
+    bool non_negative;
+    double factor; /* positive: what rounding an average's divisor left over */
+} td_facts;
 
 /* A linear layer or a constant in real numbers. Its arrays are secret memory. */
 typedef struct {
     td_weights weights;
-    double *gain; /* by output channel, on the weights */
+    td_conv conv;
+    double *gain; /* by output channel, on the weights; NULL for a mere constant */
     double *bias; /* for runs of bias_run values */
     uint32_t bias_run;
+    int weight_bits;
+    td_tensor input;
+    double rounding_error; /* the most that rounding the weights adds to a real result */
+    bool scales_features;  /* it is the part of a scaler that need not be a power of two */
 } td_real_layer;
+
+/* How a TD_OP_LINEAR holds the weights of its `holder`: as `count` digits of `bits` bits, the
+ * lowest first, for an input that is cut at 2^split_bits, if that is not 0. Its weights are
+ * [group][digit] [filter][low part, high part][tap], and the integers' lowest digit has
+ * `fraction_bits` for the low part. With a count of 0, it holds its own. */
+typedef struct {
+    uint32_t count;
+    int bits, split_bits, fraction_bits;
+} td_digits;
 
 typedef struct {
     td_node node;
     td_facts facts;
     td_real_layer layer;
+    td_digits digits;
     td_layer raw; /* in place of `layer`, for a raw node */
+    td_node_notes notes;
     const char *name;
     bool shared;
+    bool is_high_limb;            /* the low one makes up for whatever this is */
+    td_tensor holder;             /* for a layer's result and its digits: whose `layer` that is */
     td_tensor guarded, rectified; /* its truncations without and with ReLU, once made */
 } td_draft;
 
 struct td_builder {
+    td_lowering_mode mode;
     td_format format;
+    const td_formats *formats;
+    bool keep_unrounded;
     const char *name;
+    uint32_t place;
     td_draft *drafts; /* TD_MAX_NODES of them, so they never move */
     uint32_t count, input_count, output_count;
+    td_bounds *bounds; /* by tensor, for the first bounded_count */
+    uint32_t bounded_count;
     td_port *inputs, *outputs;
     size_t table_bytes; /* that all moves and pools may take in the offer */
     size_t *left_bytes; /* NULL for no budget */
@@ -60,23 +86,49 @@ TD_RESULT td_draft_add(td_builder *builder, td_op op, double count, const td_ten
 TD_RESULT td_draft_reserve(td_builder *builder, double bytes);
 TD_RESULT td_draft_reserve_table(td_builder *builder, size_t count, uint64_t largest);
 
+/* The format of the place that is being lowered. */
+td_place_format td_draft_place(const td_builder *builder);
+
 /* The facts of a tensor whose integers are its real values. */
-td_facts td_draft_whole(const td_builder *builder);
+td_facts td_draft_whole(uint32_t magnitude);
 double td_draft_unit(const td_builder *builder, td_tensor x);
 
+/* The terms' integers are added as they are. */
 TD_RESULT td_draft_sum(td_builder *builder, const td_term *terms, uint32_t count, int64_t constant,
                        td_facts facts, td_tensor *y);
 #define TD_TERMS(...) (td_term[]){__VA_ARGS__}, TD_COUNT(((td_term[]){__VA_ARGS__}))
 
-/* A truncation with no guard: the caller knows the magnitude. */
-TD_RESULT td_draft_truncate(td_builder *builder, td_tensor x, uint32_t shift, uint32_t magnitude,
-                            bool relu, td_tensor *y);
+/* Appends a copy of the port, bound to x. */
+TD_RESULT td_draft_port(td_builder *builder, const td_port *port, bool input, td_tensor x);
 
-/* The guarded truncation of x to activation scale, which is made once. */
+/* reach.c: how large a complete tensor's integers can be. */
+td_bounds td_draft_bounds(td_builder *builder, td_tensor x);
+uint32_t td_draft_magnitude(td_builder *builder, td_tensor x);
+/* The least k with all of them within +-2^k, both ends included. */
+int td_draft_reach_bits(td_builder *builder, td_tensor x);
+
+/* For a tensor that nothing has read yet. */
+void td_draft_state(td_builder *builder, td_tensor x, td_bounds bounds);
+
+/* scales.c. A truncation with no guard, as wide as the bounds say. */
+TD_RESULT td_draft_truncate(td_builder *builder, td_tensor x, uint32_t shift, bool relu,
+                            td_tensor *y);
+
+/* The truncation of x to a format, with a guard unless the bounds fit that; and to its own, which
+ * is made once. */
+TD_RESULT td_draft_confine(td_builder *builder, td_tensor x, td_tensor_format format, bool relu,
+                           td_tensor *y);
 TD_RESULT td_draft_guard(td_builder *builder, td_tensor x, bool relu, td_tensor *y);
 
-/* Gives x at activation scale as a sum of at most max_terms values in the safe range. */
-TD_RESULT td_draft_settle(td_builder *builder, td_tensor x, uint32_t max_terms, td_tensor *y);
+/* Gives x in its format, or in a range that is wider by spare_bits. Nothing folds into x after it.
+ */
+TD_RESULT td_draft_settle(td_builder *builder, td_tensor x, uint32_t spare_bits, td_tensor *y);
+
+/* Gives x with `bits` fraction bits; there must be room for them. */
+TD_RESULT td_draft_rescale(td_builder *builder, td_tensor x, int bits, td_tensor *y);
+
+/* With a format for each tensor, gives x so that it can grow by that many bits. */
+TD_RESULT td_draft_make_room(td_builder *builder, td_tensor x, uint32_t bits, td_tensor *y);
 
 /* Gives x with a factor of one. */
 TD_RESULT td_draft_drop_factor(td_builder *builder, td_tensor x, td_tensor *y);
@@ -84,8 +136,19 @@ TD_RESULT td_draft_drop_factor(td_builder *builder, td_tensor x, td_tensor *y);
 /* Finds one factor for tensors that are about to be added, compared or joined. */
 TD_RESULT td_draft_agree(td_builder *builder, td_tensor *parts, uint32_t count, double *factor);
 
-/* Appends a copy of the port, bound to x. */
-TD_RESULT td_draft_port(td_builder *builder, const td_port *port, bool input, td_tensor x);
+/* Brings tensors that are about to be compared or joined to one scale, and gives the facts that
+ * hold for all of them. Their factors agree. */
+TD_RESULT td_draft_align(td_builder *builder, td_tensor *parts, uint32_t count, td_facts *facts);
+
+/* The sum of tensors of any scales, each with a factor of 1 or -1. It sets facts.bits. */
+enum { TD_MAX_TOTAL = 9 };
+TD_RESULT td_draft_total(td_builder *builder, const td_term *terms, uint32_t count, td_facts facts,
+                         td_tensor *y);
+
+/* limbs.c. A layer on a settled tensor, whose holder's `layer` the caller then completes; and the
+ * product of two settled tensors. */
+TD_RESULT td_draft_layer(td_builder *builder, td_tensor x, const td_conv *conv, td_tensor *y);
+TD_RESULT td_draft_product(td_builder *builder, td_tensor a, td_tensor b, td_tensor *y);
 
 /* moves.c. A TD_OP_MOVE whose offsets the caller then fills in, and one that is complete. Neither
  * changes the scale. */
@@ -103,7 +166,9 @@ TD_SHARED double td_runs_value(td_runs runs, size_t index) {
     return runs.gain * runs.values[runs.period == 1 ? 0 : index / runs.run % runs.period];
 }
 
-/* layers.c. A secret constant with the scale and the factor of `like`. */
+/* layers.c. A secret constant with the facts of `like`, once td_draft_hold has made them hold it:
+ * a format for each tensor widens its range, and drops fraction bits if it must. */
+TD_RESULT td_draft_hold(const td_builder *builder, double largest, td_facts *like);
 TD_RESULT td_draft_constant(td_builder *builder, td_runs values, size_t count, td_facts like,
                             td_tensor *y);
 
@@ -117,12 +182,24 @@ double td_draft_coarse_scale(const td_builder *builder, double scale);
 TD_RESULT td_draft_pool(td_builder *builder, td_tensor x, uint32_t channels, const td_axis axes[2],
                         td_facts facts, td_tensor *y);
 
-/* along.c. The maximum of integers in [-2^magnitude, 2^magnitude). */
-TD_RESULT td_draft_max_along(td_builder *builder, td_tensor x, td_along along, uint32_t magnitude,
-                             td_tensor *y);
+/* arithmetic.c. The larger of two tensors of one scale. */
+TD_RESULT td_draft_max(td_builder *builder, const td_tensor pair[2], td_facts facts, td_tensor *y);
+
+/* along.c. The maximum of the integers. */
+TD_RESULT td_draft_max_along(td_builder *builder, td_tensor x, td_along along, td_tensor *y);
+
+/* argmax.c. 1 where an integer is not negative. */
+TD_RESULT td_draft_step(td_builder *builder, td_tensor x, td_tensor *y);
 
 /* rounding.c. Fills in either or both forms of a finished layer, for td_model_free. */
-TD_RESULT td_draft_round_layer(const td_format *format, td_draft *draft, td_layer *layer);
-TD_RESULT td_draft_unrounded(const td_format *format, const td_draft *draft, td_unrounded *layer);
+TD_RESULT td_draft_round_layer(td_builder *builder, td_draft *draft, td_layer *layer);
+TD_RESULT td_draft_unrounded(const td_builder *builder, const td_draft *draft, td_unrounded *layer);
+
+/* errors.c. The notes' error_bound, once all earlier drafts have theirs and the layers are rounded.
+ */
+double td_draft_error_bound(td_builder *builder, td_tensor x);
+
+/* sizes.c. Completes the notes of a layer's holder: its sizes, or what rounding does to it. */
+TD_RESULT td_draft_measure_layer(const td_builder *builder, td_draft *holder);
 
 #endif

@@ -2,6 +2,7 @@
  * before its first reader, where the evaluator can fuse the two. */
 #include "models/lower/draft.h"
 
+#include <math.h>
 #include <string.h>
 
 typedef struct {
@@ -48,22 +49,16 @@ static uint32_t place_all(const td_builder *builder, placement *places) {
     return count;
 }
 
-/* The drafts keep their geometry and give up their arrays. */
-static void move_graph(td_builder *builder, const placement *places, td_graph *graph) {
+static td_status copy_graph(td_builder *builder, const placement *places, td_graph *graph) {
     for (td_tensor t = 0; t < builder->count; t++) {
-        td_node *node = &builder->drafts[t].node;
         if (!places[t].live)
             continue;
+        td_node *node = &graph->nodes[places[t].position];
+        TD_TRY(td_node_copy(&builder->drafts[t].node, node));
         for (uint32_t i = 0; i < node->input_count; i++)
             node->inputs[i] = places[node->inputs[i]].position;
-        graph->nodes[places[t].position] = *node;
-        node->inputs = NULL;
-        td_node_table table = td_node_table_of(node);
-        if (table.array)
-            *table.array = NULL;
     }
     graph->format = builder->format;
-    graph->format.protocol = TD_PROTOCOL_CHEETAH; /* until td_levelled_quantise */
     graph->input_count = builder->input_count;
     graph->output_count = builder->output_count;
     graph->inputs = TD_TAKE(builder->inputs);
@@ -72,20 +67,67 @@ static void move_graph(td_builder *builder, const placement *places, td_graph *g
         graph->inputs[i].tensor = places[graph->inputs[i].tensor].position;
     for (uint32_t i = 0; i < graph->output_count; i++)
         graph->outputs[i].tensor = places[graph->outputs[i].tensor].position;
+    return TD_OK;
 }
 
-static td_status finish_layer(const td_builder *builder, const td_description *description,
-                              td_draft *draft, td_model *model, uint32_t at) {
+/* The power of two above all that a layer can make of its input. It tells the peer no more than
+ * that, and in a uniform format nothing at all of a layer that stays below twice the range. */
+static td_bounds bound_layer(const td_builder *builder, const td_draft *draft,
+                             const td_layer *layer, td_bounds in) {
+    const td_conv *conv = &draft->node.conv;
+    const int32_t *weight = layer->weights;
+    size_t fan_in = td_conv_fan_in(conv);
+    td_bounds all = {0};
+    if (builder->mode == TD_LOWER_UNIFORM)
+        all = td_bounds_of_magnitude(
+            (uint32_t)(draft->facts.format.range_bits + draft->facts.bits + 1));
+    in = td_bounds_join(in, (td_bounds){0}); /* for the padding */
+    for (uint32_t c = 0; c < conv->out_channels; c++) {
+        int64_t above = 0, below = 0, bias = (int64_t)layer->bias[c];
+        for (const int32_t *end = weight + fan_in; weight < end; weight++) {
+            above += TD_MAX(*weight, 0);
+            below += TD_MIN(*weight, 0);
+        }
+        all = td_bounds_join(all, (td_bounds){bias + above * in.low + below * in.high,
+                                              bias + above * in.high + below * in.low});
+    }
+    return td_bounds_of_magnitude(td_bounds_magnitude(all));
+}
+
+static td_status finish_layer(td_builder *builder, td_draft *draft, td_model *model, uint32_t at) {
     model->layers[at].bias_run = draft->layer.bias_run;
+    if (draft->layer.gain)
+        TD_TRY(td_draft_measure_layer(builder, draft));
     if (model->unrounded)
-        TD_TRY(td_draft_unrounded(&builder->format, draft, &model->unrounded[at]));
-    if (description->protocol == TD_PROTOCOL_HE)
+        TD_TRY(td_draft_unrounded(builder, draft, &model->unrounded[at]));
+    if (builder->mode == TD_LOWER_REAL)
         return TD_OK;
-    return td_draft_round_layer(&builder->format, draft, &model->layers[at]);
+    TD_TRY(td_draft_round_layer(builder, draft, &model->layers[at]));
+    if (draft->node.op != TD_OP_LINEAR || !draft->layer.gain)
+        return TD_OK;
+    td_bounds in = td_draft_bounds(builder, draft->layer.input);
+    td_node_state(&model->offer->graph->nodes[at],
+                  bound_layer(builder, draft, &model->layers[at], in));
+    return TD_OK;
 }
 
-td_status td_builder_finish(td_builder *builder, const td_description *description,
-                            td_model *model) {
+/* What stands for the formats where one set of bits is asked for. */
+static void summarise(const td_formats *formats, td_graph *graph) {
+    td_format *format = &graph->format;
+    *format = (td_format){graph->layer_rings[1], .weight_bits = 1, .least_limit = INFINITY,
+                          .rounding = format->rounding};
+    for (uint32_t i = 0; i < graph->node_count; i++)
+        format->ring_bits = TD_MAX(format->ring_bits, graph->nodes[i].ring_bits);
+    for (const td_place_format *at = formats->places; at < formats->places + formats->count; at++) {
+        format->least_limit = fmin(format->least_limit, ldexp(1, at->tensor.range_bits));
+        format->weight_bits =
+            (uint32_t)TD_MIN(TD_MAX((int)format->weight_bits, at->weight_bits), 64);
+        format->activation_bits =
+            (uint32_t)TD_MIN(TD_MAX((int)format->activation_bits, at->tensor.fraction_bits), 64);
+    }
+}
+
+td_status td_builder_finish(td_builder *builder, td_model *model) {
     TD_AUTO(td_drop) placement *places = NULL;
     TD_ALLOC(places, builder->count);
     uint32_t count = place_all(builder, places);
@@ -96,10 +138,11 @@ td_status td_builder_finish(td_builder *builder, const td_description *descripti
     TD_ALLOC(model->layers, count);
     TD_ALLOC(model->node_names, count);
     TD_ALLOC(model->units, count);
-    if (description->keep_unrounded || description->protocol == TD_PROTOCOL_HE)
+    TD_ALLOC_SECRET(model->notes, count);
+    if (builder->keep_unrounded)
         TD_ALLOC(model->unrounded, count);
     graph->node_count = count;
-    move_graph(builder, places, graph);
+    TD_TRY(copy_graph(builder, places, graph));
     TD_TRY_IN(td_graph_check(graph), "once lowered");
 
     for (td_tensor t = 0; t < builder->count; t++) {
@@ -111,8 +154,13 @@ td_status td_builder_finish(td_builder *builder, const td_description *descripti
         model->node_names[at] = strndup(draft->name, TD_MAX_NAME_BYTES);
         TD_REQUIRE(model->node_names[at], TD_ENOMEM, "out of memory");
         if (draft->node.op == TD_OP_LINEAR || draft->node.op == TD_OP_CONSTANT)
-            TD_TRY_IN(finish_layer(builder, description, draft, model, at), "node '%s'",
-                      draft->name);
+            TD_TRY_IN(finish_layer(builder, draft, model, at), "node '%s'", draft->name);
+        draft->notes.error_bound = td_draft_error_bound(builder, t);
+        model->notes[at] = draft->notes;
+        model->notes[at].curve_input = places[draft->notes.curve_input].position;
     }
+    TD_TRY_IN(td_graph_check(graph), "once rounded");
+    if (builder->mode == TD_LOWER_EACH_TENSOR)
+        summarise(builder->formats, graph);
     return TD_OK;
 }

@@ -2,20 +2,26 @@
  * follow them, and are rounded once at the end. */
 #include "models/lower/draft.h"
 
+#include <math.h>
+
+/* A constant never takes a tensor's fraction bits down to fewer than these. */
+enum { LEAST_FRACTION_BITS = 12 };
+
 td_status td_builder_linear(td_builder *builder, td_tensor x, const td_conv *conv,
                             td_weights weights, td_tensor *y) {
-    TD_TRY(td_draft_settle(builder, x, TD_TERMS_SCALABLE, &x));
-    double count = (double)conv->out_channels * conv->y.out * conv->x.out;
-    td_facts facts = {.shift = (int)builder->format.weight_bits, .factor = 1};
-    TD_TRY(td_draft_add(builder, TD_OP_LINEAR, count, &x, 1, facts, y));
-    builder->drafts[*y].node.conv = *conv;
+    bool reads_features = td_draft_is_raw_feature(builder, x);
+    TD_TRY(td_draft_settle(builder, x, 1, &x));
+    TD_TRY(td_draft_layer(builder, x, conv, y));
 
-    td_real_layer *layer = &builder->drafts[*y].layer;
+    td_draft *holder = &builder->drafts[builder->drafts[*y].holder];
+    td_real_layer *layer = &holder->layer;
+    holder->notes.reads_features = reads_features;
+    layer->conv = *conv;
+    layer->input = x;
     layer->weights = weights;
     layer->weights.scale *= builder->drafts[x].facts.factor;
     layer->bias_run = conv->y.out * conv->x.out;
-    double filter_bytes = (double)td_conv_fan_in(conv) * sizeof(int32_t) + 3 * sizeof(double);
-    TD_TRY(td_draft_reserve(builder, conv->out_channels * filter_bytes));
+    TD_TRY(td_draft_reserve(builder, 3.0 * conv->out_channels * sizeof(double)));
     TD_ALLOC_SECRET(layer->bias, conv->out_channels);
     TD_ALLOC_SECRET(layer->gain, conv->out_channels);
     for (uint32_t c = 0; c < conv->out_channels; c++)
@@ -23,11 +29,29 @@ td_status td_builder_linear(td_builder *builder, td_tensor x, const td_conv *con
     return TD_OK;
 }
 
+/* The margin is for the rounding of the constant, and of the differences of two. */
+td_status td_draft_hold(const td_builder *builder, double largest, td_facts *like) {
+    if (builder->mode != TD_LOWER_EACH_TENSOR)
+        return TD_OK;
+    td_tensor_format *format = &like->format;
+    int least = TD_MIN(TD_MIN(like->bits, format->fraction_bits), LEAST_FRACTION_BITS);
+    double needed = fabs(largest) / like->factor * 1.001 + ldexp(2, -least);
+    if (largest != 0 && isfinite(needed))
+        format->range_bits = TD_MAX(format->range_bits, ilogb(needed) + 1);
+    like->bits = TD_MIN(like->bits, TD_MOST_WIDTH - format->range_bits);
+    format->fraction_bits = TD_MIN(format->fraction_bits, TD_MOST_WIDTH - format->range_bits);
+    TD_REQUIRE(like->bits >= least, TD_ERANGE,
+               "a constant is too large beside the values that it meets, for any format");
+    return TD_OK;
+}
+
 td_status td_draft_constant(td_builder *builder, td_runs values, size_t count, td_facts like,
                             td_tensor *y) {
     size_t length = values.period == 1 ? count : (size_t)values.run * values.period;
-    td_facts facts = {.shift = like.shift, .factor = like.factor, .terms = TD_TERMS_SAFE};
-    TD_TRY(td_draft_add(builder, TD_OP_CONSTANT, (double)length, NULL, 0, facts, y));
+    like.non_negative = false;
+    TD_TRY(td_draft_add(builder, TD_OP_CONSTANT, (double)length, NULL, 0, like, y));
+    td_draft_state(builder, *y,
+                   td_bounds_of_magnitude((uint32_t)TD_MAX(like.format.range_bits + like.bits, 1)));
     td_real_layer *layer = &builder->drafts[*y].layer;
     layer->bias_run = (uint32_t)(length / values.period);
     TD_TRY(td_draft_reserve(builder, 2.0 * values.period * sizeof(double)));
@@ -38,8 +62,25 @@ td_status td_draft_constant(td_builder *builder, td_runs values, size_t count, t
     return td_draft_gather(builder, *y, 2, repeat, y);
 }
 
-td_status td_builder_constant(td_builder *builder, td_runs values, size_t count, td_tensor *y) {
-    return td_draft_constant(builder, values, count, (td_facts){.factor = 1}, y);
+static double largest_of(td_runs values) {
+    double largest = 0;
+    for (size_t i = 0; i < values.period; i++)
+        largest = fmax(largest, fabs(td_runs_value(values, i * values.run)));
+    return largest;
+}
+
+td_status td_builder_constant(td_builder *builder, const td_tensor *like, td_runs values,
+                              size_t count, td_tensor *y) {
+    enum { SIGNIFICANT_BITS = 24 };
+    td_tensor_format format = td_draft_place(builder).tensor;
+    double largest = largest_of(values);
+    if (builder->mode == TD_LOWER_EACH_TENSOR && like)
+        format = builder->drafts[*like].facts.format;
+    else if (builder->mode == TD_LOWER_EACH_TENSOR && isnormal(largest))
+        format = (td_tensor_format){ilogb(largest), SIGNIFICANT_BITS - ilogb(largest)};
+    td_facts facts = {format.fraction_bits, format, .factor = 1};
+    TD_TRY(td_draft_hold(builder, largest, &facts));
+    return td_draft_constant(builder, values, count, facts, y);
 }
 
 /* Restates runs over a move's result as runs over its source, if the move makes no zeros and one
@@ -86,11 +127,11 @@ static td_status find_layer(td_builder *builder, td_tensor x, td_runs *runs, td_
         td_draft *draft = &builder->drafts[x];
         if (draft->shared || draft->guarded != TD_NO_TENSOR || draft->rectified != TD_NO_TENSOR)
             break;
-        if (draft->node.op == TD_OP_LINEAR &&
-            (restated.period == 1 || restated.run % draft->layer.bias_run == 0)) {
+        td_draft *holder = draft->notes.ends_layer ? &builder->drafts[draft->holder] : NULL;
+        if (holder && (restated.period == 1 || restated.run % holder->layer.bias_run == 0)) {
             *runs = restated;
-            *layer = draft;
-            return td_draft_reserve(builder, draft->node.conv.out_channels);
+            *layer = holder;
+            return td_draft_reserve(builder, holder->layer.conv.out_channels);
         }
         if (draft->node.op != TD_OP_MOVE)
             break;
@@ -105,7 +146,7 @@ static td_status find_layer(td_builder *builder, td_tensor x, td_runs *runs, td_
 
 static void fold_scale(td_draft *draft, td_runs scale) {
     td_real_layer *layer = &draft->layer;
-    for (size_t c = 0; c < draft->node.conv.out_channels; c++) {
+    for (size_t c = 0; c < layer->conv.out_channels; c++) {
         double factor = td_runs_value(scale, c * layer->bias_run);
         layer->gain[c] *= factor;
         layer->bias[c] *= factor;
@@ -121,8 +162,8 @@ static td_status swap_axes(td_builder *builder, td_tensor x, size_t rows, size_t
     return td_draft_gather(builder, x, 3, axes, y);
 }
 
-/* Where it does not fold, it is a depthwise layer with a channel for each value of the scale. A
- * table's features take two such layers. */
+/* Where it does not fold, it is a depthwise layer with a channel for each value of the scale. In a
+ * uniform format, a table's features take two such layers. */
 td_status td_builder_scale(td_builder *builder, td_tensor x, td_runs scale, td_tensor *y) {
     static const double one = 1;
     td_draft *layer;
@@ -136,12 +177,12 @@ td_status td_builder_scale(td_builder *builder, td_tensor x, td_runs scale, td_t
     uint32_t run = scale.run, rows = plane / run;
     td_conv depthwise = {channels, channels, channels, td_axis_pointwise(1),
                          td_axis_pointwise(plane)};
-    bool twice = plane == 1 && td_draft_is_raw_feature(builder, x);
-    TD_TRY(td_draft_settle(builder, x, TD_TERMS_SCALABLE, y));
+    bool features = plane == 1 && td_draft_is_raw_feature(builder, x);
+    TD_TRY(td_draft_settle(builder, x, 1, y));
     TD_TRY(swap_axes(builder, *y, rows, channels, run, y));
     TD_TRY(td_builder_linear(builder, *y, &depthwise, (td_weights){&one, 0, 0, 1}, y));
     scale.run = plane;
-    if (twice) {
+    if (features && builder->mode == TD_LOWER_UNIFORM) {
         double *coarse = builder->drafts[*y].layer.gain;
         TD_TRY(td_builder_linear(builder, *y, &depthwise, (td_weights){&one, 0, 0, 1}, y));
         for (uint32_t c = 0; c < channels; c++) {
@@ -149,7 +190,10 @@ td_status td_builder_scale(td_builder *builder, td_tensor x, td_runs scale, td_t
             builder->drafts[*y].layer.gain[c] = 1 / coarse[c];
         }
     }
-    fold_scale(&builder->drafts[*y], scale);
+    layer = &builder->drafts[builder->drafts[*y].holder];
+    layer->layer.scales_features = features;
+    layer->notes.reads_features |= features;
+    fold_scale(layer, scale);
     return swap_axes(builder, *y, channels, rows, run, y);
 }
 
@@ -157,13 +201,21 @@ td_status td_builder_shift(td_builder *builder, td_tensor x, td_runs shift, td_t
     td_draft *layer;
     TD_TRY(find_layer(builder, x, &shift, &layer));
     if (layer) {
-        for (size_t c = 0; c < layer->node.conv.out_channels; c++)
+        for (size_t c = 0; c < layer->layer.conv.out_channels; c++)
             layer->layer.bias[c] += td_runs_value(shift, c * layer->layer.bias_run);
         *y = x;
         return TD_OK;
     }
     td_tensor constant;
-    const td_draft *from = &builder->drafts[x];
-    TD_TRY(td_draft_constant(builder, shift, from->node.count, from->facts, &constant));
-    return td_builder_add(builder, x, constant, y);
+    td_facts facts = builder->drafts[x].facts;
+    double largest = largest_of(shift);
+    TD_TRY(td_draft_hold(builder, largest, &facts));
+    TD_TRY(td_draft_constant(builder, shift, builder->drafts[x].node.count, facts, &constant));
+    if (!td_builder_is_product(builder, x))
+        TD_TRY(td_draft_settle(builder, x, 1, &x));
+    facts.non_negative = false;
+    facts.format.range_bits += builder->mode == TD_LOWER_EACH_TENSOR;
+    TD_TRY(td_draft_total(builder, TD_TERMS({x, 1}, {constant, 1}), facts, y));
+    builder->drafts[*y].notes.sizes.bias = largest;
+    return TD_OK;
 }

@@ -104,7 +104,7 @@ td_status td_builder_move(td_builder *builder, td_tensor x, uint32_t rank, const
                           td_tensor *y) {
     const td_draft *from = &builder->drafts[x];
     if (count_of(rank, axes) > from->node.count || from->guarded != TD_NO_TENSOR)
-        TD_TRY(td_draft_settle(builder, x, TD_TERMS_SCALABLE, &x));
+        TD_TRY(td_draft_settle(builder, x, 1, &x));
     return td_draft_gather(builder, x, rank, axes, y);
 }
 
@@ -112,16 +112,21 @@ td_status td_builder_move(td_builder *builder, td_tensor x, uint32_t rank, const
 td_status td_builder_pad(td_builder *builder, td_tensor x, uint32_t rank, const td_walk *axes,
                          double filler, td_tensor *y) {
     td_tensor fill;
-    TD_TRY(td_draft_settle(builder, x, TD_TERMS_SCALABLE, &x));
+    TD_TRY(td_draft_settle(builder, x, 1, &x));
     td_facts facts = builder->drafts[x].facts;
     facts.non_negative = false;
+    TD_TRY(td_draft_hold(builder, filler, &facts));
+    TD_TRY(td_draft_rescale(builder, x, facts.bits, &x));
     TD_TRY(
         td_draft_constant(builder, TD_SCALAR(filler), builder->drafts[x].node.count, facts, &fill));
+    td_bounds either = td_bounds_join(td_draft_bounds(builder, x), td_draft_bounds(builder, fill));
     TD_TRY(td_draft_sum(builder, TD_TERMS({x, 1}, {fill, -1}), 0, facts, &x));
     TD_TRY(td_draft_gather(builder, x, rank, axes, &x));
     TD_TRY(
         td_draft_constant(builder, TD_SCALAR(filler), builder->drafts[x].node.count, facts, &fill));
-    return td_draft_sum(builder, TD_TERMS({x, 1}, {fill, 1}), 0, facts, y);
+    TD_TRY(td_draft_sum(builder, TD_TERMS({x, 1}, {fill, 1}), 0, facts, y));
+    td_draft_state(builder, *y, either);
+    return TD_OK;
 }
 
 td_status td_builder_concat(td_builder *builder, const td_tensor *parts, uint32_t count,
@@ -137,20 +142,19 @@ td_status td_builder_concat(td_builder *builder, const td_tensor *parts, uint32_
     TD_TRY(td_draft_agree(builder, inputs, count, &facts.factor));
 
     /* A product that others read too would be truncated again in each tensor that it joins. */
-    facts.shift = builder->drafts[inputs[0]].facts.shift;
+    bool products = true;
     for (uint32_t i = 0; i < count; i++)
-        if (builder->drafts[inputs[i]].facts.shift != facts.shift ||
-            builder->drafts[inputs[i]].shared)
-            facts.shift = 0;
+        products &= td_builder_is_product(builder, inputs[i]) &&
+                    !builder->drafts[inputs[i]].shared &&
+                    builder->drafts[inputs[i]].facts.bits == builder->drafts[inputs[0]].facts.bits;
     double total = 0;
     for (uint32_t i = 0; i < count; i++) {
-        if (!facts.shift)
-            TD_TRY(td_draft_settle(builder, inputs[i], TD_TERMS_GUARDABLE, &inputs[i]));
-        const td_draft *part = &builder->drafts[inputs[i]];
-        facts.non_negative &= part->facts.non_negative;
-        facts.terms = TD_MAX(facts.terms, part->facts.terms);
-        total += part->node.count;
+        if (!products)
+            TD_TRY(td_draft_settle(builder, inputs[i], 2, &inputs[i]));
+        facts.non_negative &= builder->drafts[inputs[i]].facts.non_negative;
+        total += builder->drafts[inputs[i]].node.count;
     }
+    TD_TRY(td_draft_align(builder, inputs, count, &facts));
     TD_TRY(td_draft_add(builder, TD_OP_CONCAT, total, inputs, count, facts, y));
     builder->drafts[*y].node.concat.outer = outer;
     return TD_OK;

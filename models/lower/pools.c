@@ -76,9 +76,7 @@ static td_status reduce_taps(td_builder *builder, const windows *w, uint32_t cou
         TD_TRY(gather_taps(builder, w, 0, half, &pair[0]));
         TD_TRY(gather_taps(builder, w, half, half, &pair[1]));
     }
-    const td_draft *part = &builder->drafts[pair[0]];
-    TD_TRY(td_draft_add(builder, TD_OP_MAX, part->node.count, pair, 2, part->facts, y));
-    builder->drafts[*y].node.max.magnitude = td_format_magnitude_bits(&builder->format);
+    TD_TRY(td_draft_max(builder, pair, builder->drafts[pair[0]].facts, y));
     if (count % 2)
         return TD_OK;
 
@@ -98,7 +96,7 @@ static double comparisons(const td_axis *first, const td_axis *second) {
 td_status td_builder_max_pool(td_builder *builder, td_tensor x, uint32_t channels,
                               const td_axis axes[2], td_tensor *y) {
     windows w = {.dims = {channels, axes[0].in, axes[1].in}};
-    TD_TRY(td_draft_settle(builder, x, TD_TERMS_SAFE, y));
+    TD_TRY(td_draft_settle(builder, x, 0, y));
     int first = comparisons(&axes[1], &axes[0]) < comparisons(&axes[0], &axes[1]);
     for (int pass = 0; pass < 2; pass++) {
         w.tensor = *y;
@@ -113,7 +111,7 @@ td_status td_builder_max_pool(td_builder *builder, td_tensor x, uint32_t channel
 td_status td_draft_pool(td_builder *builder, td_tensor x, uint32_t channels, const td_axis axes[2],
                         td_facts facts, td_tensor *y) {
     double positions = (double)axes[0].out * axes[1].out;
-    uint64_t one = UINT64_C(1) << (facts.shift - builder->drafts[x].facts.shift);
+    uint64_t one = UINT64_C(1) << (facts.bits - builder->drafts[x].facts.bits);
     TD_TRY(td_draft_add(builder, TD_OP_POOL, channels * positions, &x, 1, facts, y));
     td_pool *pool = &builder->drafts[*y].node.pool;
     *pool = (td_pool){.channels = channels, .y = axes[0], .x = axes[1]};
@@ -135,35 +133,54 @@ static double divisor_of(const td_pool *pool, const uint32_t *end_pads, uint32_t
     return divisor;
 }
 
+/* One divisor for all needs no more bits than its own, since the factor makes up for the rest. */
+static td_status choose_scale_bits(td_builder *builder, td_tensor *x, const td_pool *pool,
+                                   double least, double most, int *bits) {
+    enum { DIVISOR_BITS = 11, SCALE_BITS = 31 };
+    *bits = (int)builder->format.weight_bits;
+    if (builder->mode != TD_LOWER_EACH_TENSOR)
+        return TD_OK;
+    int fewest = (int)td_ceil_log2((uint64_t)most) + (least < most ? DIVISOR_BITS : 0);
+    int padding =
+        1 + (int)td_ceil_log2((uint64_t)ceil((double)pool->y.kernel * pool->x.kernel / least));
+    *bits = TD_MIN(*bits, TD_WIDEST_BITS - padding - td_draft_reach_bits(builder, *x));
+    *bits = TD_MIN(TD_MAX(*bits, fewest), SCALE_BITS);
+    return td_draft_make_room(builder, *x, (uint32_t)TD_MIN(*bits + padding, TD_MOST_WIDTH), x);
+}
+
 td_status td_builder_average_pool(td_builder *builder, td_tensor x, uint32_t channels,
                                   const td_axis axes[2], const uint32_t *end_pads, td_tensor *y) {
     /* Where divisors differ, no one factor can make up for their rounding. */
     const double max_error = 0x1p-5;
-    TD_TRY(td_draft_settle(builder, x, TD_TERMS_SCALABLE, &x));
+    const td_pool shape = {.y = axes[0], .x = axes[1]};
+    TD_TRY(td_draft_reserve(builder, (double)axes[0].out * axes[1].out));
+    uint32_t positions = axes[0].out * axes[1].out;
+    double least = INFINITY, most = 1, error = 0;
+    for (uint32_t i = 0; i < positions; i++) {
+        least = fmin(least, divisor_of(&shape, end_pads, i));
+        most = fmax(most, divisor_of(&shape, end_pads, i));
+    }
+    TD_REQUIRE(least > 0, TD_EINVAL, ALL_PADDING);
+
+    int bits;
+    TD_TRY(td_draft_settle(builder, x, 1, &x));
+    TD_TRY(choose_scale_bits(builder, &x, &shape, least, most, &bits));
     td_facts facts = builder->drafts[x].facts;
-    facts.shift = (int)builder->format.weight_bits;
+    facts.bits += bits;
     TD_TRY(td_draft_pool(builder, x, channels, axes, facts, y));
     td_draft *draft = &builder->drafts[*y];
-    td_pool *pool = &draft->node.pool;
-    uint32_t positions = pool->y.out * pool->x.out;
-
-    double one = ldexp(1, (int)builder->format.weight_bits), error = 0;
-    double first_divisor = divisor_of(pool, end_pads, 0);
-    bool uniform = true;
+    double one = ldexp(1, bits);
     for (uint32_t i = 0; i < positions; i++) {
-        double divisor = divisor_of(pool, end_pads, i);
-        TD_REQUIRE(divisor > 0, TD_EINVAL, ALL_PADDING);
-        double scale = fmax(rint(one / divisor), 1);
+        double divisor = divisor_of(&shape, end_pads, i), scale = fmax(rint(one / divisor), 1);
         TD_REQUIRE(scale <= UINT32_MAX, TD_ERANGE,
                    "an average needs fewer \"weight_bits\" in the model's \"format\"");
-        pool->scale[i] = (uint32_t)scale;
-        uniform = uniform && divisor == first_divisor;
+        draft->node.pool.scale[i] = (uint32_t)scale;
         error = fmax(error, fabs(scale * divisor / one - 1));
     }
-    TD_REQUIRE(uniform || error <= max_error, TD_ERANGE,
+    TD_REQUIRE(least == most || error <= max_error, TD_ERANGE,
                "its windows are too large to divide by; raise \"weight_bits\" in the model's "
                "\"format\"");
-    if (uniform)
-        draft->facts.factor *= one / (first_divisor * pool->scale[0]);
+    if (least == most)
+        draft->facts.factor *= one / (most * draft->node.pool.scale[0]);
     return TD_OK;
 }

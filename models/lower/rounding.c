@@ -3,44 +3,75 @@
 
 #include <math.h>
 
-#define NOT_FINITE "a weight or bias is NaN or infinite; export the model again"
-
 static size_t weight_count(const td_node *node) {
     return node->op == TD_OP_LINEAR ? node->conv.out_channels * td_conv_fan_in(&node->conv) : 0;
 }
 
-/* What turns the file's weights for one output into integers. */
-static double weight_gain(const td_format *format, const td_real_layer *layer, size_t channel) {
-    return ldexp(layer->weights.scale * layer->gain[channel], (int)format->weight_bits);
+/* One digit of a number, counted from the lowest, which keeps the fraction. */
+static double digit_of(double number, const td_digits *digits, uint32_t which) {
+    for (int i = (int)digits->count - 1; i > 0; i--) {
+        double digit = rint(ldexp(number, -i * digits->bits));
+        if (i == (int)which)
+            return digit;
+        number -= ldexp(digit, i * digits->bits);
+    }
+    return number;
 }
 
-static int bias_bits(const td_format *format, const td_draft *draft) {
-    return (int)format->activation_bits + draft->facts.shift;
+/* The weights of one of the node's outputs, in its integers but not yet rounded. */
+static void scale_row(const td_builder *builder, const td_draft *draft, size_t row, double *out) {
+    const td_real_layer *layer = &builder->drafts[draft->holder].layer;
+    const td_digits *digits = &draft->digits;
+    size_t fan_in = td_conv_fan_in(&layer->conv), limbs = TD_MAX(digits->count, 1u);
+    size_t filters = layer->conv.out_channels / layer->conv.groups;
+    size_t channel = row / filters / limbs * filters + row % filters;
+    double gain =
+        ldexp(layer->weights.scale * layer->gain[channel], layer->weight_bits - digits->split_bits);
+    for (size_t k = 0; k < fan_in; k++)
+        out[k] = gain * td_weight_at(&layer->weights, channel, k);
+    for (size_t k = 0; digits->split_bits && k < fan_in; k++)
+        out[fan_in + k] = ldexp(out[k], digits->split_bits);
+    for (size_t k = 0; limbs > 1 && k < td_conv_fan_in(&draft->node.conv); k++)
+        out[k] = digit_of(out[k], digits, (uint32_t)(row / filters % limbs));
 }
 
-static td_status round_weights(const td_format *format, const td_draft *draft, int32_t *rounded) {
+static td_status round_weights(td_builder *builder, const td_draft *draft, int32_t *rounded) {
     const double max_norm = ldexp(1, TD_WEIGHT_NORM_BITS);
+    uint32_t weight_bits = builder->format.weight_bits;
     size_t fan_in = td_conv_fan_in(&draft->node.conv);
+    double most_lost = 0;
+    TD_AUTO(td_secret_drop) double *row = NULL;
+    TD_ALLOC_SECRET(row, fan_in);
     for (uint32_t c = 0; c < draft->node.conv.out_channels; c++) {
-        double gain = weight_gain(format, &draft->layer, c);
-        double squares = 0; /* exact up to the limit */
+        double lost = 0, squares = 0; /* exact up to the limit */
+        scale_row(builder, draft, c, row);
         for (size_t k = 0; k < fan_in; k++) {
-            double weight = rint(gain * td_weight_at(&draft->layer.weights, c, k));
-            TD_REQUIRE(isfinite(weight), TD_EINVAL, NOT_FINITE);
+            double weight = rint(row[k]);
+            TD_REQUIRE(isfinite(weight), TD_EINVAL, TD_NOT_FINITE);
             squares += weight * weight;
             TD_REQUIRE(squares <= max_norm * max_norm, TD_ERANGE,
                        "its weights are too large to stay hidden: with %u weight bits, those of "
-                       "each output need a Euclidean norm of at most %g; lower \"weight_bits\" in "
-                       "the model's \"format\"",
-                       format->weight_bits, ldexp(max_norm, -(int)format->weight_bits));
+                       "each output need a Euclidean norm of at most %g; leave the bits out of the "
+                       "model's \"format\", or lower \"weight_bits\"",
+                       weight_bits, ldexp(max_norm, -(int)weight_bits));
             *rounded++ = (int32_t)weight;
+            lost += fabs(weight - row[k]);
         }
+        most_lost = fmax(most_lost, lost);
     }
+    int reach_bits = td_draft_reach_bits(builder, draft->node.inputs[0]);
+    builder->drafts[draft->holder].layer.rounding_error =
+        ldexp(most_lost, reach_bits - draft->facts.bits);
     return TD_OK;
 }
 
-/* A bias may fill the ring, since the guard sees only the sum. A constant is an activation. */
-td_status td_draft_round_layer(const td_format *format, td_draft *draft, td_layer *layer) {
+/* Digits have no bias of their own. */
+static double scaled_bias(const td_draft *draft, size_t index) {
+    return draft->layer.bias ? ldexp(draft->layer.bias[index], draft->facts.bits) : 0;
+}
+
+/* A uniform format's bias may be twice the range, since the guard sees only the sum. */
+td_status td_draft_round_layer(td_builder *builder, td_draft *draft, td_layer *layer) {
     if (draft->raw.bias) {
         *layer = draft->raw;
         draft->raw = (td_layer){0};
@@ -51,42 +82,40 @@ td_status td_draft_round_layer(const td_format *format, td_draft *draft, td_laye
     TD_ALLOC_SECRET(layer->bias, bias_count);
     if (linear) {
         TD_ALLOC_SECRET(layer->weights, weight_count(&draft->node));
-        TD_TRY(round_weights(format, draft, layer->weights));
+        TD_TRY(round_weights(builder, draft, layer->weights));
     }
-    int bits = bias_bits(format, draft);
-    double bound = ldexp(1, (int)td_format_magnitude_bits(format) + draft->facts.shift + linear);
+    int bits = draft->facts.bits;
+    double bound = draft->node.stated.given ? -(double)draft->node.stated.low
+                                            : ldexp(2, draft->facts.format.range_bits + bits);
     for (size_t i = 0; i < bias_count; i++) {
-        double bias = rint(ldexp(draft->layer.bias[i], bits));
-        TD_REQUIRE(isfinite(draft->layer.bias[i]), TD_EINVAL, NOT_FINITE);
+        double bias = rint(scaled_bias(draft, i));
+        TD_REQUIRE(!draft->layer.bias || isfinite(draft->layer.bias[i]), TD_EINVAL, TD_NOT_FINITE);
         TD_REQUIRE(bias >= -bound && bias < bound, TD_ERANGE,
-                   "a %s is outside -%.15g to %.15g; set a wider \"ring\" in the model's "
-                   "\"format\"",
+                   "a %s is outside -%.15g to %.15g; " TD_WIDER_FORMAT,
                    linear ? "bias" : "constant", ldexp(bound, -bits), ldexp(bound, -bits));
-        layer->bias[i] = (uint64_t)(int64_t)bias & td_low_mask(format->ring_bits);
+        layer->bias[i] = (uint64_t)(int64_t)bias;
     }
     return TD_OK;
 }
 
-td_status td_draft_unrounded(const td_format *format, const td_draft *draft, td_unrounded *layer) {
+td_status td_draft_unrounded(const td_builder *builder, const td_draft *draft,
+                             td_unrounded *layer) {
     const td_layer *raw = draft->raw.bias ? &draft->raw : NULL;
     size_t bias_count = draft->node.count / draft->layer.bias_run;
     TD_ALLOC_SECRET(layer->bias, bias_count);
     for (size_t i = 0; i < bias_count; i++) {
-        layer->bias[i] = raw ? (double)td_signed(raw->bias[i], format->ring_bits)
-                             : ldexp(draft->layer.bias[i], bias_bits(format, draft));
-        TD_REQUIRE(isfinite(layer->bias[i]), TD_EINVAL, NOT_FINITE);
+        layer->bias[i] = raw ? (double)(int64_t)raw->bias[i] : scaled_bias(draft, i);
+        TD_REQUIRE(isfinite(layer->bias[i]), TD_EINVAL, TD_NOT_FINITE);
     }
     if (draft->node.op != TD_OP_LINEAR)
         return TD_OK;
-    size_t fan_in = td_conv_fan_in(&draft->node.conv);
-    TD_ALLOC_SECRET(layer->weights, weight_count(&draft->node));
-    for (size_t c = 0, i = 0; c < draft->node.conv.out_channels; c++) {
-        double gain = raw ? 1 : weight_gain(format, &draft->layer, c);
-        for (size_t k = 0; k < fan_in; k++, i++) {
-            layer->weights[i] =
-                raw ? raw->weights[i] : gain * td_weight_at(&draft->layer.weights, c, k);
-            TD_REQUIRE(isfinite(layer->weights[i]), TD_EINVAL, NOT_FINITE);
-        }
+    size_t fan_in = td_conv_fan_in(&draft->node.conv), count = weight_count(&draft->node);
+    TD_ALLOC_SECRET(layer->weights, count);
+    for (size_t c = 0; !raw && c < draft->node.conv.out_channels; c++)
+        scale_row(builder, draft, c, layer->weights + c * fan_in);
+    for (size_t i = 0; i < count; i++) {
+        layer->weights[i] = raw ? raw->weights[i] : layer->weights[i];
+        TD_REQUIRE(isfinite(layer->weights[i]), TD_EINVAL, TD_NOT_FINITE);
     }
     return TD_OK;
 }

@@ -1,5 +1,5 @@
 /* Layers for the features of a raw table. An income beside a rate takes weights that lie further
- * apart than one layer's integers can. The protocol "he" scales each layer itself. */
+ * apart than one layer's integers can in a uniform format. */
 #include "models/lower/draft.h"
 
 #include <math.h>
@@ -13,7 +13,7 @@ static int largest_exponent(const td_format *format) {
 
 bool td_draft_is_raw_feature(const td_builder *builder, td_tensor x) {
     enum { MAX_STEPS = 8 };
-    for (int steps = 0; steps < MAX_STEPS && builder->format.protocol != TD_PROTOCOL_HE; steps++) {
+    for (int steps = 0; steps < MAX_STEPS; steps++) {
         const td_node *node = &builder->drafts[x].node;
         if (node->op != TD_OP_MOVE && node->op != TD_OP_CONCAT && node->op != TD_OP_ADD)
             return node->op == TD_OP_INPUT;
@@ -41,9 +41,7 @@ static td_status split(const td_builder *builder, td_tensor x, uint32_t count, i
     for (size_t i = 0; i < total; i++) {
         double weight = factor * weights->scale * td_weight_at(weights, i / features, i % features);
         TD_REQUIRE(fabs(weight) <= largest || !isfinite(weight), TD_ERANGE,
-                   "a weight is outside -%.15g to %.15g; set a wider \"ring\" in the model's "
-                   "\"format\"",
-                   largest, largest);
+                   "a weight is outside -%.15g to %.15g; " TD_WIDER_FORMAT, largest, largest);
         double high = rint(ldexp(weight, bits - limb_bits));
         limbs[i] = weight - ldexp(high, limb_bits - bits);
         limbs[total + i] = ldexp(high, -bits);
@@ -52,23 +50,44 @@ static td_status split(const td_builder *builder, td_tensor x, uint32_t count, i
     return TD_OK;
 }
 
+/* The limbs' own bounds would add up to far more than this. */
+static td_bounds bound_scores(td_builder *builder, td_tensor x, const td_weights *weights,
+                              td_runs intercepts, uint32_t count) {
+    const td_draft *from = &builder->drafts[x];
+    int bits = (int)builder->format.weight_bits;
+    double largest = ldexp(1, (int)td_format_magnitude_bits(&builder->format) + bits);
+    for (uint32_t i = 0; i < count; i++) {
+        double l1 = from->node.count, bias = intercepts.period ? td_runs_value(intercepts, i) : 0;
+        for (uint32_t k = 0; k < from->node.count; k++)
+            l1 += ldexp(fabs(from->facts.factor * weights->scale * td_weight_at(weights, i, k)),
+                        bits);
+        largest = fmax(largest, ldexp(l1, td_draft_reach_bits(builder, x)) +
+                                    ldexp(fabs(bias), from->facts.bits + bits));
+    }
+    return td_bounds_of_magnitude((uint32_t)ilogb(fmin(largest * 1.001, 0x1p64)) + 1);
+}
+
 td_status td_builder_linear_model(td_builder *builder, td_tensor x, td_weights weights,
                                   td_runs intercepts, uint32_t count, double *room, td_tensor *y) {
-    TD_TRY(td_draft_settle(builder, x, TD_TERMS_SCALABLE, &x));
     uint32_t features = builder->drafts[x].node.count;
-    uint32_t limbs = builder->format.protocol == TD_PROTOCOL_HE ? 1 : 2;
+    uint32_t limbs = builder->mode == TD_LOWER_UNIFORM ? 2 : 1;
     int limb_bits = TD_WEIGHT_NORM_BITS - ((int)td_ceil_log2(features) + 1) / 2;
+    td_weights cut = weights;
     if (limbs > 1)
-        TD_TRY(split(builder, x, count, limb_bits, &weights, room));
+        TD_TRY(split(builder, x, count, limb_bits, &cut, room));
     td_conv conv = {features, limbs * count, 1, td_axis_pointwise(1), td_axis_pointwise(1)};
-    TD_TRY(td_builder_linear(builder, x, &conv, weights, y));
+    TD_TRY(td_builder_linear(builder, x, &conv, cut, y));
+    td_real_layer *layer = &builder->drafts[builder->drafts[*y].holder].layer;
     for (uint32_t i = 0; intercepts.period && i < count; i++)
-        builder->drafts[*y].layer.bias[i] = td_runs_value(intercepts, i);
+        layer->bias[i] = td_runs_value(intercepts, i);
     if (limbs == 1)
         return TD_OK;
     td_tensor low, high;
+    builder->drafts[*y].notes.ends_layer = false;
     TD_TRY(td_draft_gather(builder, *y, 1, &(td_walk){.size = count, .step = 1}, &low));
     TD_TRY(td_draft_gather(builder, *y, 1, &(td_walk){count, count, .step = 1}, &high));
-    return td_draft_sum(builder, TD_TERMS({low, 1}, {high, INT64_C(1) << limb_bits}), 0,
-                        builder->drafts[*y].facts, y);
+    TD_TRY(td_draft_sum(builder, TD_TERMS({low, 1}, {high, INT64_C(1) << limb_bits}), 0,
+                        builder->drafts[*y].facts, y));
+    td_draft_state(builder, *y, bound_scores(builder, layer->input, &weights, intercepts, count));
+    return TD_OK;
 }

@@ -169,7 +169,7 @@ td_status td_lower_clip(const td_step *step) {
         return TD_OK;
     if (!no_low && !no_high)
         return td_builder_clip(step->builder, *y, low, high, y);
-    TD_TRY(td_builder_constant(step->builder, TD_SCALAR(no_low ? high : low),
+    TD_TRY(td_builder_constant(step->builder, y, TD_SCALAR(no_low ? high : low),
                                td_shape_count(&x->shape) / step->batch.size, &bound));
     return (no_low ? td_builder_min : td_builder_max)(step->builder, *y, bound, y);
 }

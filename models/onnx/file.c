@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <openssl/sha.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -36,11 +37,13 @@ bool td_onnx_real_type(int64_t data_type, td_type *type) {
     return *type != TD_TYPE_FP32 || data_type == TD_ONNX_FLOAT;
 }
 
-td_status td_onnx_file_read(td_onnx_file *file, const char *path) {
+/* `digest` may be NULL. */
+static td_status read_file(td_onnx_file *file, const char *path, uint8_t *digest) {
     TD_AUTO(td_secret_drop) uint8_t *bytes = NULL;
     size_t len_bytes;
     TD_TRY(td_onnx_check_framing(path));
     TD_TRY(td_file_read(path, MAX_FILE_BYTES, &bytes, &len_bytes));
+    TD_REQUIRE(!digest || SHA256(bytes, len_bytes, digest), TD_EINTERNAL, "OpenSSL cannot hash");
     file->path = path;
     file->arena.left_bytes = BUDGET_BASE_BYTES + PARSER_BUDGET_PER_BYTE * len_bytes;
     const Onnx__Model *model =
@@ -58,6 +61,10 @@ td_status td_onnx_file_read(td_onnx_file *file, const char *path) {
                "%s uses opset %" PRId64 "; export it with opset %d or later", path, file->opset,
                OLDEST_OPSET);
     return TD_OK;
+}
+
+td_status td_onnx_file_read(td_onnx_file *file, const char *path) {
+    return read_file(file, path, NULL);
 }
 
 void td_onnx_file_clear(td_onnx_file *file) {
@@ -233,5 +240,36 @@ td_status td_onnx_file_tensor(td_onnx_file *file, const Onnx__Tensor *tensor, td
     TD_ARENA_ALLOC(&file->arena, decoded, count);
     decode(tensor->data_type, from, count, decoded);
     *values = decoded;
+    return TD_OK;
+}
+
+/* The digest becomes that of itself and the digest of the tensor's data. */
+static td_status digest_external(td_onnx_file *file, const Onnx__Tensor *tensor, uint8_t *digest) {
+    if (!tensor || tensor->data_location != LOCATION_EXTERNAL || !element_bytes(tensor->data_type))
+        return TD_OK;
+    td_shape shape = {0};
+    for (size_t axis = 0; axis < tensor->n_dims; axis++)
+        TD_TRY(td_shape_append(&shape, tensor->dims[axis]));
+    size_t len_bytes = td_shape_count(&shape) * element_bytes(tensor->data_type);
+    TD_AUTO(td_secret_drop) uint8_t *bytes = NULL;
+    uint8_t both[2 * SHA256_DIGEST_LENGTH];
+    TD_TRY(read_external(file, tensor, len_bytes, &bytes));
+    memcpy(both, digest, SHA256_DIGEST_LENGTH);
+    TD_REQUIRE(SHA256(bytes, len_bytes, both + SHA256_DIGEST_LENGTH) &&
+                   SHA256(both, sizeof both, digest),
+               TD_EINTERNAL, "OpenSSL cannot hash");
+    return TD_OK;
+}
+
+td_status td_onnx_digest(const char *path, uint8_t digest[32]) {
+    TD_AUTO(td_onnx_file_clear) td_onnx_file file = {0};
+    TD_TRY(read_file(&file, path, digest));
+    const Onnx__Graph *graph = file.graph;
+    for (size_t i = 0; i < graph->n_initializers; i++)
+        TD_TRY_IN(digest_external(&file, graph->initializers[i], digest), "%s", path);
+    for (size_t i = 0; i < graph->n_nodes; i++)
+        for (size_t k = 0; k < graph->nodes[i]->n_attributes; k++)
+            TD_TRY_IN(digest_external(&file, graph->nodes[i]->attributes[k]->tensor, digest), "%s",
+                      path);
     return TD_OK;
 }

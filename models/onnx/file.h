@@ -31,6 +31,10 @@ typedef struct {
 TD_RESULT td_onnx_file_read(td_onnx_file *file, const char *path);
 void td_onnx_file_clear(td_onnx_file *file);
 
+/* SHA-256 of the file, chained with that of each tensor's external data. Descriptions store it, so
+ * it never changes. */
+TD_RESULT td_onnx_digest(const char *path, uint8_t digest[32]);
+
 /* Charges the budget for memory outside the arena, or for as many steps of work. */
 TD_RESULT td_onnx_file_spend(td_onnx_file *file, size_t bytes);
 

@@ -44,12 +44,14 @@ static td_status note(importer *self, td_status status, td_refusal refusal) {
 
 static td_status import_inputs(importer *self) {
     const Onnx__Graph *graph = self->graph.file->graph;
+    uint32_t place = 0;
     for (size_t i = 0; i < graph->n_inputs; i++) {
         td_symbol *symbol = td_survey_find(&self->survey, graph->inputs[i]->name);
         if (!symbol || !symbol->input)
             continue;
         const char *name = symbol->value.use.name;
         td_builder_name(self->graph.builder, name);
+        td_builder_place(self->graph.builder, place++);
         td_status status = td_ports_input(&self->graph, symbol);
         if (!status.code)
             publish(self, symbol);
@@ -158,6 +160,7 @@ static td_status import_node(importer *self, const td_surveyed_node *at) {
     step.only_reader = one_reader ? first->last_reader->node->op_type : "";
 
     td_builder_name(step.builder, at->name);
+    td_builder_place(step.builder, TD_FIRST_NODE_PLACE + (uint32_t)(at - self->survey.nodes));
     TD_TRY((at->computed ? at->op->lower : at->op->fold)(&step));
     if (first && at->computed)
         TD_TRY(td_spelling_follow(&step, spellings, &first->spelling));
@@ -171,9 +174,9 @@ static td_status import_node(importer *self, const td_surveyed_node *at) {
     return TD_OK;
 }
 
-static td_status import_nodes(importer *self, td_onnx_file *file, const td_format *format) {
+static td_status import_nodes(importer *self, td_onnx_file *file, const td_lowering *lowering) {
     self->graph.file = file;
-    TD_TRY(td_builder_new(format, &self->graph.builder));
+    TD_TRY(td_builder_new(lowering, &self->graph.builder));
     td_builder_budget(self->graph.builder, &file->arena.left_bytes);
     TD_TRY(td_survey_make(file, &self->survey));
     self->graph.batch = td_ports_batch(file->graph, &self->survey);
@@ -187,19 +190,20 @@ static td_status import_nodes(importer *self, td_onnx_file *file, const td_forma
     return TD_OK;
 }
 
-static td_status import_graph(td_onnx_file *file, const td_description *description,
+static td_status import_graph(td_onnx_file *file, const td_lowering *lowering, td_reveal reveal,
                               td_model *model) {
     TD_AUTO(importer_clear) importer self = {0};
-    TD_TRY(import_nodes(&self, file, &description->format));
+    TD_TRY(import_nodes(&self, file, lowering));
     TD_TRY(td_refusals_report(&self.refusals));
     if (self.fault.code)
         return td_error_raise(&self.fault);
-    TD_TRY(td_ports_outputs(&self.graph, &self.survey, description->reveal, &model->offer->labels));
-    return td_builder_finish(self.graph.builder, description, model);
+    TD_TRY(td_ports_outputs(&self.graph, &self.survey, reveal, &model->offer->labels));
+    return td_builder_finish(self.graph.builder, model);
 }
 
-td_status td_onnx_import(td_onnx_file *file, const td_description *description, td_model *model) {
-    TD_TRY_IN(import_graph(file, description, model), "%s", file->path);
+td_status td_onnx_import(td_onnx_file *file, const td_lowering *lowering, td_reveal reveal,
+                         td_model *model) {
+    TD_TRY_IN(import_graph(file, lowering, reveal, model), "%s", file->path);
     return TD_OK;
 }
 
@@ -208,7 +212,7 @@ td_status td_onnx_list_unsupported(const td_description *description, td_onnx_un
     TD_AUTO(td_onnx_file_clear) td_onnx_file file = {0};
     TD_AUTO(importer_clear) importer self = {0};
     TD_TRY(td_onnx_file_read(&file, description->file));
-    TD_TRY_IN(import_nodes(&self, &file, &description->format), "%s", file.path);
+    TD_TRY_IN(import_nodes(&self, &file, &(td_lowering){.mode = TD_LOWER_REAL}), "%s", file.path);
     for (const td_refusal *at = self.refusals.first; at; at = at->next)
         found(context, at->kind, at->name, at->reason);
     return TD_OK;

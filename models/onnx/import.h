@@ -1,13 +1,14 @@
 #ifndef TD_MODELS_ONNX_IMPORT_H
 #define TD_MODELS_ONNX_IMPORT_H
 
-#include "models/model.h"
+#include "models/lower/builder.h"
 #include "models/onnx/file.h"
 
 /* Fills in the model's graph and its arrays by node from a network's file, which errors name. One
  * TD_EUNSUPPORTED message has all that is in the way, as far as it fits. On failure, what it has
  * filled in is for td_model_free. */
-TD_RESULT td_onnx_import(td_onnx_file *file, const td_description *description, td_model *model);
+TD_RESULT td_onnx_import(td_onnx_file *file, const td_lowering *lowering, td_reveal reveal,
+                         td_model *model);
 
 /* `kind` is an operator or "input"; `reason` is "" for an unknown operator. The texts come from the
  * file, and may hold any bytes. */

@@ -114,13 +114,22 @@ td_status td_step_runs(const td_step *step, const td_value *constant, const td_s
     return TD_OK;
 }
 
+/* The first of the step's inputs that holds computed real numbers, or NULL. */
+static const td_tensor *first_real(const td_step *step) {
+    for (size_t i = 0; i < step->input_count; i++)
+        if (step->inputs[i] && !step->inputs[i]->constant && !step->inputs[i]->texts &&
+            !step->inputs[i]->choices)
+            return &step->inputs[i]->tensor;
+    return NULL;
+}
+
 td_status td_step_operand(const td_step *step, const td_value *x, const td_shape *shape,
                           td_tensor *y) {
     if (x->constant) {
         td_runs runs;
         TD_TRY(td_step_runs(step, x, shape, &runs));
-        return td_builder_constant(step->builder, runs, td_shape_count(shape) / step->batch.size,
-                                   y);
+        return td_builder_constant(step->builder, first_real(step), runs,
+                                   td_shape_count(shape) / step->batch.size, y);
     }
     *y = x->tensor;
     if (td_shape_equal(&x->shape, shape))

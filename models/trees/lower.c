@@ -41,7 +41,9 @@ static td_status product(lowering *l, td_tensor x, uint32_t groups, uint32_t fan
     return add_node(l, (td_node){.op = TD_OP_LINEAR, .count = count, .conv = conv}, x, layer, y);
 }
 
+/* The magnitude follows from the public sizes alone, for any ensemble and any row. */
 static td_status step(lowering *l, td_tensor x, uint32_t magnitude, td_tensor *y) {
+    td_builder_raw_bound(l->builder, x, magnitude);
     return add_node(l, (td_node){.op = TD_OP_STEP, .count = l->slots, .step = {magnitude}}, x, NULL,
                     y);
 }
@@ -152,7 +154,9 @@ static td_status add_leaves(lowering *l, td_tensor reached, td_tensor *scores, d
         TD_TRY(gather(l, all, (stride[]){{1, 0, 0}, {1, 0, 0}, {count, i * count, 1}}, &limbs[i]));
         factors[i] = INT64_C(1) << (i * format.limb_bits);
     }
-    return sum(l, limbs, factors, format.limbs, 0, count, scores);
+    TD_TRY(sum(l, limbs, factors, format.limbs, 0, count, scores));
+    td_builder_raw_bound(l->builder, *scores, format.magnitude);
+    return TD_OK;
 }
 
 /* Integer classes come out as themselves, and texts as their index. */
@@ -161,8 +165,7 @@ static td_status reveal_label(lowering *l, td_tensor scores) {
     if (!l->e->text_classes)
         port.classes = l->e->classes;
     td_builder_name(l->builder, port.name);
-    TD_TRY(td_builder_raw_argmax(l->builder, scores, (td_along){1, l->e->scores, 1},
-                                 l->leaf_format.magnitude, &scores));
+    TD_TRY(td_builder_argmax(l->builder, scores, (td_along){1, l->e->scores, 1}, false, &scores));
     return td_builder_raw_output(l->builder, &port, scores);
 }
 
@@ -174,6 +177,7 @@ static td_status take_row(lowering *l, td_tensor *row) {
             port.type = TD_TYPE_FP32;
         port.encoding = l->encoding;
         port.unit = 1;
+        port.magnitude = KEY_BITS;
         td_builder_name(l->builder, port.name);
         TD_TRY(td_builder_raw_input(l->builder, &port, row));
         parts[i] = *row;
@@ -185,7 +189,9 @@ static td_status take_row(lowering *l, td_tensor *row) {
 
 static td_status build(lowering *l, const td_description *description, double *unit) {
     td_tensor x = 0;
-    TD_TRY(td_builder_new(&description->format, &l->builder));
+    td_lowering uniform = {TD_LOWER_UNIFORM, description->format,
+                           .keep_unrounded = description->keep_unrounded};
+    TD_TRY(td_builder_new(&uniform, &l->builder));
     TD_TRY(take_row(l, &x));
     TD_TRY(compare(l, x, &x));
     TD_TRY(find_leaves(l, x, &x));
@@ -262,5 +268,5 @@ td_status td_ensemble_lower(td_ensemble *e, const td_description *description, u
         TD_TRY(td_names_copy(&e->columns, &model->offer->columns));
     if (!model->offer->labels.count)
         TD_TRY(td_names_copy(&e->classes, &model->offer->labels));
-    return td_builder_finish(l.builder, description, model);
+    return td_builder_finish(l.builder, model);
 }

@@ -8,11 +8,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from graphs import Graph, random_graph, random_inputs, run_onnxruntime
-from inference import FASHION, FASHION_PICTURES, save_doubler, save_perceptron
-from oracle import Oracle
+from inference import FASHION, FASHION_PICTURES, narrow, save_doubler, save_perceptron
+from oracle import UNIFORM, Oracle
 from programs import run_program
-
-DEFAULT = {"ring": 40, "weight_bits": 16, "activation_bits": 12}
 
 
 def save(path, values):
@@ -52,7 +50,7 @@ def test_emulation_is_onnxruntime_unrounded_and_the_reference_rounded(
     model = random_graph(seed)
     x = random_inputs(model)
     expected = run_onnxruntime(model, x).ravel()
-    # Curves and averages keep the error of their public approximations.
+    # Averages keep the error of their public approximations.
     assert_allclose(
         emulate("--float", model, x), expected, atol=5e-3 * max(np.abs(expected).max(), 1)
     )
@@ -123,20 +121,57 @@ def test_every_unsupported_node_is_listed(tandem, tmp_path):
 # ---- With inputs ----
 
 
-def test_a_format_that_suits_is_kept(tandem):
-    report = tandem.json("check", FASHION, *FASHION_PICTURES)
-    assert report["format"] == DEFAULT and not report["format_differs"]
+def test_a_stated_format_that_suits_is_kept(tandem, tmp_path):
+    entry = json.loads(FASHION.read_text()) | {"file": str(FASHION.with_suffix(".onnx"))}
+    (stated := tmp_path / "stated.json").write_text(json.dumps(entry | {"format": UNIFORM}))
+    report = tandem.json("check", stated, *FASHION_PICTURES)
+    assert report["format"] == UNIFORM and not report["format_differs"]
     assert report["in_range"] and report["agreeing"] == report["samples"] == 6
     assert 0 < report["error"] < 0.005 and "first_drifting" not in report["measured"]
-    printed = tandem("check", FASHION, *FASHION_PICTURES).stdout
+    printed = tandem("check", stated, *FASHION_PICTURES).stdout
     assert "Classes agree on 6 of 6" in printed and "Keep the model's format" in printed
+
+
+def test_check_run_and_init_fit_alike(tandem, tmp_path):
+    arguments = FASHION, *FASHION_PICTURES, "--threads=1"
+    report = tandem.json("check", *arguments, "--batch=6", "--write", tmp_path / "fitted.json")
+    written = json.loads((tmp_path / "fitted.json").read_text())
+    tandem("init", tmp_path / "trial", "--model", *arguments)
+    (entry,) = json.loads((tmp_path / "trial" / "model-owner.json").read_text())["models"]
+    assert entry == written and written["format"]["tensors"] == report["format"]["tensors"]
+    assert report["online_bytes"] == pytest.approx(
+        tandem.json("run", *arguments)["online_bytes"], rel=0.01
+    )
+    unfitted = tandem.json("check", FASHION, "--threads=1", "--batch=6")
+    assert report["bytes"] < 0.85 * unfitted["bytes"]
+    again = tandem.json("check", tmp_path / "fitted.json", *arguments[1:], "--batch=6")
+    assert (again["bytes"], again["error"]) == (report["bytes"], report["error"])
+
+
+def test_write_names_files_beside_it_so_that_the_folder_can_move(tandem, tmp_path):
+    (tmp_path / "old").mkdir()
+    model, x = save_doubler(tmp_path / "old"), save(tmp_path / "x.npy", [1, 2, 3])
+    tandem("check", describe(model, reveal="label"), x, "--write", model.with_suffix(".json"))
+    (tmp_path / "old").rename(tmp_path / "new")
+    report = tandem.json("check", tmp_path / "new" / "doubler.json")
+    assert report["fitted"] and report["outputs"][0]["name"] == "label"
+
+
+def test_write_replaces_nothing_but_a_description(tandem, tmp_path):
+    model, x = save_doubler(tmp_path), save(tmp_path / "x.npy", [1, 2, 3])
+    (config := tmp_path / "daemon.json").write_text('{"listen": "127.0.0.1:1"}')
+    for target in (model, x, config):
+        before = target.read_bytes()
+        assert "no model description" in tandem.error("check", model, x, "--write", target)
+        assert target.read_bytes() == before
+    assert "name some" in tandem("check", model, "--write", tmp_path / "m.json", code=2).stderr
 
 
 def test_layers_have_their_true_ranges_and_errors(build, tandem, tmp_path):
     rng = np.random.default_rng(0)
     first, second = rng.normal(size=(5, 4)), rng.normal(size=(4, 3)) * 1e-5
     model, x = save_perceptron(tmp_path / "m.onnx", first, second), rng.normal(size=(40, 5)) * 90
-    report = tandem.json("check", model, save(tmp_path / "x.npy", x))
+    report = tandem.json("check", describe(model, format=UNIFORM), save(tmp_path / "x.npy", x))
     measured = report["measured"]
     true = {"x": x, "MatMul0": x @ first, "Relu1": np.maximum(x @ first, 0)}
     true["MatMul2"] = true["Relu1"] @ second
@@ -172,32 +207,44 @@ def test_the_advised_format_gives_the_float_result(build, tandem, tmp_path, case
     rng, shapes = np.random.default_rng(1), [(8, 6), (6, 5), (5, 3)]
     x, *weights = (rng.normal(size=s) * k for s, k in zip(shapes, AWKWARD[case], strict=True))
     model = save_perceptron(tmp_path / "m.onnx", *weights)
-    report = tandem.json("check", describe(model, format=DEFAULT), save(tmp_path / "x.npy", x))
+    report = tandem.json("check", describe(model, format=UNIFORM), save(tmp_path / "x.npy", x))
     assert report["format_differs"]
     y = Oracle(build, tmp_path).run(model, x, format=report["format"])
     assert relative_error(y, run_onnxruntime(model, x.astype(np.float32))) < 0.005
 
 
 def test_an_error_that_no_format_cures_is_not_hidden(tandem, tmp_path):
-    """The second layer's norm leaves no room for the bits that the first one needs."""
-    model = save_perceptron(tmp_path / "m.onnx", [[1.3e-5]], [[1000.0]])
-    x = save(tmp_path / "x.npy", [100])
-    assert tandem.json("check", model, x)["error"] > 0.1
+    """Each tensor has 60 bits at most, and the small feature needs 70 beside the large one."""
+    model = save_perceptron(tmp_path / "m.onnx", [[1e-9], [1e9]])
+    x = save(tmp_path / "x.npy", [1.1e9, 1.3e-9])
+    assert tandem.json("check", model, x)["error"] > 0.01
     assert "No format does better" in tandem("check", model, x).stdout
     assert "warning: results differ from floating point" in tandem("run", model, x).stderr
+    assert "no format holds" in tandem.error("check", model, x, "--write", tmp_path / "m.json")
+    assert "differ from floating" in tandem.error("init", tmp_path / "trial", "--model", model, x)
+    assert not (tmp_path / "m.json").exists() and not (tmp_path / "trial").exists()
+
+
+def test_a_smooth_activations_own_error_counts(tandem, tmp_path):
+    g = Graph([64, 64])
+    onnx.save(g.model(g.node("Tanh", g.x)), model := tmp_path / "m.onnx")
+    x = g.rng.normal(size=(2, 64, 64)).astype("f4") / 50
+    report = tandem.json("check", model, save(tmp_path / "x.npy", x))
+    assert report["measured"]["error"] > 0.005 > report["error"]
+    assert report["measured"]["activation_error"] > 10 * report["activation_error"]
 
 
 def test_a_value_out_of_range_is_traced_to_its_layer(tandem, tmp_path):
-    model = save_doubler(tmp_path)
+    model = describe(save_doubler(tmp_path), format=UNIFORM)
     printed = tandem("check", model, save(tmp_path / "x.npy", [700, 1, 2])).stdout
     assert "leaves the range is 'Relu1'" in printed and "OUT_OF_RANGE" in printed
-    assert '"format": {"ring": 42, "weight_bits": 16, "activation_bits": 12}' in printed
-    message = tandem.error("check", model, save(tmp_path / "x.npy", [[1, 2, 3], [1e30, 1, 2]]))
+    assert "does not suit these inputs" in printed and "--write" in printed
+    message = tandem.error("check", model, save(tmp_path / "x.npy", [[1, 2, 3], [3e38, 1, 2]]))
     assert "x.npy: sample 1 makes values too large" in message
 
 
 def test_a_label_is_judged_by_the_scores_behind_it(tandem, tmp_path):
-    model = describe(save_doubler(tmp_path), reveal="label")
+    model = describe(save_doubler(tmp_path), reveal="label", format=UNIFORM)
     report = tandem.json("check", model, save(tmp_path / "x.npy", [[1e-6, 3e-6, 2e-6]]))
     assert (report["measured"]["agreeing"], report["agreeing"]) == (0, 1)
 
@@ -208,64 +255,65 @@ def test_scores_too_fine_for_an_argmax_in_the_graph_are_noticed(build, tandem, t
     model = g.model(g.node("ArgMax", scores, axis=1))
     model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.INT64
     onnx.save(model, tmp_path / "m.onnx")
-    advised = tandem.json("check", tmp_path / "m.onnx", save(tmp_path / "x.npy", [1, 2]))["format"]
+    stated, x = describe(tmp_path / "m.onnx", format=UNIFORM), save(tmp_path / "x.npy", [1, 2])
+    formats = UNIFORM, tandem.json("check", stated, x)["format"]
     oracle = Oracle(build, tmp_path)
-    assert [*oracle.run(model, [1, 2]), *oracle.run(model, [1, 2], format=advised)] == [0, 1]
+    assert [oracle.run(model, [1, 2], format=each)[0] for each in formats] == [0, 1]
 
 
 # ---- `run` ----
 
 
-def test_run_notices_weights_that_the_default_would_drown(tandem, tmp_path):
+def test_run_holds_tiny_weights(tandem, tmp_path):
     model = save_perceptron(tmp_path / "m.onnx", [[3e-6, 1e-6], [-1e-6, 2e-6]])
     done = tandem("run", model, save(tmp_path / "x.npy", [1, 2]), "--json")
     assert_allclose(json.loads(done.stdout)["outputs"]["y"], [[1e-6, 5e-6]], rtol=0.01)
-    assert '"weight_bits"' in done.stderr
 
 
 @pytest.mark.native
-def test_run_fits_again_if_a_sample_that_it_skipped_leaves_the_range(tandem, tmp_path):
-    """Long chains of moves are free between the parties, but use up the time for fitting."""
+def test_ranges_come_from_all_samples_even_where_steps_are_tried_on_a_few(tandem, tmp_path):
+    """Long chains of moves are free between the parties, but use up the time for trying."""
     g = Graph([2])
-    y = g.node("MatMul", g.x, [[1.0, 0.0], [0.0, 4.0]])
+    y = g.node("MatMul", g.x, [[1.0, 0.0], [0.0, 64.0]])
     for _ in range(700):
         y = g.node("Gather", y, np.array([1, 0]), axis=1)
     onnx.save(g.model(y), model := tmp_path / "m.onnx")
-    x = np.ones((8000, 2))
+    x = np.ones((16000, 2))
     x[0, 0], x[1, 1] = 500, 400
-    done = tandem("run", model, save(tmp_path / "x.npy", x), "--json")
-    assert "the run repeats" in done.stderr
-    assert_array_equal(next(iter(json.loads(done.stdout)["outputs"].values())), x * [1, 4])
+    report = tandem.json("check", model, save(tmp_path / "x.npy", x))
+    assert report["in_range"] and report["error"] < 0.005
 
 
 @pytest.mark.native
-def test_raw_pixels_work_in_run_and_name_the_remedy_on_a_daemon(
+def test_raw_pixels_work_in_run_and_name_the_remedy_in_a_narrow_format(
     tandem, make_pair, samples, tmp_path
 ):
     model, x = samples / "mnist_cntk.onnx", np.load(samples / "mnist_cntk.input.npy")[:3] * 255
     file = save(tmp_path / "raw.npy", x)
     tandem("run", model, file, "--output", tmp_path / "y.npy")
     expected = [run_onnxruntime(model, row[None]) for row in x]
-    assert relative_error(np.load(tmp_path / "y.npy"), expected) < 0.001
-    message = tandem.error("infer", "--api", make_pair(model).start().api, "mnist_cntk", file)
+    assert relative_error(np.load(tmp_path / "y.npy"), expected) < 0.005
+    message = tandem.error(
+        "infer", "--api", make_pair(narrow(model)).start().api, "mnist_cntk", file
+    )
     assert "OUT_OF_RANGE" in message and "-1024 to 1024" in message and '"format"' in message
 
 
 # ---- The protocol he, and trees ----
 
 
-def save_squares(path):
-    g = Graph([4])
-    hidden = g.dense(g.x, 4, 3)
+def save_squares(path, features=4):
+    g = Graph([features])
+    hidden = g.dense(g.x, features, 3)
     onnx.save(g.model(g.dense(g.node("Mul", hidden, hidden), 3, 2)), path)
     return path
 
 
 def test_it_says_from_which_batch_he_is_the_cheaper(tandem, tmp_path):
-    model = save_squares(tmp_path / "m.onnx")
+    model = save_squares(tmp_path / "m.onnx", 40)
     levelled = describe(model, protocol="he", input_range=[0, 1])
     batch = tandem.json("check", levelled)["he"]["cheaper_from"]
-    assert tandem.json("check", model)["he"]["cheaper_from"] == batch
+    assert tandem.json("check", model)["he"]["cheaper_from"] == batch > 1
     assert f"From a batch of {batch} on" in tandem("check", model).stdout
     for samples, cheaper in [(batch, True), (batch // 2, False)]:
         he, cheetah = (tandem.json("check", m, "--batch", samples) for m in [levelled, model])

@@ -15,7 +15,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from inference import FASHION, FASHION_PICTURES, random_pictures, save_doubler, save_perceptron
+from inference import (
+    FASHION,
+    FASHION_PICTURES,
+    narrow,
+    random_pictures,
+    save_doubler,
+    save_perceptron,
+)
 from programs import PATIENCE_S, ZOO, Daemon, Pair, free_ports, run_program, wait_for
 
 COMMANDS = ["run", "init", "keygen", "infer", "status", "check", "bench"]
@@ -107,7 +114,7 @@ def pair(build, tmp_path_factory):
     labelled = {"name": "odd", "file": doubler, "labels": ["a\x1b[2Jb", "c\x9b2Jd", "é %s"]}
     wide = save_perceptron(folder / "wide.onnx", np.eye(100_000, 1))
     limits = {"batch": 4, "message_mb": 1}
-    with Pair(build, folder, doubler, labelled, wide, limits=limits) as running:
+    with Pair(build, folder, narrow(doubler), labelled, wide, limits=limits) as running:
         yield running
 
 
@@ -155,7 +162,7 @@ def test_an_error_in_a_later_job_names_the_users_file_and_sample(infer, tmp_path
 
 def test_no_value_steers_the_jobs_that_the_model_owner_sees(tandem, make_pair, tmp_path):
     def evaluations(sample, value, code):
-        pair = make_pair(save_doubler(tmp_path), limits={"batch": 2})
+        pair = make_pair(narrow(save_doubler(tmp_path)), limits={"batch": 2})
         pair.model_owner.configure(trace="seen.json")
         x = np.ones((6, 3))
         x[sample, 0] = value
@@ -211,11 +218,18 @@ def test_run_says_how_it_treats_a_picture_for_a_bare_model(tandem):
     assert top_classes(done.stdout) == [f"class {labels.index(picture.stem)}"]
 
 
-def test_run_widens_the_ring_unless_the_description_sets_one(tandem, tmp_path):
-    model, x = save_doubler(tmp_path), save(tmp_path / "x.npy", [700, 50000, -1])
+def test_run_fits_the_formats_unless_the_description_sets_a_ring(tandem, tmp_path):
+    model, x = save_doubler(tmp_path), save(tmp_path / "x.npy", [704, 50176, -1])
     done = tandem("run", model, x, "--json")
-    assert json.loads(done.stdout)["outputs"] == {"y": [[1400, 100000, 0]]}
-    assert '"ring"' in done.stderr
+    assert json.loads(done.stdout)["outputs"] == {"y": [[1408, 100352, 0]]}
+    assert not done.stderr
+
+    (loose := tmp_path / "loose.json").write_text(
+        '{"file": "doubler.onnx", "format": {"weight_bits": 14}}'
+    )
+    done = tandem("run", loose, x, "--json")
+    assert json.loads(done.stdout)["outputs"] == {"y": [[1408, 100352, 0]]}
+    assert "does not suit these inputs" in done.stderr
 
     (fixed := tmp_path / "fixed.json").write_text(
         '{"file": "doubler.onnx", "format": {"ring": 40}}'

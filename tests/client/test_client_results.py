@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 from PIL import Image
 
 from graphs import Graph
-from inference import save_doubler, save_perceptron
+from inference import narrow, save_doubler, save_perceptron
 from programs import Pair
 
 RISKY = [
@@ -72,7 +72,7 @@ def pair(build, tmp_path_factory):
     folder = tmp_path_factory.mktemp("results")
     doubler, two = save_doubler(folder), save_two_ports(folder / "two.onnx")
     models = [
-        {"file": doubler, "columns": ["a", "b", "c"]},
+        {**narrow(doubler), "columns": ["a", "b", "c"]},
         {"name": "label", "file": doubler, "reveal": "label", "labels": ["cat", "dog", "007"]},
         {"file": save_perceptron(folder / "risky.onnx", np.eye(len(LABELS))), "labels": LABELS},
         {"file": two, "columns": ["p", "q", "r"]},

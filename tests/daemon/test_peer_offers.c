@@ -82,8 +82,12 @@ TEST(an_offer_may_not_have_endless_layers_to_plan) {
     static td_node nodes[TD_MAX_NODES] = {{.op = TD_OP_INPUT, .count = 3}};
     uint32_t input = 0;
     for (size_t i = 1; i < TD_COUNT(nodes); i++)
-        nodes[i] = (td_node){TD_OP_LINEAR, 3, 1, &input,
-                             .conv = {3, 3, 1, td_axis_pointwise(1), td_axis_pointwise(1)}};
+        nodes[i] = (td_node){TD_OP_LINEAR,
+                             3,
+                             1,
+                             &input,
+                             .conv = {3, 3, 1, td_axis_pointwise(1), td_axis_pointwise(1)},
+                             .stated = {true, -100, 100}};
     td_graph graph = *relu->offer->graph;
     graph.nodes = nodes;
     graph.node_count = TD_COUNT(nodes);

@@ -30,7 +30,7 @@ static int set_up(void **state) {
     for (size_t i = 0; i < TD_COUNT(b->backends); i++)
         assert_ok(td_backend_cpu_new(1 + i % 2, NULL, &b->backends[i]));
     b->graph =
-        (td_graph){.format = {64, 4, 4, TD_ROUNDING_EXACT, TD_PROTOCOL_HE, {-TOP, TOP}, false},
+        (td_graph){.format = {64, 4, 4, .protocol = TD_PROTOCOL_HE, .input_range = {-TOP, TOP}},
                    .input_count = 1,
                    .output_count = 1,
                    .nodes = b->nodes,

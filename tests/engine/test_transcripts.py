@@ -38,7 +38,7 @@ def description(folder, name):
     if name == "fashion":
         return ZOO / "fashion.json"
     keys = {"fast": {"format": {"ring": 53, "rounding": "fast"}}, "he": HE}.get(name, {})
-    onnx.save(squares() if name == "he" else every_primitive(), folder / "model.onnx")
+    onnx.save(squares() if name in ("he", "limbs") else every_primitive(), folder / "model.onnx")
     (path := folder / "model.json").write_text(json.dumps({"file": "model.onnx"} | keys))
     return path
 
@@ -46,11 +46,12 @@ def description(folder, name):
 # Hashes of the plan, of each party's bytes and of the results; then bytes, online bytes, flights,
 # OTs and memory, as planned.
 PINNED = {
-    "fashion 1 1 lan": "428f089c 385db664 16f0b4f5 852b39d8 1551450 734216 90 934912 749376",
-    "fashion 3 4 wan": "f0d8da55 391d23bf 00064491 65d3b551 3345678 1977432 51 2802688 2329216",
-    "all 3 2 lan": "473ad6cf c6362f7d 33960043 dd9aee8b 19235363 6163720 247 10256384 6711488",
-    "all 1 3 wan": "efc0a7a8 34b625b0 36d66c72 dde58b31 7013699 2599752 156 4562944 2973696",
-    "fast 2 2 lan": "27d6a718 2648b2e2 e5d28089 900d7a68 19049885 5040664 276 8512512 5300480",
+    "fashion 1 1 lan": "81537e99 39fdff58 11914711 b15363e8 1873643 886472 103 1103872 878464",
+    "fashion 3 4 wan": "8ccb4abc a11163ff 1380650a 486c71e1 4058785 2398728 57 3305472 2745856",
+    "all 3 2 lan": "c697d560 bd46d106 3f30b832 d6af16bc 20380831 6125664 243 10381312 6634304",
+    "all 1 3 wan": "bc1377e9 083ef351 7f866c23 5a3db598 7374543 2565080 158 4555776 2918592",
+    "fast 2 2 lan": "52fca013 c31274f0 916e84d6 8925b084 19551510 4964928 268 8532992 5220864",
+    "limbs 3 1 lan": "3f5845c5 69626cef d8527cca 6fad77ea 1985248 511896 227 1033216 472640",
     "he 5 1 lan": "d1dfd383 2259ebe4 d374116a 48f97d47 7865968 7865968 2 0 22511616",
 }
 

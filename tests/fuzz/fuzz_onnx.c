@@ -1,8 +1,9 @@
 /* An ONNX network, in one of several formats. What loads must pass a peer's checks, and where it is
- * small it runs: no value may outgrow an unguarded comparison unless a guard has seen it. */
+ * small it runs: no value may outgrow its bounds unless a guard has seen it. */
 #include <string.h>
 
 #include "base/file.h"
+#include "models/formats/choose.h"
 #include "models/graph/reference.h"
 #include "models/onnx/import.h"
 #include "models/onnx/operators.h"
@@ -11,14 +12,29 @@
 
 enum { MAX_WORK = 1 << 18, BUDGET_BYTES = 2 << 20 };
 
-static td_status load(const td_description *description, td_model **model) {
+static td_status import(const char *path, const td_lowering *lowering, td_reveal reveal,
+                        td_model **model) {
     TD_AUTO(td_onnx_file_clear) td_onnx_file file = {0};
-    TD_TRY(td_onnx_file_read(&file, description->file));
+    TD_TRY(td_onnx_file_read(&file, path));
     file.arena.left_bytes = BUDGET_BYTES; /* the usual budget would make for slow runs */
     TD_ALLOC(*model, 1);
     TD_ALLOC((*model)->offer, 1);
     TD_REQUIRE(((*model)->offer->name = strdup("model")), TD_ENOMEM, "out of memory");
-    return td_onnx_import(&file, description, *model);
+    return td_onnx_import(&file, lowering, reveal, *model);
+}
+
+static td_status load(const char *path, td_lowering lowering, td_reveal reveal, td_model **model) {
+    TD_AUTO(td_model_drop) td_model *survey = NULL;
+    TD_AUTO(td_formats_clear) td_formats formats = {0};
+    if (lowering.mode == TD_LOWER_EACH_TENSOR) {
+        TD_TRY(import(path, &(td_lowering){.mode = TD_LOWER_REAL}, reveal, &survey));
+        TD_TRY(td_formats_choose(survey, &formats));
+        lowering.formats = &formats;
+    }
+    TD_TRY(import(path, &lowering, reveal, model));
+    if (lowering.formats && (*model)->offer->graph->uncertain)
+        must(td_fail(TD_EINTERNAL, "a guard is uncertain"));
+    return TD_OK;
 }
 
 static double work_of(const td_graph *graph) {
@@ -34,7 +50,7 @@ static double work_of(const td_graph *graph) {
     return work;
 }
 
-/* Inputs are anywhere in a random part of the safe range, and often at its ends. */
+/* Inputs are anywhere in a random part of the range, and often at its ends. */
 static td_status run(const td_model *model, uint64_t seed) {
     const td_graph *graph = model->offer->graph;
     uint64_t *inputs[TD_MAX_PORTS], *outputs[TD_MAX_PORTS];
@@ -42,7 +58,10 @@ static td_status run(const td_model *model, uint64_t seed) {
     size_t count = (size_t)work_of(graph);
     TD_ALLOC(words, count);
     TD_ALLOC(results, count);
-    int64_t bound = INT64_C(1) << (td_format_magnitude_bits(&graph->format) - seed % 2 * 4);
+    uint32_t magnitude = UINT32_MAX;
+    for (uint32_t i = 0; i < graph->input_count; i++)
+        magnitude = TD_MIN(magnitude, graph->inputs[i].magnitude);
+    int64_t bound = INT64_C(1) << (magnitude - seed % 2 * magnitude / 3);
     for (size_t i = 0; i < count; i++) {
         int64_t value = seeded_between(&seed, -2 * bound, 2 * bound);
         words[i] = (uint64_t)TD_MAX(-bound, TD_MIN(value, bound - 1));
@@ -64,16 +83,16 @@ static td_status pass_to_peer(const td_offer *offer) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len_bytes) {
-    static const uint32_t formats[][3] = {
-        {40, 16, 12}, {40, 16, 12}, {32, 6, 16}, {64, 20, 30}, {33, 10, 0}};
-    const uint32_t *bits = formats[len_bytes % TD_COUNT(formats)];
-    td_description description = {.file = (char *)sandbox_path("model.onnx"),
-                                  .format = {bits[0], bits[1], .activation_bits = bits[2]},
-                                  .reveal = len_bytes % 3 ? TD_REVEAL_SCORES : TD_REVEAL_LABEL,
-                                  .keep_unrounded = len_bytes % 2};
-    must(td_file_write(description.file, bytes, len_bytes, 0600));
+    static const uint32_t formats[][3] = {{40, 16, 12}, {32, 6, 16}, {64, 20, 30}, {33, 10, 0}};
+    size_t choice = len_bytes % 7;
+    const uint32_t *bits = formats[choice < TD_COUNT(formats) ? choice : 0];
+    td_lowering lowering = {choice < TD_COUNT(formats) ? TD_LOWER_UNIFORM : TD_LOWER_EACH_TENSOR,
+                            {bits[0], bits[1], .activation_bits = bits[2]},
+                            .keep_unrounded = len_bytes % 2};
+    const char *path = sandbox_path("model.onnx");
+    must(td_file_write(path, bytes, len_bytes, 0600));
     TD_AUTO(td_model_drop) td_model *model = NULL;
-    if (load(&description, &model).code)
+    if (load(path, lowering, len_bytes % 3 ? TD_REVEAL_SCORES : TD_REVEAL_LABEL, &model).code)
         return 0;
     must(pass_to_peer(model->offer));
     for (uint64_t seed = 0; seed < 2 && work_of(model->offer->graph) <= MAX_WORK; seed++)

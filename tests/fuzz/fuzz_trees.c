@@ -77,7 +77,7 @@ static td_status check_row(const td_ensemble *e, const td_model *model, uint64_t
     }
     TD_TRY(td_reference_run(model, 1, inputs, outputs, &flagged));
     for (uint32_t i = 0; i < e->scores; i++)
-        scores[i] = (double)td_signed(results[i], graph->format.ring_bits) * model->ensemble.unit;
+        scores[i] = (double)(int64_t)results[i] * model->ensemble.unit;
     subtract_walk(e, row, scores);
     for (uint32_t i = 0; i < e->scores; i++)
         TD_REQUIRE(!flagged && fabs(scores[i]) <= (e->tree_count + 1) * model->ensemble.unit,

@@ -39,12 +39,12 @@ TEST(formats) {
 TEST(bad_nodes) {
     assert_breaks(nodes[SAMPLE_ADD].inputs[1] = SAMPLE_ADD, TD_EINVAL, "node 2: an input is not");
     assert_breaks(nodes[SAMPLE_MAX].input_count = 1, TD_EINVAL, "number of inputs");
-    assert_breaks(nodes[SAMPLE_MAX].max.magnitude = 42, TD_EINVAL, "wider");
+    assert_breaks(nodes[SAMPLE_MAX].max.magnitude = 62, TD_EINVAL, "wider");
     assert_breaks(nodes[SAMPLE_MAX].op = (td_op)99, TD_EINVAL, "unknown operator");
     assert_breaks(nodes[SAMPLE_MAX].count = 33, TD_EINVAL, "another count");
     assert_breaks(nodes[SAMPLE_INPUT].count = 0, TD_ELIMIT, "must hold");
     assert_breaks(nodes[SAMPLE_INPUT].count = TD_MAX_TENSOR_COUNT + 1, TD_ELIMIT, "must hold");
-    assert_breaks(nodes[SAMPLE_TRUNCATE].truncate.shift = 17, TD_EINVAL, "shift");
+    assert_breaks(nodes[SAMPLE_TRUNCATE].truncate.shift = 37, TD_EINVAL, "shift");
     assert_breaks(nodes[SAMPLE_CONCAT].concat.outer = 0, TD_EINVAL, "rows");
     assert_breaks(nodes[SAMPLE_CONCAT].concat.outer = 8, TD_EINVAL, "rows");
     assert_breaks(nodes[SAMPLE_CONCAT].count = 60, TD_EINVAL, "add up");
@@ -86,7 +86,7 @@ TEST(endless_pool) {
         {.op = TD_OP_INPUT, .count = 1},
         {TD_OP_POOL, 1u << 24, 1, (uint32_t[]){0}, .pool = {1, axis, axis, (uint32_t[]){0}}}};
     td_port port = {.name = (char[]){"x"}, .unit = 1};
-    td_graph graph = {TD_FORMAT_DEFAULT, 2, 1, 1, nodes, &port, &port};
+    td_graph graph = {TD_FORMAT_DEFAULT, 2, 1, 1, nodes, &port, .outputs = &port};
     assert_refused(td_graph_check(&graph), TD_ELIMIT, "too large");
 }
 

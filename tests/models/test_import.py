@@ -1,7 +1,6 @@
 """ONNX import and the fixed-point reference, against onnxruntime."""
 
 import json
-import subprocess
 from collections import Counter
 
 import numpy as np
@@ -11,7 +10,7 @@ from onnx import helper, numpy_helper
 from PIL import Image
 
 from graphs import Graph, random_graph, random_inputs, run_onnxruntime
-from oracle import Oracle
+from oracle import UNIFORM, Oracle
 from programs import ZOO
 
 
@@ -211,7 +210,8 @@ def test_dense_block_truncates_each_new_feature_once(oracle):
         features.append(g.conv(g.node("Relu", y), 2 * count, 2, (1, 1)))
     model = g.model(g.node("Concat", *features, axis=1))
     oracle.agrees(model)
-    assert [node.count for node in oracle.graph(model) if node.op == "truncate"] == [32] * 4
+    nodes = oracle.graph(model, format=UNIFORM)
+    assert [node.count for node in nodes if node.op == "truncate"] == [32] * 4
 
 
 @pytest.mark.parametrize("kernel", [[3, 2], [2, 3], [7, 6]], ids=str)
@@ -220,7 +220,7 @@ def test_max_pool_is_separable_and_its_moves_come_just_in_time(oracle, kernel):
     y = g.node("MaxPool", g.conv(g.x, 1, 1, (1, 1)), kernel_shape=kernel, strides=[3, 2])
     model = g.model(g.node("Relu", y))
     oracle.agrees(model)
-    nodes = oracle.graph(model)
+    nodes = oracle.graph(model, format=UNIFORM)
     assert Counter(n.op for n in nodes).keys() == {
         "input",
         "linear",
@@ -245,15 +245,15 @@ def test_sums_cannot_wrap_back_into_range(oracle, terms, into_layer):
     for _ in range(terms - 1):
         y = g.node("Add", y, g.x)
     model = g.model(g.node("MatMul", y, [[1.0]]) if into_layer else y)
-    assert oracle.run(model, [[100]]).tolist() == [100 * terms]
-    assert "sample 1 takes a value inside" in oracle.refusal(model, [[1], [1000]])
+    assert oracle.run(model, [[100]], format=UNIFORM).tolist() == [100 * terms]
+    assert "sample 1 takes a value inside" in oracle.refusal(model, [[1], [1000]], format=UNIFORM)
 
 
-def test_offer_does_not_depend_on_weights_and_holds_no_inner_name(oracle):
+def test_offer_shows_only_the_size_of_weights_and_holds_no_inner_name(oracle):
     model = random_graph(4)
     offer = oracle.offer(model)
     for tensor in model.graph.initializer:
-        tensor.raw_data = bytes(len(tensor.raw_data))
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor)[::-1], tensor.name))
     assert oracle.offer(model) == offer
     assert b"constant" not in offer
     assert not any(node.name.encode() in offer for node in model.graph.node[:-1])
@@ -328,32 +328,13 @@ def test_rounding_and_the_edges_of_the_range(oracle):
     g = Graph([1])
     half, double = (g.model(g.node("MatMul", g.x, [[weight]])) for weight in (0.5, 2.0))
     unit = 2**-12
-    assert (oracle.run(half, np.arange(-3, 4) * unit) / unit).tolist() == [-1, -1, 0, 0, 1, 1, 2]
-    assert oracle.run(double, [-512, 512 - unit]).tolist() == [-1024, 1024 - 2 * unit]
+    halves = oracle.run(half, np.arange(-3, 4) * unit, format=UNIFORM) / unit
+    assert halves.tolist() == [-1, -1, 0, 0, 1, 1, 2]
+    edges = oracle.run(double, [-512, 512 - unit], format=UNIFORM)
+    assert edges.tolist() == [-1024, 1024 - 2 * unit]
     for x in (512, -512 - unit, 1e30, np.inf):
-        assert "-1024 to 1024" in oracle.refusal(double, [x])
+        assert "-1024 to 1024" in oracle.refusal(double, [x], format=UNIFORM)
     assert "NaN" in oracle.refusal(double, [np.nan])
-
-
-@pytest.mark.parametrize(
-    ("weight", "bias", "x", "ring"),
-    [(1, 0, 511, 40), (1, 0, 513, 41), (8, 0, 512, 44), (0.001, 0, 1e6, 51), (8, -8000, 1000, 42)],
-)
-def test_format_fits_the_true_range(oracle, weight, bias, x, ring):
-    """8 * 512 wraps to zero on the default ring, unseen by the guard."""
-    g = Graph([1])
-    model = g.model(g.node("Gemm", g.x, [[float(weight)]], [float(bias)]))
-    assert oracle.fit(model, [x]) == ring
-    y = oracle.run(model, [x], format={"ring": ring})
-    assert y == pytest.approx([weight * x + bias], rel=0.01)
-    assert oracle.fit(model, [x], format={"ring": 48}) == 48
-
-
-def test_format_is_not_fooled_by_a_wrap_at_64_bits(oracle):
-    g = Graph([1])
-    with pytest.raises(subprocess.CalledProcessError) as failure:
-        oracle.fit(g.model(g.node("MatMul", g.x, [[64.0]])), [2.0**30])
-    assert "even for a ring of 64 bits" in failure.value.stderr
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -373,21 +354,21 @@ def test_sample_network(oracle, samples, name):
 
 
 @pytest.mark.native
-def test_squeezenet_needs_a_wider_ring(oracle, samples):
+def test_squeezenet_needs_fitted_ranges(oracle, samples):
     model, x = samples / "squeezenet_fp16.onnx", np.load(samples / "squeezenet_fp16.input.npy")
-    assert 'wider "ring"' in oracle.refusal(model, x)
-    y = oracle.run(model, x, format={"ring": oracle.fit(model, x)}).reshape(2, -1)
+    assert "check --write" in oracle.refusal(model, x)
+    y = oracle.run(model, x, format=oracle.fit(model, x)).reshape(2, -1)
     assert y.argmax(1).tolist() == [281, 0]
     assert y == pytest.approx(
         np.load(samples / "squeezenet_fp16.expected.npy").reshape(2, -1), abs=0.01
     )
 
 
-def test_raw_pixels_need_a_wider_ring(oracle, samples):
+def test_a_modest_network_takes_raw_pixels(oracle, samples):
     model, x = samples / "mnist_cntk.onnx", np.load(samples / "mnist_cntk.input.npy")[:20] * 255
-    assert "-1024 to 1024" in oracle.refusal(model, x)
+    assert "-1024 to 1024" in oracle.refusal(model, x, format=UNIFORM)
     expected = np.ravel([run_onnxruntime(model, row[None]) for row in x])
-    y = oracle.run(model, x, format={"ring": oracle.fit(model, x)})
+    y = oracle.run(model, x)
     assert np.abs(y - expected).max() <= 1e-3 * np.abs(expected).max()
 
 

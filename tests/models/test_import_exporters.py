@@ -232,7 +232,7 @@ def test_label_of_one_logit_and_its_refusals(oracle):
     assert "3 names, but the model has 2" in oracle.refusal(model, reveal="label", labels=[*"abc"])
     g = Graph([4])
     assert "takes a value inside" in oracle.refusal(
-        g.model(g.node("Mul", g.x, 2.0)), [0, 600, 1, 2], reveal="label"
+        g.model(g.node("Mul", g.x, 2.0)), [0, 600, 1, 2], reveal="label", format={"ring": 40}
     )
 
 

@@ -61,7 +61,7 @@ def runs(oracle, case):
         assert failure.returncode == 1 and case.is_named_in(failure.stderr), failure.stderr
         return False
     inputs = case.arrays("input")[: len(case.ports)]
-    if not all(np.abs(x.astype("f8")).max() < 1024 for x in inputs):
+    if not all(np.abs(x.astype("f8")).max() < 2**30 for x in inputs):
         assert "sample" in oracle.refusal(case.path, *(x.clip(-1e30, 1e30) for x in inputs))
         return False
     source = oracle.folder / "input.bin"

@@ -7,7 +7,7 @@ import pytest
 from onnx import helper
 
 from graphs import Graph, random_inputs, run_onnxruntime
-from oracle import Oracle
+from oracle import UNIFORM, Oracle
 from programs import ROOT
 
 
@@ -217,12 +217,12 @@ def test_edges_of_the_range_are_right_or_caught(oracle, op):
     g = Graph([2])
     more = {"Clip": [0.0, 6.0], "Min": [3.0], "ReduceMin": [[1]]}.get(op, [])
     model = g.model(g.node(op, g.x, *more, **({"axis": 1} if op == "ArgMin" else {})))
-    oracle.agrees(model, np.array([[-1023.75, 1023.75]], "f4"), tolerance=1e-5)
+    oracle.agrees(model, np.array([[-1023.75, 1023.75]], "f4"), tolerance=1e-5, format=UNIFORM)
     x = np.array([[-1024, 0]], "f4")
     if op in ("Clip", "Min", "LeakyRelu"):
-        oracle.agrees(model, x)
+        oracle.agrees(model, x, format=UNIFORM)
     else:
-        assert "takes a value inside" in oracle.refusal(model, x)
+        assert "takes a value inside" in oracle.refusal(model, x, format=UNIFORM)
 
 
 @pytest.mark.parametrize("bits", [(40, 16, 12), (40, 9, 20), (64, 26, 30), (32, 16, 3)], ids=str)
@@ -270,15 +270,15 @@ def test_relu6_is_two_comparisons_and_only_the_first_is_wide(oracle):
     assert interactive == ["input", "linear", "truncate+relu", "guard+relu", "linear", "truncate"]
 
 
-def test_offer_does_not_depend_on_bounds_slopes_or_fillers(oracle):
+def test_a_uniform_offer_does_not_depend_on_bounds_fillers_or_slopes_below_one(oracle):
     def offer(low, high, slope, filler):
         g = Graph([2, 3, 3])
         y = g.node("Pad", g.node("Clip", g.x, low, high), [0, 0, 1, 1] * 2, filler)
         y = g.node("Elu", g.node("LeakyRelu", y, alpha=slope), alpha=slope)
         y = g.node("HardSigmoid", g.node("Max", g.node("Mul", y, slope), low), alpha=high)
-        return oracle.offer(g.model(y))
+        return oracle.offer(g.model(y), format=UNIFORM)
 
-    assert offer(0.0, 6.0, 1.0, 0.0) == offer(-1.5, 0.25, 0.0, 3.0)
+    assert offer(0.0, 0.75, 0.5, 0.0) == offer(-1.5, 0.25, 0.0, 3.0)
 
 
 def test_padding_with_minus_infinity_before_a_max_pool(oracle):

@@ -8,7 +8,7 @@ import pytest
 from onnx import helper
 
 from graphs import Graph, random_graph, random_inputs, run_onnxruntime
-from oracle import Oracle
+from oracle import UNIFORM, Oracle
 
 
 @pytest.fixture
@@ -121,7 +121,8 @@ BAD_NODES = [
 )
 def test_bad_node(oracle, shape, op, inputs, attributes, words):
     g = Graph(shape)
-    message = oracle.refusal(g.model(g.node(op, g.x, *inputs, name="culprit", **attributes)))
+    model = g.model(g.node(op, g.x, *inputs, name="culprit", **attributes))
+    message = oracle.refusal(model, format=UNIFORM)
     assert "node 'culprit'" in message
     assert words in message
 

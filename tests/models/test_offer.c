@@ -1,6 +1,8 @@
 /* Offers on the wire, intact and damaged. */
 #include "tests/support/check.h"
 
+#include <math.h>
+
 #include "models/graph/local.h"
 #include "tests/support/sample_offer.h"
 #include "tests/support/seeded.h"
@@ -25,7 +27,12 @@ TEST(round_trip) {
     assert_string_equal(got->name, "sample");
     assert_string_equal(got->labels.items[1], sent->labels.items[1]);
     assert_string_equal(got->columns.items[0], "age");
-    assert_memory_equal(&got->graph->format, &sent->graph->format, offsetof(td_format, protocol));
+    const td_format *format = &got->graph->format;
+    assert_true(format->ring_bits == 44 && format->weight_bits == 16 &&
+                format->activation_bits == 12 && format->rounding == TD_ROUNDING_FAST);
+    assert_true(b[SAMPLE_LINEAR].stated.given && !b[SAMPLE_ADD].stated.given &&
+                b[SAMPLE_LINEAR].stated.high == a[SAMPLE_LINEAR].stated.high &&
+                got->graph->inputs->magnitude == 26);
     assert_int_equal(got->graph->format.protocol, sent->graph->format.protocol);
     assert_memory_equal(got->graph->format.input_range, sent->graph->format.input_range,
                         sizeof sent->graph->format.input_range);
@@ -62,6 +69,9 @@ TEST(well_formed_but_wrong) {
     assert_not_accepted(offer->graph->outputs->name[0] = '\0', "empty");
     assert_not_accepted(offer->graph->format.ring_bits = 128, "ring");
     assert_not_accepted(offer->graph->nodes[SAMPLE_MOVE].move.offsets[0] = 99, "past the input");
+    assert_not_accepted(offer->graph->format.least_limit = NAN, "limit");
+    assert_not_accepted(offer->graph->inputs->magnitude = 62, "magnitude");
+    assert_not_accepted(offer->graph->nodes[SAMPLE_LINEAR].stated.low = INT64_MAX, "bounds");
     assert_not_accepted(offer->preprocess.std[2] = 0, "std");
     assert_not_accepted(offer->preprocess.channel_count = 5, "channels");
     assert_not_accepted(offer->preprocess.resize_shorter = 1u << 30, "resize");

@@ -7,7 +7,7 @@
 
 static td_port row_of(uint32_t count) {
     static char name[] = "x";
-    return (td_port){.name = name, .rank = 1, .dims = {count}, .unit = 0x1p-12};
+    return (td_port){.name = name, .rank = 1, .dims = {count}, .unit = 0x1p-12, .magnitude = 22};
 }
 
 TEST(round_trip_to_the_edges) {
@@ -18,8 +18,7 @@ TEST(round_trip_to_the_edges) {
     double back[6];
     assert_true(td_format_limit(&format) == 1024);
     assert_ok(td_values_encode(&format, &port, reals, 2, ring));
-    assert_int_equal(ring[1], (UINT64_C(1) << 40) - 4 * 4096);
-    ring[0] += UINT64_C(5) << 40; /* bits above the ring mean nothing */
+    assert_int_equal(ring[1], -4 * 4096);
     td_values_decode(&format, &port, ring, 2, back);
     assert_memory_equal(back, reals, 5 * sizeof *reals);
     assert_true(back[5] == 0x1p-12);
@@ -37,7 +36,7 @@ TEST(refusals_name_the_sample_and_not_the_value) {
     td_error first;
     td_error_save(&first, encode_last_of_three(outside[0]));
     assert_non_null(strstr(first.text, "sample 2"));
-    assert_non_null(strstr(first.text, "wider \"ring\""));
+    assert_non_null(strstr(first.text, "check --write"));
     for (size_t i = 0; i < TD_COUNT(outside); i++) {
         assert_refused(encode_last_of_three(outside[i]), TD_ERANGE, "-1024 to 1024");
         assert_string_equal(td_error_text(), first.text);

@@ -36,7 +36,8 @@ static job job_new(td_truncation spec, size_t count) {
     for (int role = 0; role < 2; role++) {
         j.in[role] = td_secret_alloc(count, 8);
         j.out[role] = td_secret_alloc(count, 8);
-        j.flags[role] = td_secret_alloc(2 * td_half_blocks(count), sizeof(td_plane));
+        j.flags[role] =
+            td_secret_alloc(2 * td_half_blocks(count) * spec.guard_bits, sizeof(td_plane));
     }
     return j;
 }
@@ -72,7 +73,8 @@ static td_status job_party(td_party *me, void *context) {
     } else {
         const td_plane *flags;
         TD_TRY(td_truncate(me, &j->circuit, material, j->in[role], j->out[role], j->count, &flags));
-        memcpy(j->flags[role], flags, 2 * td_half_blocks(j->count) * sizeof *flags);
+        memcpy(j->flags[role], flags,
+               2 * td_half_blocks(j->count) * j->circuit.spec.guard_bits * sizeof *flags);
     }
     if (role == TD_MODEL_OWNER) {
         j->online_bytes = 2 * (me->channel->sent_bytes - before.sent_bytes);
@@ -96,8 +98,11 @@ static int64_t output_of(const job *j, size_t i) {
 }
 
 static bool flag_of(const job *j, size_t i) {
-    size_t block = i / TD_BLOCK_VALUES, lane = i % 8;
-    return (j->flags[0][block][lane] ^ j->flags[1][block][lane]) >> (i % TD_BLOCK_VALUES / 8) & 1;
+    size_t planes = j->circuit.spec.guard_bits, first = i / TD_BLOCK_VALUES * planes;
+    uint64_t differences = 0;
+    for (size_t plane = first; plane < first + planes; plane++)
+        differences |= j->flags[0][plane][i % 8] ^ j->flags[1][plane][i % 8];
+    return differences >> (i % TD_BLOCK_VALUES / 8) & 1;
 }
 
 static void check_exact(job *j) {
@@ -105,11 +110,13 @@ static void check_exact(job *j) {
     int64_t limit = INT64_C(1) << (spec->shift + spec->magnitude_bits);
     job_run(j, false);
     for (size_t i = 0; i < j->count; i++) {
-        int64_t v = td_signed(j->in[0][i] + j->in[1][i] + (UINT64_C(1) << spec->shift >> 1),
-                              spec->shift + spec->magnitude_bits + 2);
+        int64_t v =
+            td_signed(j->in[0][i] + j->in[1][i] + (UINT64_C(1) << spec->shift >> 1),
+                      spec->shift + spec->magnitude_bits + 1 + TD_MAX(spec->guard_bits, 1u));
         bool outside = v < -limit || v >= limit;
         int64_t expected = spec->relu && v < 0 ? 0 : v >> spec->shift;
-        if ((spec->guard && flag_of(j, i) != outside) || (!outside && output_of(j, i) != expected))
+        if ((spec->guard_bits && flag_of(j, i) != outside) ||
+            (!outside && output_of(j, i) != expected))
             stop_test(
                 "value %zu: %lld gave %lld, flag %d (ring %u, shift %u, magnitude %u, relu %d, "
                 "shape %d)",
@@ -118,16 +125,18 @@ static void check_exact(job *j) {
     }
 }
 
-TEST(truncation_is_exact_for_every_pair_of_shares_on_a_small_ring) {
+TEST(truncation_is_exact_and_its_guard_certain_for_every_pair_of_shares_on_a_small_ring) {
     enum { RING = 8 };
-    for (uint32_t variant = 0; variant < 8 * 5; variant++) {
-        uint32_t shift = variant / 8;
-        td_truncation spec = {.ring_bits = RING,
+    for (uint32_t variant = 0; variant < 4 * 5 * 4; variant++) {
+        uint32_t shift = variant / 4 % 5, guard_bits = variant / 20;
+        if (shift + guard_bits > RING - 2)
+            continue;
+        td_truncation spec = {.ring_bits = RING + 1,
                               .shift = shift,
-                              .magnitude_bits = RING - 2 - TD_MAX(shift, 1u),
+                              .magnitude_bits = RING - 1 - shift - TD_MAX(guard_bits, 1u),
+                              .guard_bits = guard_bits,
                               .relu = variant & 1,
-                              .guard = variant & 2,
-                              .shape = variant >> 2 & 1};
+                              .shape = variant >> 1 & 1};
         job j = job_new(spec, (size_t)1 << 2 * RING);
         for (size_t i = 0; i < j.count; i++) {
             j.in[0][i] = i >> RING;
@@ -167,8 +176,8 @@ TEST(truncation_is_exact_at_the_edges_of_real_rings_on_every_instruction_set) {
                                   .shift = shift,
                                   .magnitude_bits = ring - 2 - (shift ? shift : 16),
                                   .relu = i & 1,
-                                  .guard = true,
                                   .shape = i >> 1 & 1};
+            spec.guard_bits = 63 - shift - spec.magnitude_bits;
             job j = job_new(spec, i < 4 ? 20000 : counts[(i + isa) % TD_COUNT(counts)]);
             fill_edges(&j, i);
             check_exact(&j);
@@ -177,10 +186,10 @@ TEST(truncation_is_exact_at_the_edges_of_real_rings_on_every_instruction_set) {
     }
 }
 
-static const td_truncation default_relu = {40, 16, 22, true, true, false, TD_CIRCUIT_RIPPLE, false};
+static const td_truncation default_relu = {46, 16, 22, .guard_bits = 7, .relu = true};
 
 TEST(the_costs_are_as_the_header_states) {
-    static const uint64_t stated[][3] = {{55, 42, 16}, {69, 47, 8}};
+    static const uint64_t stated[][3] = {{56, 44, 16}, {70, 48, 8}};
     for (td_circuit_shape shape = TD_CIRCUIT_RIPPLE; shape <= TD_CIRCUIT_TREE; shape++) {
         td_truncation spec = default_relu;
         spec.shape = shape;
@@ -233,12 +242,36 @@ TEST(fast_rounding_is_off_by_under_a_unit_and_has_no_bias) {
         job_run(&j, false);
         double bias = 0;
         for (size_t i = 0; i < j.count; i++) {
-            double exact = (double)td_signed(j.in[0][i] + j.in[1][i], 40) / 65536;
+            double exact = (double)td_signed(j.in[0][i] + j.in[1][i], 46) / 65536;
             double error = (double)output_of(&j, i) - (spec.relu ? fmax(exact, 0) : exact);
             assert_true(fabs(error) < 1 && !flag_of(&j, i));
             bias += error / (double)j.count;
         }
         assert_true(fabs(bias) < 0.008);
+        job_clear(&j);
+    }
+}
+
+TEST(the_guard_is_certain_with_fast_rounding_too) {
+    enum { RING = 8, SHIFT = 2, MAGNITUDE = 2, LIMIT = 1 << (SHIFT + MAGNITUDE) };
+    for (int variant = 0; variant < 4; variant++) {
+        job j = job_new((td_truncation){RING, SHIFT, MAGNITUDE, RING - SHIFT - MAGNITUDE - 1,
+                                        .relu = variant & 1, .fast = true, .shape = variant >> 1},
+                        (size_t)1 << 2 * RING);
+        for (size_t i = 0; i < j.count; i++) {
+            j.in[0][i] = i >> RING;
+            j.in[1][i] = i & td_low_mask(RING);
+        }
+        job_run(&j, false);
+        for (size_t i = 0; i < j.count; i++) {
+            int64_t x = td_signed(j.in[0][i] + j.in[1][i], RING);
+            int64_t kept = variant & 1 ? TD_MAX(x, 0) : x;
+            if (flag_of(&j, i))
+                assert_true(x < -LIMIT || x > LIMIT - (1 << SHIFT));
+            else
+                assert_true(llabs(output_of(&j, i) * (1 << SHIFT) - kept) < 1 << SHIFT &&
+                            llabs(x) < LIMIT + (1 << SHIFT));
+        }
         job_clear(&j);
     }
 }
@@ -270,7 +303,7 @@ TEST(a_step_is_right_at_every_width_on_every_instruction_set) {
     for (uint32_t bits = 1; bits < 64; bits++) {
         for (td_circuit_shape shape = TD_CIRCUIT_RIPPLE; shape <= TD_CIRCUIT_TREE; shape++) {
             td_isa_limit((td_isa)((bits + shape) % (td_isa_supported() + 1)));
-            uint32_t ring = bits % 2 ? TD_MAX(bits + 1, 32) : 64;
+            uint32_t ring = bits % 2 ? 2 + bits / 2 : 64;
             job j = job_new(
                 (td_truncation){
                     .ring_bits = ring, .magnitude_bits = bits, .shape = shape, .step = true},
@@ -291,8 +324,8 @@ TEST(narrow_truncations_are_exact_on_a_wide_ring) {
         td_truncation spec = {.ring_bits = 40,
                               .shift = i / 8 % 4 * (i / 32 + 1),
                               .magnitude_bits = 1 + i * 7 % 19,
+                              .guard_bits = i & 2 ? 1 + i % 11 : 0,
                               .relu = i & 1,
-                              .guard = i & 2,
                               .shape = i >> 2 & 1};
         job j = job_new(spec, 1000);
         fill_edges(&j, i);
@@ -370,9 +403,10 @@ static td_status guard_party(td_party *me, void *context) {
     const td_plane *flags = c->truncated->flags[me->role];
     _Atomic uint64_t digests[SAMPLES] = {0};
     size_t cut = 2048, count = c->truncated->count; /* as two lanes would see it */
-    TD_TRY(
-        td_guard_absorb(digests, flags + cut / TD_BLOCK_VALUES, 1, cut, count - cut, SAMPLE_COUNT));
-    TD_TRY(td_guard_absorb(digests, flags, 1, 0, cut, SAMPLE_COUNT));
+    uint32_t planes = default_relu.guard_bits;
+    TD_TRY(td_guard_absorb(digests, flags + cut / TD_BLOCK_VALUES * planes, planes, 1, cut,
+                           count - cut, SAMPLE_COUNT));
+    TD_TRY(td_guard_absorb(digests, flags, planes, 1, 0, cut, SAMPLE_COUNT));
 
     td_supply supply = td_guard_supply(SAMPLES);
     TD_AUTO(td_secret_drop) td_plane *material = NULL;
@@ -391,8 +425,8 @@ TEST(the_guard_opens_exactly_the_samples_that_stayed_in_range) {
     uint64_t seed = 3;
     for (size_t i = 0; i < j.count; i++)
         share(j.in, i, (int64_t)i << 16, &seed);
-    for (size_t i = 0; i < TD_COUNT(culprits); i++) {
-        share(j.in, culprits[i], (i % 2 ? 1 : -1) * (INT64_C(5) << 36), &seed);
+    for (size_t i = 0; i < TD_COUNT(culprits); i++) { /* each shows in another plane of flags */
+        share(j.in, culprits[i], (i % 2 ? 1 : -1) * (INT64_C(1) << (39 + i)), &seed);
         spoiled[culprits[i] / SAMPLE_COUNT] = true;
     }
     job_run(&j, false);
@@ -445,11 +479,13 @@ int main(void) {
     if (test_pair_status(&report).code)
         return 1;
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(truncation_is_exact_for_every_pair_of_shares_on_a_small_ring),
+        cmocka_unit_test(
+            truncation_is_exact_and_its_guard_certain_for_every_pair_of_shares_on_a_small_ring),
         cmocka_unit_test(truncation_is_exact_at_the_edges_of_real_rings_on_every_instruction_set),
         cmocka_unit_test(the_costs_are_as_the_header_states),
         cmocka_unit_test(all_that_is_sent_looks_like_coins_even_for_shares_of_zero),
         cmocka_unit_test(fast_rounding_is_off_by_under_a_unit_and_has_no_bias),
+        cmocka_unit_test(the_guard_is_certain_with_fast_rounding_too),
         cmocka_unit_test(the_maximum_is_right_across_the_whole_range),
         cmocka_unit_test(a_step_is_right_at_every_width_on_every_instruction_set),
         cmocka_unit_test(narrow_truncations_are_exact_on_a_wide_ring),

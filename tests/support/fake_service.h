@@ -11,7 +11,10 @@
 #include "daemon/service.h"
 
 #define PORT(text, kind)                                                                           \
-    { .name = (text), .type = (kind), .rank = 2, .dims = {1, 2}, .unit = 1.0 / 4096 }
+    {                                                                                              \
+        .name = (text), .type = (kind), .rank = 2, .dims = {1, 2}, .unit = 1.0 / 4096,             \
+        .magnitude = 22                                                                            \
+    }
 
 static td_port inputs[] = {PORT("a", TD_TYPE_FP32), PORT("b", TD_TYPE_FP64)};
 static td_port outputs[] = {PORT("sum", TD_TYPE_FP32), PORT("difference", TD_TYPE_FP16)};
@@ -29,7 +32,7 @@ static const td_offer pair = {
     .preprocess = {.present = true, .resize_shorter = 256, .scale = 0.5, .std = {1, 2, 3, 4}}};
 
 #define SCALAR(text, kind)                                                                         \
-    { .name = (text), .type = (kind), .unit = 1 }
+    { .name = (text), .type = (kind), .unit = 1, .magnitude = 22 }
 #define LARGEST .unit = 1, .finish = TD_FINISH_ARGMAX, .finish_size = 3, .finish_inner = 1
 
 static char *numbers[] = {"10", "-20", "30"}, *texts[] = {"long", "", "caf\xc3\xa9"};

@@ -251,3 +251,31 @@ def varied_graph(seed):
             g.activation()
     g.head()
     return g.graph.model(g.y)
+
+
+def _table_graph(seed):
+    """Returns the size of each feature too. A scaler, if there is one, undoes those."""
+    g = Graph([features := 1 + seed % 7], seed=seed)
+    sizes, y, width = 10 ** g.rng.uniform(-6, 6, features), g.x, features
+    if g.rng.integers(2):
+        y = g.node("Div", g.node("Sub", y, sizes * g.rng.normal(size=features)), sizes)
+    for _ in range(g.rng.integers(3)):
+        y, width = g.dense(y, width, 5), 5
+        op = g.rng.choice(["Relu", "Relu", "Mul", "Abs", "Identity"])
+        y = g.node(op, *[y] * (1 + (op == "Mul")))
+    return g.model(g.dense(y, width, 1 + seed % 2)), sizes
+
+
+def unscaled_case(seed):
+    """A small model and three samples, with tensors and features anywhere from 1e-6 to 1e6."""
+    rng = np.random.default_rng([seed, 1])
+    if seed % 3:
+        model, sizes = (random_graph, varied_graph)[seed % 3 - 1](seed), 10 ** rng.uniform(-6, 6)
+    else:
+        model, sizes = _table_graph(seed)
+    layers = [n for n in model.graph.node if n.op_type in ("Conv", "ConvTranspose", "Gemm")]
+    for tensor in model.graph.initializer:
+        if any(tensor.name in layer.input for layer in layers) and rng.integers(3):
+            scaled = numpy_helper.to_array(tensor) * np.float32(10 ** rng.uniform(-6, 6))
+            tensor.CopyFrom(numpy_helper.from_array(scaled, tensor.name))
+    return model, np.float32(random_inputs(model, seed=seed) * sizes)

@@ -10,7 +10,7 @@ import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException
 
 from graphs import Graph
-from oracle import Oracle
+from oracle import UNIFORM, Oracle
 from programs import PATIENCE_S, ZOO
 
 FASHION = ZOO / "fashion.json"
@@ -38,10 +38,15 @@ def save_doubler(folder):
     return save_perceptron(folder / "doubler.onnx", 2 * np.eye(3), np.eye(3))
 
 
-def reference(build, model, x):
+def narrow(model):
+    """An entry of "models" in which values are easy to take out of range: that is +-1024."""
+    return {"file": model, "format": UNIFORM}
+
+
+def reference(build, model, x, **keys):
     """The plain fixed-point result for the first output, a flat row a sample."""
     with tempfile.TemporaryDirectory() as folder:
-        return Oracle(build, Path(folder)).run(model, x).reshape(len(x), -1)
+        return Oracle(build, Path(folder)).run(model, x, **keys).reshape(len(x), -1)
 
 
 class Reply:

@@ -9,7 +9,10 @@ import onnx
 
 from graphs import random_inputs, run_onnxruntime
 
-Node = namedtuple("Node", ["op", "count", "inputs", "name"])
+# One scale for all tensors, with a range of +-1024. Its graphs have no limbs.
+UNIFORM = {"ring": 40, "weight_bits": 16, "activation_bits": 12}
+
+Node = namedtuple("Node", ["op", "count", "inputs", "ring", "name"])
 
 
 class Oracle:
@@ -57,27 +60,28 @@ class Oracle:
             return failure.stderr
         raise AssertionError("the model ran")
 
-    def agrees(self, model, *inputs, tolerance=2e-3):
+    def agrees(self, model, *inputs, tolerance=2e-3, **keys):
         """Compares with onnxruntime, relative to its largest output or to one."""
         inputs = inputs or [random_inputs(model)]
         expected = run_onnxruntime(model, *inputs).ravel()
         error = tolerance * max(np.abs(expected).max(), 1)
-        np.testing.assert_allclose(self.run(model, *inputs), expected, rtol=0, atol=error)
+        np.testing.assert_allclose(self.run(model, *inputs, **keys), expected, rtol=0, atol=error)
 
     def fit(self, model, *inputs, **keys):
-        """The ring that `tandem run` would pick."""
-        return int(self._call("--fit", self._model(model, keys), self._inputs(inputs)))
+        """The "format" that `tandem run` would pick."""
+        self._call("--fit", self._model(model, keys), self._inputs(inputs), self.output)
+        return json.loads(self.output.read_text())["format"]
 
     def graph(self, model, **keys):
         lines = self._call("--graph", self._model(model, keys)).splitlines()
         return [
-            Node(op, int(count), [int(i) for i in inputs.split(",") if i], name)
-            for op, count, inputs, name in (line.split("\t", 3) for line in lines)
+            Node(op, int(count), [int(i) for i in inputs.split(",") if i], int(ring), name)
+            for op, count, inputs, ring, name in (line.split("\t", 4) for line in lines)
         ]
 
     def operators(self, model):
-        return [node.op for node in self.graph(model)]
+        return [node.op for node in self.graph(model, format=UNIFORM)]
 
-    def offer(self, model):
-        self._call("--offer", self._model(model, {}), self.output)
+    def offer(self, model, **keys):
+        self._call("--offer", self._model(model, keys), self.output)
         return self.output.read_bytes()

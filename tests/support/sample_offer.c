@@ -17,7 +17,8 @@ td_offer *sample_offer_new(void) {
                   dilated = {4, 3, 2, 1, 2, 1};
     const td_node nodes[SAMPLE_NODES] = {
         {.op = TD_OP_INPUT, .count = 32},
-        {TD_OP_LINEAR, 32, 1, ARRAY(uint32_t, SAMPLE_INPUT), .conv = {2, 2, 2, same, same}},
+        {TD_OP_LINEAR, 32, 1, ARRAY(uint32_t, SAMPLE_INPUT), .conv = {2, 2, 2, same, same},
+         .stated = {true, -(INT64_C(1) << 50), INT64_C(1) << 50}},
         {TD_OP_ADD, 32, 2, ARRAY(uint32_t, SAMPLE_LINEAR, SAMPLE_INPUT),
          .add = {ARRAY(int64_t, 1, -65536), 7}},
         {TD_OP_TRUNCATE, 32, 1, ARRAY(uint32_t, SAMPLE_ADD),
@@ -29,7 +30,8 @@ td_offer *sample_offer_new(void) {
          .pool = {2, halved, dilated, ARRAY(uint32_t, 1, 2, 3, 4, 5, 6)}},
         {TD_OP_CONCAT, 56, 3, ARRAY(uint32_t, SAMPLE_POOL, SAMPLE_MAX, SAMPLE_POOL), .concat = {4}},
     };
-    const td_port input = {TEXT("x"), TD_TYPE_FP16, 3, {2, 4, 4}, SAMPLE_INPUT, .unit = 0x1p-12};
+    const td_port input = {TEXT("x"),       TD_TYPE_FP16,   3, {2, 4, 4}, SAMPLE_INPUT,
+                           .unit = 0x1p-12, .magnitude = 26};
     const td_port output = {.name = TEXT("y"),
                             .type = TD_TYPE_FP64,
                             .rank = 2,
@@ -39,14 +41,13 @@ td_offer *sample_offer_new(void) {
                             .finish = TD_FINISH_SOFTMAX,
                             .finish_size = 4,
                             .finish_inner = 14};
-    const td_graph graph = {
-        .format = {44, 16, 12, TD_ROUNDING_FAST, TD_PROTOCOL_CHEETAH, {0}, false},
-        .node_count = SAMPLE_NODES,
-        .input_count = 1,
-        .output_count = 1,
-        .nodes = copy_of(nodes, sizeof nodes),
-        .inputs = copy_of(&input, sizeof input),
-        .outputs = copy_of(&output, sizeof output)};
+    const td_graph graph = {.format = {44, 16, 12, .rounding = TD_ROUNDING_FAST},
+                            .node_count = SAMPLE_NODES,
+                            .input_count = 1,
+                            .output_count = 1,
+                            .nodes = copy_of(nodes, sizeof nodes),
+                            .inputs = copy_of(&input, sizeof input),
+                            .outputs = copy_of(&output, sizeof output)};
     const td_offer offer = {.name = TEXT("sample"),
                             .graph = copy_of(&graph, sizeof graph),
                             .labels = {ARRAY(char *, TEXT("tea"), TEXT("caf\xc3\xa9")), 2},

@@ -14,6 +14,7 @@ from graphs import random_graph, random_inputs
 from inference import (
     FASHION,
     infer,
+    narrow,
     random_pictures,
     reference,
     refusal,
@@ -29,7 +30,7 @@ GRAPH_SEEDS = range(12)
 def pair(build, tmp_path_factory):
     """One session for many tests, so each also shows that the others left it in good order."""
     folder = tmp_path_factory.mktemp("session")
-    with Pair(build, folder, FASHION, save_doubler(folder)) as running:
+    with Pair(build, folder, FASHION, narrow(save_doubler(folder))) as running:
         yield running
 
 
@@ -147,11 +148,11 @@ def test_a_batch_may_need_more_than_the_memory_budget(build, make_pair):
 def test_fast_rounding_is_off_by_at_most_a_unit_and_sends_less(build, make_pair, tmp_path):
     random = np.random.default_rng(0)
     file = save_perceptron(tmp_path / "exact.onnx", random.standard_normal((8, 100)), np.eye(100))
-    fast_model = {"name": "fast", "file": file, "format": {"rounding": "fast"}}
-    both = make_pair(file, fast_model).start()
+    fast_model = {"name": "fast", "file": file, "format": {"ring": 40, "rounding": "fast"}}
+    both = make_pair(narrow(file), fast_model).start()
     x = random.standard_normal((20, 8), np.float32)
     exact, fast = infer(both, "exact", x), infer(both, "fast", x)
-    assert_array_equal(exact.rows, reference(build, file, x))
+    assert_array_equal(exact.rows, reference(build, file, x, format={"ring": 40}))
 
     # The identity layer passes the first layer's error on, and adds none.
     units = (fast.rows - exact.rows)[exact.rows > 0] * 2**12

@@ -8,7 +8,7 @@ import socket
 import numpy as np
 import pytest
 
-from inference import infer, refusal, save_perceptron
+from inference import infer, narrow, refusal, save_perceptron
 from operating import X, assert_scales, rows, save_scaler, with_faults, with_metrics
 from programs import PATIENCE_S, run_program, wait_for
 
@@ -59,7 +59,7 @@ def test_both_roles_count_their_jobs_in_a_form_that_promtool_accepts(make_pair, 
 
 
 def test_no_counter_tells_that_a_value_left_the_range(make_pair, tmp_path):
-    pair = make_pair(save_perceptron(tmp_path / "m.onnx", 2 * np.eye(3), np.eye(3)))
+    pair = make_pair(narrow(save_perceptron(tmp_path / "m.onnx", 2 * np.eye(3), np.eye(3))))
     readers = [with_metrics(pair.model_owner), with_metrics(pair.data_owner)]
     pair.start()
     refusal("OUT_OF_RANGE", infer, pair, "m", 300 * rows(1))

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from onnx import helper
 
 from graphs import Graph
-from inference import Reply, refusal, save_doubler
+from inference import Reply, narrow, refusal, save_doubler
 from programs import PATIENCE_S, Pair
 from squares import HE
 
@@ -47,7 +47,7 @@ def pair(build, tmp_path_factory):
     folder = tmp_path_factory.mktemp("partial")
     summer = {"file": save_layer(folder, "summer", "y"), **HE}
     models = save_doubler(folder), save_labeller(folder), save_layer(folder, "clash", "in_range")
-    with Pair(build, folder, *models, summer, limits={"batch": 6}) as running:
+    with Pair(build, folder, *map(narrow, models), summer, limits={"batch": 6}) as running:
         yield running
 
 

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from graphs import Graph
-from inference import FASHION, infer, random_pictures, reference, refusal, save_doubler
+from inference import FASHION, infer, narrow, random_pictures, reference, refusal, save_doubler
 from programs import Pair, free_ports
 
 pytestmark = pytest.mark.threads
@@ -134,7 +134,7 @@ def test_the_model_owner_cannot_tell_that_a_sample_was_out_of_range(make_pair, t
     x = np.repeat(X, 80, axis=0)
     x[[1, 70], 0] = 700
     trace = tmp_path / "trace.json"
-    pair = make_pair(save_adder(tmp_path))
+    pair = make_pair(narrow(save_adder(tmp_path)))
     pair.model_owner.configure(limits={"batch": 1}, trace=str(trace))
     with pair:
         assert "sample 1" in refusal("OUT_OF_RANGE", infer, pair, "adder", x)

@@ -9,7 +9,7 @@ import pytest
 import tritonclient.grpc as triton
 from cryptography.x509 import ExtendedKeyUsageOID
 
-from inference import infer, refusal
+from inference import infer, narrow, refusal
 from operating import (
     Certificate,
     Link,
@@ -120,7 +120,7 @@ def prepared(status):
 
 
 def test_a_quota_counts_every_admitted_sample_and_outlasts_sessions(make_pair, tmp_path):
-    pair = make_pair(save_scaler(tmp_path), prepare_ahead=2)
+    pair = make_pair(narrow(save_scaler(tmp_path)), prepare_ahead=2)
     vendor = pair.model_owner
     lab = add_data_owner(make_pair, pair)
     vendor.configure(limits={"batch": 2})
@@ -180,7 +180,7 @@ def test_prepared_material_is_of_no_use_without_paying(build, make_pair, tmp_pat
 
 
 def test_both_sides_count_the_same_jobs_and_bytes(make_pair, tmp_path):
-    pair = make_pair(save_scaler(tmp_path))
+    pair = make_pair(narrow(save_scaler(tmp_path)))
     vendor, clinic = with_metrics(pair.model_owner), with_metrics(pair.data_owner)
     pair.start()
     assert_scales(pair, rows(3))

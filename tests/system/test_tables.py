@@ -101,10 +101,10 @@ def test_a_scalers_and_a_linear_models_values_do_not_show(build, tmp_path):
     assert offers[0] == offers[1]
 
 
-def test_a_coefficient_beyond_the_range_is_refused(build, tmp_path):
+def test_a_coefficient_beyond_a_uniform_range_is_refused(build, tmp_path):
     x = np.eye(3, dtype="f4")
     fitted = linear_model.LinearRegression(fit_intercept=False).fit(x, [1e5, 1, 1])
-    message = Trees(build, tmp_path).refusal(export(tmp_path, fitted, x))
+    message = Trees(build, tmp_path).refusal(export(tmp_path, fitted, x), format={"ring": 40})
     assert "a weight is outside -1024 to 1024" in message
 
 

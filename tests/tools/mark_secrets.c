@@ -309,8 +309,8 @@ static td_status run_circuit(side *s, td_truncation spec) {
     if (spec.shift || spec.step) {
         const td_plane *flags;
         TD_TRY(td_truncate(&s->party, &circuit, s->material, s->x, s->x, COUNT, &flags));
-        if (spec.guard)
-            TD_TRY(td_guard_absorb(s->digests, flags, 1, 0, COUNT, SAMPLE_COUNT));
+        if (spec.guard_bits)
+            TD_TRY(td_guard_absorb(s->digests, flags, spec.guard_bits, 1, 0, COUNT, SAMPLE_COUNT));
     } else {
         TD_TRY(td_maximum(&s->party, &circuit, s->material, s->x, s->y, s->x, COUNT));
     }
@@ -318,7 +318,7 @@ static td_status run_circuit(side *s, td_truncation spec) {
 }
 
 static td_status run_circuits(side *s, td_circuit_shape shape) {
-    td_truncation spec = {RING, 16, 22, .relu = true, .guard = true, .shape = shape};
+    td_truncation spec = {RING, 16, 22, .guard_bits = 7, .relu = true, .shape = shape};
     TD_TRY(run_circuit(s, spec));
     spec.relu = false;
     spec.fast = true;

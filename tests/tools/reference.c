@@ -3,7 +3,8 @@
  *   reference MODEL INPUT.bin OUTPUT.bin   float32 samples in, the first output out as float32
  *   reference --doubles MODEL INPUT.bin OUTPUT.bin
  *                                          the same in float64, with all outputs in turn
- *   reference --fit MODEL INPUT.bin        prints the ring that these inputs need
+ *   reference --fit MODEL INPUT.bin OUTPUT.json
+ *                                          writes a description that is fitted to these inputs
  *   reference --float|--rounded ISA MODEL INPUT.bin OUTPUT.bin
  *                                          the emulation in doubles, on at most instruction set ISA
  *   reference --graph MODEL                prints the lowered graph, a node a line
@@ -110,22 +111,18 @@ static td_status run(job *j, const char *model, const char *input, const char *o
     return write_output(j, output);
 }
 
-static td_status print_fit(job *j, const char *model, const char *input) {
+static td_status write_fit(job *j, const char *model, const char *input, const char *output) {
     TD_AUTO(td_fit_clear) td_fit fit = {0};
-    TD_TRY(td_description_open(model, &j->description));
-    j->description->format_keys |= TD_FORMAT_KEY_WEIGHT_BITS | TD_FORMAT_KEY_ACTIVATION_BITS;
-    j->description->keep_unrounded = true;
-    TD_TRY(td_fit_init(&fit, j->description));
-    TD_TRY(read_samples(j, fit.model->offer->graph, input));
-    td_samples samples = {(const double *const *)j->reals, j->samples, .threads = 1};
-    if (!(j->description->format_keys & TD_FORMAT_KEY_RING))
-        TD_TRY(td_fit_samples(&fit, j->description, &samples));
-    printf("%u\n", fit.model->offer->graph->format.ring_bits);
-    return TD_OK;
+    TD_TRY(load(j, model));
+    TD_TRY(read_samples(j, j->model->offer->graph, input));
+    td_samples samples = {(const double *const *)j->reals, j->samples, .threads = 2};
+    TD_TRY(td_fit_samples(j->description, &samples, &fit));
+    TD_TRY(td_description_set_formats(j->description, &fit.formats));
+    return td_description_write(j->description, output);
 }
 
 /* The first output as float64, from the emulation in doubles. */
-static td_status emulate(job *j, unsigned rounded, char *const *paths) {
+static td_status emulate(job *j, bool rounded, char *const *paths) {
     TD_AUTO(td_workers_drop) td_workers *workers = NULL;
     TD_AUTO(td_emulation_drop) td_emulation *emulation = NULL;
     TD_AUTO(td_drop) double *reals = NULL;
@@ -150,7 +147,7 @@ static td_status emulate(job *j, unsigned rounded, char *const *paths) {
     return td_file_write(paths[2], reals, j->samples * count * sizeof *reals, 0644);
 }
 
-/* Columns: the operator, the count, the inputs, and the ONNX node. */
+/* Columns: the operator, the count, the inputs, the ring, and the ONNX node. */
 static td_status print_graph(job *j, const char *model) {
     static const char *const names[] = {"input",    "linear", "add",     "concat",
                                         "move",     "pool",   "max",     "truncate",
@@ -166,7 +163,7 @@ static td_status print_graph(job *j, const char *model) {
                node->count);
         for (uint32_t k = 0; k < node->input_count; k++)
             printf("%s%u", k ? "," : "", node->inputs[k]);
-        printf("\t%s\n", j->model->node_names[i]);
+        printf("\t%u\t%s\n", node->ring_bits, j->model->node_names[i]);
     }
     return TD_OK;
 }
@@ -186,20 +183,20 @@ int main(int argc, char **argv) {
     td_status status;
     if (argc == 3 && !strcmp(argv[1], "--graph")) {
         status = print_graph(&j, argv[2]);
-    } else if (argc == 4 && !strcmp(argv[1], "--fit")) {
-        status = print_fit(&j, argv[2], argv[3]);
+    } else if (argc == 5 && !strcmp(argv[1], "--fit")) {
+        status = write_fit(&j, argv[2], argv[3], argv[4]);
     } else if (argc == 4 && !strcmp(argv[1], "--offer")) {
         status = write_offer(&j, argv[2], argv[3]);
     } else if (argc == 6 && (!strcmp(argv[1], "--float") || !strcmp(argv[1], "--rounded"))) {
         td_isa_limit((td_isa)strtoul(argv[2], NULL, 10));
-        status = emulate(&j, strcmp(argv[1], "--float") ? TD_ROUND_ALL : 0, argv + 3);
+        status = emulate(&j, !strcmp(argv[1], "--rounded"), argv + 3);
     } else if (argc == 5 && !strcmp(argv[1], "--doubles")) {
         j.doubles = true;
         status = run(&j, argv[2], argv[3], argv[4]);
     } else if (argc == 4) {
         status = run(&j, argv[1], argv[2], argv[3]);
     } else {
-        fputs("usage: reference MODEL INPUT.bin OUTPUT.bin | --fit MODEL INPUT.bin |\n"
+        fputs("usage: reference MODEL INPUT.bin OUTPUT.bin | --fit MODEL INPUT.bin OUTPUT.json |\n"
               "                 --graph MODEL | --offer MODEL OUTPUT.bin |\n"
               "                 --doubles MODEL INPUT.bin OUTPUT.bin |\n"
               "                 --float|--rounded ISA MODEL INPUT.bin OUTPUT.bin\n",

@@ -1,0 +1,47 @@
+#include "models/formats/doubts.h"
+
+#include <math.h>
+#include <stdio.h>
+
+static void add(td_doubts *doubts, const td_model *model, size_t node, const char *fault,
+                bool grave) {
+    td_doubt *doubt = &doubts->items[doubts->count++];
+    doubt->grave = grave;
+    snprintf(doubt->text, sizeof doubt->text, "node '%.200s' %s; %s", model->node_names[node],
+             fault,
+             model->formats.count
+                 ? "fit the formats to typical inputs with `tandem check --write`, or scale the "
+                   "features before the model"
+                 : "leave the bits out of \"format\", or fit it to typical inputs with `tandem "
+                   "check --write`");
+}
+
+td_doubts td_model_doubts(const td_model *model) {
+    const td_graph *graph = model->offer->graph;
+    td_doubts doubts = {0};
+    if (!model->notes)
+        return doubts;
+    if (graph->uncertain)
+        add(&doubts, model, (size_t)(graph->uncertain - graph->nodes),
+            "can make values beyond even a ring of 64 bits, which the range guard may miss", false);
+    bool weights = model->fitted, features = model->fitted; /* samples have tried those */
+    for (uint32_t i = 0; i < graph->node_count; i++) {
+        if (!weights && (weights = model->notes[i].weight_error > TD_DRIFT_TOLERANCE))
+            add(&doubts, model, i, "has weights that the format does not hold to 0.5%", true);
+        if (!features && (features = model->notes[i].feature_error > TD_DRIFT_TOLERANCE))
+            add(&doubts, model, i, "scales up a feature that is too small for the input's steps",
+                model->formats.count);
+    }
+    return doubts;
+}
+
+double td_model_error_bound(const td_model *model) {
+    const td_graph *graph = model->offer->graph;
+    double bound = model->formats.count ? 0 : INFINITY;
+    for (uint32_t i = 0; i < graph->node_count && isfinite(bound); i++)
+        bound = fmax(bound, model->notes[i].decides ? model->notes[i].error_bound : 0);
+    for (uint32_t i = 0; i < graph->output_count && isfinite(bound); i++)
+        if (!td_port_is_label(&graph->outputs[i]))
+            bound = fmax(bound, model->notes[graph->outputs[i].tensor].error_bound);
+    return bound;
+}

@@ -1,0 +1,26 @@
+/* What a loaded network's owner must be told about its number format. */
+#ifndef TD_MODELS_FORMATS_DOUBTS_H
+#define TD_MODELS_FORMATS_DOUBTS_H
+
+#include "models/model.h"
+
+/* An error above this share of the largest value is too much. */
+#define TD_DRIFT_TOLERANCE 0.005
+
+typedef struct {
+    char text[TD_ERROR_BYTES]; /* names a node and the remedy, but no number of the model */
+    bool grave;                /* ordinary inputs may get wrong answers */
+} td_doubt;
+
+typedef struct {
+    td_doubt items[3];
+    uint32_t count;
+} td_doubts;
+
+td_doubts td_model_doubts(const td_model *model);
+
+/* How far any output, before its finish, can be from floating point, whatever the inputs. It is
+ * INFINITY for a uniform format, and where a comparison picks between values. */
+double td_model_error_bound(const td_model *model);
+
+#endif
