@@ -2,12 +2,14 @@
 """Compares Tandem's results with onnxruntime's, and prints a table of error and cost.
 
 It takes each NAME.onnx of a folder that has a NAME.input.npy beside it, as export_models.py
---random writes them. The format is the one that `tandem check` finds for those inputs, and the cost
-is what it predicts for one sample. It fails if an error is above 1% of the largest output.
+--random writes them. Each model runs in the formats that a daemon chooses from its weights, and in
+those that `tandem check` fits to the inputs; the cost is what that predicts for one sample. It fails
+if a fitted error is above 1% of the largest output.
 """
 
 import argparse
 import importlib
+import itertools
 import json
 import sys
 import tempfile
@@ -19,7 +21,7 @@ from bench_common import BenchError, Floats, duration, output_of, table
 
 ROOT = Path(__file__).resolve().parent.parent
 MAX_ERROR = 0.01
-HEADER = ["model", "format", "error", "bytes", "online", "flights", "memory"]
+HEADER = ["model", "formats", "error", "bytes", "online", "flights", "memory"]
 
 
 def float_result(model: Path, samples: Floats) -> Floats:
@@ -37,11 +39,13 @@ def megabytes(count: int) -> str:
     return f"{count / 1e6:,.{0 if count >= 1e7 else 1}f} MB"
 
 
-def check(model: Path, options: argparse.Namespace, folder: Path) -> tuple[float, list[object]]:
+def check(
+    model: Path, options: argparse.Namespace, folder: Path, fitted: bool
+) -> tuple[float, list[object]]:
     tandem, source, result = options.build / "bin" / "tandem", folder / "x.npy", folder / "y.npy"
     samples = np.load(model.with_suffix(".input.npy"))[: options.samples].astype(np.float32)
     np.save(source, samples)
-    report = json.loads(output_of(tandem, "check", model, source, "--json"))
+    report = json.loads(output_of(tandem, "check", model, *[source] * fitted, "--json"))
     description = folder / "model.json"
     description.write_text(json.dumps({"file": str(model.resolve()), "format": report["format"]}))
     timing = []
@@ -55,13 +59,10 @@ def check(model: Path, options: argparse.Namespace, folder: Path) -> tuple[float
         found = np.fromfile(result, np.float32)
     expected = float_result(model, samples).ravel()
     error = float(np.abs(found.ravel() - expected).max() / np.abs(expected).max())
-    bits = "/".join(
-        str(report["format"][key]) for key in ("ring", "weight_bits", "activation_bits")
-    )
     sent, online, held = (
         megabytes(report[key]) for key in ("bytes", "online_bytes", "memory_bytes")
     )
-    return error, [model.stem, bits, f"{error:.2%}", sent, online, report["rounds"], held, *timing]
+    return error, [f"{error:.2%}", sent, online, report["rounds"], held, *timing]
 
 
 def main() -> None:
@@ -80,16 +81,16 @@ def main() -> None:
         parser.error(f"{options.folder} has no NAME.input.npy")
 
     rows, failed = [], False
-    for name in names:
+    for name, fitted in itertools.product(names, (False, True)):
         print(f"checking: {name}", file=sys.stderr)
         try:
             with tempfile.TemporaryDirectory() as folder:
-                error, row = check(options.folder / f"{name}.onnx", options, Path(folder))
+                error, row = check(options.folder / f"{name}.onnx", options, Path(folder), fitted)
         except BenchError as problem:
             print(problem, file=sys.stderr)
-            error, row = np.inf, [name, "-", "failed"]
-        failed |= not error <= MAX_ERROR
-        rows.append(row)
+            error, row = np.inf, ["failed"]
+        failed |= fitted and not error <= MAX_ERROR
+        rows.append([name, "fitted" if fitted else "from weights", *row])
     print(table(HEADER + ["a sample"] * options.secure, rows), end="")
     sys.exit(failed)
 

@@ -107,14 +107,15 @@ static td_status build_circuits(td_cheetah_plan *own) {
     td_operation *end = own->steps[own->step_count - 1].end;
     uint32_t count = 0;
     for (const td_operation *operation = own->operations; operation < end; operation++) {
-        count += operation->primitive->circuit && find_spec(operation, specs, count) == count;
+        count += operation->node && operation->primitive->circuit &&
+                 find_spec(operation, specs, count) == count;
         TD_REQUIRE(count <= MAX_CIRCUITS, TD_ELIMIT, "over %d kinds of comparison", MAX_CIRCUITS);
     }
     TD_ALLOC(own->circuits, count);
     for (uint32_t i = 0; i < count; i++)
         td_circuit_build(&own->circuits[i], &specs[i]);
     for (td_operation *operation = own->operations; operation < end; operation++)
-        if (operation->primitive->circuit)
+        if (operation->node && operation->primitive->circuit)
             operation->circuit = &own->circuits[find_spec(operation, specs, count)];
     return TD_OK;
 }

@@ -202,14 +202,16 @@ static td_status refine(const fitting *f, const td_samples *samples, td_fit *fit
 
 td_status td_fit_samples(const td_description *description, const td_samples *samples,
                          td_fit *fit) {
-    TD_AUTO(fitting_clear) fitting f = {.description = *description};
+    td_description open = *description;
+    td_model *survey;
     *fit = (td_fit){0};
-    f.description.format = TD_FORMAT_DEFAULT;
-    f.description.format.rounding = description->format.rounding;
-    f.description.reveal = TD_REVEAL_SCORES;
-    f.description.labels = (td_names){0};
-    f.description.keep_unrounded = true;
-    TD_TRY(td_model_survey(&f.description, &f.survey));
+    open.format = TD_FORMAT_DEFAULT;
+    open.format.rounding = description->format.rounding;
+    open.reveal = TD_REVEAL_SCORES;
+    open.labels = (td_names){0};
+    open.keep_unrounded = true;
+    TD_TRY(td_model_survey(&open, &survey));
+    TD_AUTO(fitting_clear) fitting f = {open, survey, NULL};
     TD_TRY(run_samples(&f, samples));
     find_signals(&f);
     TD_TRY(refine(&f, samples, fit));

@@ -77,14 +77,19 @@ td_status td_draft_rescale(td_builder *builder, td_tensor x, int bits, td_tensor
     return more ? td_draft_sum(builder, TD_TERMS({x, INT64_C(1) << more}), 0, facts, y) : TD_OK;
 }
 
+/* Fraction bits go first, and below KEPT_FRACTION_BITS a wide range goes instead. */
 td_status td_draft_make_room(td_builder *builder, td_tensor x, uint32_t bits, td_tensor *y) {
+    enum { KEPT_FRACTION_BITS = 16, KEPT_RANGE_BITS = 16 };
     int most = TD_WIDEST_BITS - (int)bits;
     *y = x;
     if (builder->mode != TD_LOWER_EACH_TENSOR || td_draft_reach_bits(builder, x) <= most)
         return TD_OK;
-    TD_TRY(td_draft_settle(builder, x, 0, y));
-    int excess = td_draft_reach_bits(builder, *y) - most;
-    return excess > 0 ? td_draft_truncate(builder, *y, (uint32_t)excess, false, y) : TD_OK;
+    const td_facts *facts = &builder->drafts[x].facts;
+    int kept = TD_MIN(TD_MIN(facts->bits, facts->format.fraction_bits), KEPT_FRACTION_BITS);
+    int range = TD_MIN(facts->format.range_bits, TD_MAX(most - kept, KEPT_RANGE_BITS));
+    td_tensor_format narrower = {range, TD_MIN(facts->format.fraction_bits, most - range)};
+    builder->drafts[x].shared = true;
+    return td_draft_confine(builder, x, narrower, false, y);
 }
 
 /* A factor within 2^-11 of one is ignored; the integers are multiplied by any other. */

@@ -108,6 +108,17 @@ def test_a_fine_format_gets_a_fine_spline(oracle, tmp_path, op, fraction_bits):
     assert np.abs(got - run_onnxruntime(model, x).ravel()).max() <= 4e-5
 
 
+@pytest.mark.parametrize("op", ["Resize", "AveragePool"])
+def test_a_wide_tensor_keeps_its_precision_where_public_weights_need_room(oracle, op):
+    g = Graph([1, 5, 5])
+    y = g.node("Conv", g.x, np.full((1, 1, 1, 1), 4096.0))
+    if op == "Resize":
+        y = g.node(op, y, "", "", [7, 9], axes=[2, 3], mode="cubic")
+    else:
+        y = g.node(op, y, kernel_shape=[3, 3], pads=[1] * 4)
+    assert_close(oracle, g.model(y), g.rng.normal(size=(2, 1, 5, 5)) / 1e5)
+
+
 def test_swapping_two_features_changes_nothing_that_is_public(oracle):
     def offer(sizes):
         g = Graph([3])

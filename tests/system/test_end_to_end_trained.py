@@ -1,14 +1,17 @@
 """Models that others trained, through `tandem run`, against onnxruntime."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from matplotlib import cbook
 from numpy.testing import assert_array_equal
 from PIL import Image
+from sklearn.datasets import images
 
 from graphs import run_onnxruntime
+from inference import reference
 from pretrained import save_resnet
 
 pytestmark = pytest.mark.native
@@ -54,3 +57,22 @@ def test_a_pretrained_resnet_sees_the_bow_tie_in_matplotlibs_portrait(tandem, tm
 def test_a_pretrained_resnet_calls_a_kitten_a_cat(tandem, samples, tmp_path, name):
     printed = classify(tandem, save_resnet(tmp_path, name), samples / "kitten_224.png")
     assert any(word in printed for word in ["cat", "tabby"])
+
+
+@pytest.mark.soak
+def test_resnet50_fitted_to_three_photos_holds_others_and_sends_less(
+    build, tandem, samples, tmp_path
+):
+    model, fitted = save_resnet(tmp_path, "resnet50"), tmp_path / "fitted.json"
+    photos = sorted(Path(images.__file__).parent.glob("*.jpg"))
+    photos.append(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
+    report = tandem.json("check", model, *photos, "--write", fitted)
+    assert report["samples"] == 3
+    assert report["bytes"] <= 0.85 * tandem.json("check", model)["bytes"]
+    steps = json.loads(model.read_text())["preprocess"]
+    for name in ["kitten_224.png", "fish.png"]:
+        x = preprocessed(samples / name, steps)
+        expected = run_onnxruntime(model.with_suffix(".onnx"), x)
+        assert (
+            np.abs(reference(build, fitted, x) - expected).max() <= 0.005 * np.abs(expected).max()
+        )

@@ -161,6 +161,16 @@ def test_a_uniform_format_warns_only_where_64_bits_are_too_few(tandem, make_pair
     assert warning in make_pair(model.with_suffix(".json")).start().model_owner.log()
 
 
+def test_the_digest_is_not_logged(tandem, make_pair, tmp_path):
+    model, x = save(tmp_path, large_output)
+    tandem("check", model, x, "--write", fitted := tmp_path / "fitted.json")
+    digest = json.loads(fitted.read_text())["format"]["digest"][:8].lower()
+    pair = make_pair(fitted).start()
+    infer(pair, "model", np.load(x))
+    assert digest not in (pair.model_owner.log() + pair.data_owner.log()).lower()
+    assert digest not in tandem("check", fitted).stdout.lower()
+
+
 def test_other_weights_are_refused_with_the_command_that_mends_it(build, tandem, tmp_path):
     model, x = save(tmp_path, large_output)
     fitted = tmp_path / "fitted.json"
