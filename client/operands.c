@@ -155,9 +155,9 @@ td_status td_operands_check_drift(const td_operands *operands) {
         return td_inputs_locate_error(
             &operands->inputs, 0,
             td_values_out_of_range(&operands->model->offer->graph->format, drift->fullest));
-    TD_REQUIRE(drift->error <= TD_DRIFT_TOLERANCE, TD_ERANGE,
-               "results for these inputs differ from floating point by up to %.3g%% of the "
-               "largest; `tandem check` with them says where",
-               100 * drift->error);
+    TD_REQUIRE(td_drift_worst(drift) <= TD_DRIFT_TOLERANCE, TD_ERANGE,
+               "results for these inputs differ from floating point by up to %.3g%%; the report of "
+               "`tandem check` on them has each layer's error",
+               100 * td_drift_worst(drift));
     return TD_OK;
 }

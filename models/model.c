@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "models/formats/choose.h"
+#include "models/graph/values.h"
 #include "models/levelled/quantise.h"
 #include "models/onnx/import.h"
 #include "models/source.h"
@@ -88,6 +89,9 @@ td_status td_model_lower(const td_description *description, const td_model *surv
     td_lowering lowering = {TD_LOWER_EACH_TENSOR, description->format, &made->formats,
                             description->keep_unrounded};
     TD_TRY(td_onnx_import(&file, &lowering, description->reveal, made));
+    td_graph *graph = made->offer->graph;
+    for (td_port *port = graph->inputs; port < graph->inputs + graph->input_count; port++)
+        port->has_floor = made->fitted && td_port_count(port) >= TD_FLOOR_VALUES;
     return complete(description, &made, model);
 }
 
@@ -95,8 +99,8 @@ static td_status check_digest(const td_description *description) {
     uint8_t digest[TD_DIGEST_BYTES];
     TD_TRY(td_onnx_digest(description->file, digest));
     TD_REQUIRE(!memcmp(digest, description->fitted.digest, sizeof digest), TD_ERANGE,
-               "%s: the \"format\" was fitted to other weights; fit it again with `tandem check "
-               "DESCRIPTION INPUT... --write DESCRIPTION`, or remove it",
+               "%s: the \"format\" was fitted to other weights; remove it, or replace it with the "
+               "one that `tandem check MODEL INPUT... --write FILE.json` stores",
                description->file);
     return TD_OK;
 }

@@ -12,19 +12,22 @@ typedef struct {
 
 /* What the lowering knows of a node beyond the graph. Secret memory. */
 typedef struct {
-    uint32_t place;      /* TD_NO_PLACE unless its format is its own */
-    bool ends_layer;     /* it is a layer's result, which may be a sum of limbs */
-    bool decides;        /* an ArgMax or a comparison reads it */
-    bool reads_features; /* a layer on the model's input, but for moves and sums */
+    uint32_t place;       /* TD_NO_PLACE unless its format is its own */
+    bool ends_layer;      /* it is a layer's result, which may be a sum of limbs */
+    bool decides;         /* an ArgMax or a comparison reads it */
+    bool reads_features;  /* a layer on the model's input, but for moves and sums */
+    bool scales_features; /* a scaler of those, or its part that need not be a power of two */
     /* In a survey: a layer's, or as `bias` the largest constant that a sum adds. */
     td_layer_sizes sizes;
     /* Shares of a layer's weights, or of one feature's, that rounding them changes; and what
      * rounding the input does to a scaler's result. */
     double weight_error, feature_error;
+    bool drowned;       /* its bias leaves its results steps that are too large for its weights */
     double error_bound; /* as a real number; see td_model_error_bound */
     /* Unless NULL, it is within curve_error of this function of an earlier node's real values. */
     double (*curve)(double), curve_error;
     uint32_t curve_input;
+    bool curve_magnified; /* a layer has blown up an earlier curve's error in that node */
 } td_node_notes;
 
 /* All that a tree ensemble's graph shows beyond its ports. */

@@ -3,8 +3,8 @@
 
 It takes each NAME.onnx of a folder that has a NAME.input.npy beside it, as export_models.py
 --random writes them. Each model runs in the formats that a daemon chooses from its weights, and in
-those that `tandem check` fits to the inputs; the cost is what that predicts for one sample. It fails
-if a fitted error is above 1% of the largest output.
+those that `tandem check` fits to the inputs; the cost is what that predicts for one sample. It
+fails if a fitted error is above 1% of the largest output.
 """
 
 import argparse

@@ -23,6 +23,7 @@ typedef struct {
     double *times;   /* of the repeats */
     double slowest_seconds;
     double last_start, last_end; /* of the last job that ran alone */
+    bool partial;                /* made-up inputs may leave fitted ranges, which changes no cost */
 } bench;
 
 static void bench_clear(bench *b) {
@@ -126,6 +127,10 @@ static td_status make_inputs(bench *b, const char *name) {
 /* With `record`, the job's traffic and layers become the ones reported. */
 static td_status submit(const bench *b, td_grpc_client *client, bool record, td_remote_cost *cost) {
     td_remote_job job = {.samples = b->figures->batch, .inputs = (const double *const *)b->inputs};
+    TD_AUTO(td_drop) bool *in_range = NULL;
+    if (b->partial)
+        TD_ALLOC(in_range, job.samples);
+    job.in_range = in_range;
     if (record) {
         free(TD_TAKE(b->figures->layer_costs));
         job.layer_costs = &b->figures->layer_costs;
@@ -286,7 +291,8 @@ td_status td_measure(const td_options *options, const td_description *model, td_
         .sustained_s = NAN,
     };
     unsigned wanted = options->only ? options->only : ~0u;
-    TD_AUTO(bench_clear) bench b = {.options = options, .figures = figures};
+    TD_AUTO(bench_clear)
+    bench b = {.options = options, .figures = figures, .partial = model->fitted.count};
     b.progress = options->verbose ? NULL : td_progress_new();
     TD_ALLOC(b.times, figures->repeat);
     TD_TRY(td_daemons_new(options, model, &b.daemons));

@@ -14,6 +14,8 @@
 void td_check_put_outcome(td_json_builder *report, cJSON *parent, const td_drift *drift) {
     td_put_bool(report, parent, "in_range", drift->load < 1);
     td_put_number(report, parent, "error", drift->error);
+    if (drift->nodes)
+        td_put_number(report, parent, "sample_error", drift->sample_error);
     if (drift->has_classes)
         td_put_count(report, parent, "agreeing", drift->agreeing);
 }

@@ -74,8 +74,11 @@ static void print_outcome(const cJSON *outcome, double samples) {
         puts("  Values leave their range, so a daemon would give OUT_OF_RANGE.");
         return;
     }
-    printf("  Outputs differ from floating point by at most %.2g%% of the largest.\n",
+    printf("  Outputs differ from floating point by at most %.3g%% of the largest.\n",
            100 * number(outcome, "error"));
+    if (number(outcome, "sample_error") > TD_DRIFT_TOLERANCE)
+        printf("  For one sample that is %.3g%% of its own largest, or of a typical sample's.\n",
+               100 * number(outcome, "sample_error"));
     if (item(outcome, "agreeing"))
         printf("  Classes agree on %.0f of %.0f samples.\n", number(outcome, "agreeing"), samples);
 }
@@ -99,9 +102,10 @@ static void print_format(const cJSON *parent) {
         printf("' takes +-%.6g in steps of %.2g.\n", number(input, "limit"), number(input, "step"));
     }
     double bound = number(parent, "absolute_error");
-    if (item(parent, "absolute_error") && !holds(parent, "fitted")) /* rounded up */
-        printf("  For any input, the absolute error of a raw output is at most %.2g%s.\n",
-               1.05 * bound, bound < 1 ? "" : ",\n  which is the worst case over the whole range");
+    if (item(parent, "absolute_error") && (bound < 1 || !holds(parent, "fitted"))) /* rounded up */
+        printf("  For any input, the absolute error of an output is at most %.2g, before a final\n "
+               " softmax or the like%s.\n",
+               1.05 * bound, bound < 1 ? "" : ". That is the worst case over the whole range");
     if (item(parent, "activation_error"))
         printf("  Smooth activations are off by up to %g, which later layers may magnify.\n",
                number(parent, "activation_error"));
@@ -150,7 +154,7 @@ static void print_advice(const cJSON *report) {
            differs ? "That does not suit these inputs." : "That suits these inputs.");
     print_format(report);
     print_outcome(report, number(report, "samples"));
-    if (number(report, "error") > TD_DRIFT_TOLERANCE)
+    if (TD_MAX(number(report, "error"), number(report, "sample_error")) > TD_DRIFT_TOLERANCE)
         puts("  No format does better: the model mixes values of very different sizes, or "
              "magnifies\n"
              "  the error of a smooth activation. Scale its inputs and outputs to about 1.");

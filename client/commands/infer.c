@@ -56,7 +56,7 @@ static td_status run_between_daemons(const td_description *description, const td
 
 static void warn_of_drift(double error) {
     if (error > TD_DRIFT_TOLERANCE)
-        td_note("warning: results differ from floating point by up to %.3g%% of the largest; "
+        td_note("warning: results differ from floating point by up to %.3g%%; "
                 "`tandem check` says more",
                 100 * error);
 }
@@ -69,7 +69,7 @@ static td_status choose_format(td_operands *operands) {
             "the description's \"format\" does not suit these inputs, so this run fits its own; "
             "`tandem check --write` stores such formats");
     if (operands->drift.load < 1)
-        warn_of_drift(operands->drift.error);
+        warn_of_drift(td_drift_worst(&operands->drift));
     td_doubts doubts = td_model_doubts(operands->model);
     for (uint32_t i = 0; i < doubts.count; i++)
         td_note("warning: %s", doubts.items[i].text);

@@ -48,7 +48,11 @@ static td_status check_format(td_operands *operands) {
         td_note(
             "each tensor's \"format\" is fitted to these inputs, with room for values four times "
             "as large");
-    else if (operands->dropped_format)
+    else if (operands->model->formats.count && !operands->model->fitted &&
+             !(td_model_error_bound(operands->model) < 1))
+        td_note("the formats come from the weights alone; typical inputs after the folder would "
+                "measure their error, and cut the traffic");
+    if (!fitted && operands->dropped_format)
         td_note("the description's \"format\" cannot hold the weights, so it is left out");
     return TD_OK;
 }

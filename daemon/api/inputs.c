@@ -115,6 +115,12 @@ static td_status mark_outside(const td_graph *graph, const td_port *port, double
         inputs->outside[i / count] |= below | above;
         reals[i] = below ? domain.low : above ? domain.high : reals[i];
     }
+    for (size_t s = 0, count = td_port_count(port); s < inputs->samples; s++) {
+        bool small = td_values_below_floor(port, reals + s * count);
+        inputs->outside[s] |= small;
+        for (double *x = reals + s * count; x < reals + (s + 1) * count; x++)
+            *x *= !small;
+    }
     return TD_OK;
 }
 

@@ -21,6 +21,7 @@ typedef struct {
     td_workers *workers;
     td_emulation *exact, *rounded;
     spread *spreads; /* by node, and then by output once finished */
+    spread *results; /* by sample that was looked at, and then by output */
     td_drift *drift;
 } meter;
 
@@ -29,6 +30,7 @@ static void meter_clear(meter *m) {
     td_emulation_free(m->rounded);
     td_workers_free(m->workers);
     td_secret_free(m->spreads);
+    td_secret_free(m->results);
 }
 
 void td_drift_clear(td_drift *drift) {
@@ -98,13 +100,36 @@ static td_status measure_sample(meter *m, const double *const *inputs, size_t sa
             drift->fullest = sample;
         }
     }
-    for (uint32_t i = 0; i < m->graph->output_count; i++)
+    for (uint32_t i = 0; i < m->graph->output_count; i++) {
+        uint32_t tensor = m->graph->outputs[i].tensor;
+        widen(&m->results[drift->samples * m->graph->output_count + i],
+              td_emulation_tensor(m->exact, tensor), td_emulation_tensor(m->rounded, tensor),
+              m->graph->nodes[tensor].count);
         TD_TRY(compare_finished(m, i));
+    }
     drift->samples++;
     const td_port *first = m->graph->outputs;
     drift->agreeing += class_of(first, td_emulation_tensor(m->exact, first->tensor)) ==
                        class_of(first, td_emulation_tensor(m->rounded, first->tensor));
     return TD_OK;
+}
+
+/* The typical size is the geometric mean of those that are not zero. */
+static double sample_error(const meter *m, uint32_t output) {
+    const spread *first = m->results + output;
+    size_t pitch = m->graph->output_count, samples = m->drift->samples;
+    double logs = 0, count = 0, error = 0;
+    for (size_t i = 0; i < samples; i++) {
+        double size = fmax(-first[i * pitch].low, first[i * pitch].high);
+        logs += size > 0 ? log2(size) : 0;
+        count += size > 0;
+    }
+    for (size_t i = 0; count > 0 && i < samples; i++) {
+        spread s = first[i * pitch];
+        s.high = fmax(s.high, exp2(logs / count));
+        error = fmax(error, relative_error(&s));
+    }
+    return error;
 }
 
 static void sum_up(const meter *m) {
@@ -132,6 +157,8 @@ static void sum_up(const meter *m) {
         double error = td_port_is_label(port) ? logits_error : drift->nodes[port->tensor].error;
         drift->error =
             fmax(drift->error, fmax(error, relative_error(&m->spreads[graph->node_count + i])));
+        if (!td_port_is_label(port))
+            drift->sample_error = fmax(drift->sample_error, sample_error(m, i));
     }
     drift->has_classes = has_classes(graph->outputs);
 }
@@ -174,6 +201,7 @@ td_status td_drift_measure(const td_model *model, const td_samples *samples, td_
 
     size_t affordable = samples->quickly ? affordable_samples(graph) : SIZE_MAX;
     size_t chosen = TD_MIN(samples->count, affordable);
+    TD_ALLOC_SECRET(m.results, chosen * graph->output_count);
     size_t first = chosen < samples->count ? largest_sample(graph, samples) : 0;
     for (size_t i = 0; i < chosen; i++)
         TD_TRY(measure_sample(&m, samples->inputs,

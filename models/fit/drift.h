@@ -26,6 +26,9 @@ typedef struct {
     double load;    /* the largest of any node */
     size_t fullest; /* the sample that has it */
     double error;   /* of the worst output, or for a label of the scores behind it */
+    /* The same as a share of each sample's own largest value, or of a typical sample's if that is
+     * more. One huge sample cannot hide the others' error here. */
+    double sample_error;
     bool has_classes;
     size_t agreeing; /* samples whose first output gives the same class as in floating point */
 } td_drift;
@@ -39,9 +42,13 @@ TD_RESULT td_drift_of_outputs(const td_model *model, const td_model *real,
 
 void td_drift_clear(td_drift *drift);
 
+TD_SHARED double td_drift_worst(const td_drift *drift) {
+    return TD_MAX(drift->error, drift->sample_error);
+}
+
 /* The samples use less than half the range, and the outputs do not drift. */
 TD_SHARED bool td_drift_is_slight(const td_drift *drift) {
-    return drift->load < 0.5 && drift->error <= TD_DRIFT_TOLERANCE;
+    return drift->load < 0.5 && td_drift_worst(drift) <= TD_DRIFT_TOLERANCE;
 }
 
 #endif

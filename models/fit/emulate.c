@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "models/fit/real_product.h"
+#include "models/graph/values.h"
 
 struct td_emulation {
     const td_model *model;
@@ -163,6 +164,8 @@ static double run_input(const td_emulation *e, uint32_t index, const double *con
         out[i] = e->rounded ? rint(value) : value;
         peak = fmax(peak, fabs(out[i]));
     }
+    if (td_values_below_floor(&e->graph->inputs[port], inputs[port] + sample * count))
+        return 1;
     return ldexp(peak, -(int)e->graph->inputs[port].magnitude);
 }
 

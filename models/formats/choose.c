@@ -6,8 +6,8 @@
 
 #include <math.h>
 
-/* In one sample's circuits. A modest network gets a range that holds raw pixels. */
-enum { SMALL_VALUES = 4096, SMALL_WEIGHTS = 1000000, MODEST_VALUES = 1 << 15, MODEST_RANGE = 16 };
+/* A small network has no more weights than this, and a modest one's range holds raw pixels. */
+enum { SMALL_WEIGHTS = 1000000, MODEST_RANGE = 16 };
 
 /* Every tensor has at least these, if 60 bits can hold them beside what the weights ask for. */
 enum { USUAL_RANGE = 10, USUAL_FRACTION = 12, USUAL_WEIGHT_BITS = 16 };
@@ -31,6 +31,7 @@ typedef struct {
     /* Of the layers that read the tensor with no other layer between, and of what is added to it on
      * the way. */
     double gain, weakest, offset;
+    bool unscaled; /* one of them is no scaler, so its weights say less of the values' size */
     td_tensor_format format;
     int level; /* values are expected near 2^this, which is at most 0 */
 } outlook;
@@ -42,11 +43,12 @@ int td_bits_above(double x) {
     return bits;
 }
 
-static double circuit_values(const td_graph *graph) {
+double td_network_values(const td_model *survey) {
+    const td_graph *graph = survey->offer->graph;
     double values = 0;
-    for (const td_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
-        if (node->op != TD_OP_LINEAR && !td_op_describe(node->op).local)
-            values += node->count;
+    for (uint32_t i = 0; i < graph->node_count; i++)
+        if (survey->notes[i].place != TD_NO_PLACE || graph->nodes[i].op == TD_OP_MAX)
+            values += graph->nodes[i].count;
     return values;
 }
 
@@ -56,10 +58,6 @@ static double weight_count(const td_graph *graph) {
         if (node->op == TD_OP_LINEAR)
             weights += (double)node->conv.out_channels * (double)td_conv_fan_in(&node->conv);
     return weights;
-}
-
-bool td_network_is_small(const td_graph *graph) {
-    return circuit_values(graph) <= SMALL_VALUES && weight_count(graph) <= SMALL_WEIGHTS;
 }
 
 int td_least_weight_bits(const td_node_notes *layer, int input_range_bits, int fraction_bits) {
@@ -72,6 +70,52 @@ int td_least_weight_bits(const td_node_notes *layer, int input_range_bits, int f
     return TD_MAX(bits, TD_MIN(FEATURE_WEIGHT_BITS - td_bits_above(sizes->weakest), visible + 2));
 }
 
+static bool takes_table(const td_graph *graph) {
+    for (uint32_t i = 0; i < graph->input_count; i++)
+        if (graph->inputs[i].rank > 1)
+            return false;
+    return true;
+}
+
+static bool in_group(const td_model *survey, uint32_t node, td_op op) {
+    return survey->offer->graph->nodes[node].op == op &&
+           (op == TD_OP_INPUT || survey->notes[node].reads_features);
+}
+
+static void tie(const td_model *survey, td_op op, td_formats *formats) {
+    td_place_format joint;
+    td_formats group = {.places = &joint};
+    uint32_t members = 0;
+    for (uint32_t i = 0; i < survey->offer->graph->node_count; i++)
+        if (in_group(survey, i, op)) {
+            td_place_format own = *td_formats_at(formats, survey->notes[i].place);
+            own.place = 0;
+            td_formats_merge(&group, own);
+            members++;
+        }
+    for (uint32_t i = 0; members > 1 && i < survey->offer->graph->node_count; i++)
+        if (in_group(survey, i, op)) {
+            joint.place = survey->notes[i].place;
+            joint.tied = true;
+            *td_formats_at(formats, joint.place) = joint;
+        }
+    td_wipe(&joint, sizeof joint);
+}
+
+void td_formats_tie_columns(const td_model *survey, td_formats *formats) {
+    if (!takes_table(survey->offer->graph))
+        return;
+    tie(survey, TD_OP_INPUT, formats);
+    tie(survey, TD_OP_LINEAR, formats);
+}
+
+static void take_in(outlook *own, const outlook *seen) {
+    own->gain = fmax(own->gain, seen->gain);
+    own->weakest = fmin(own->weakest, seen->weakest);
+    own->offset = fmax(own->offset, seen->offset);
+    own->unscaled |= seen->unscaled;
+}
+
 static void look_ahead(const td_model *survey, outlook *outlooks) {
     const td_graph *graph = survey->offer->graph;
     for (uint32_t i = 0; i < graph->node_count; i++)
@@ -82,14 +126,15 @@ static void look_ahead(const td_model *survey, outlook *outlooks) {
         outlook seen = outlooks[i];
         seen.offset = fmax(seen.offset, sizes->bias);
         if (node->op == TD_OP_LINEAR)
-            seen = (outlook){.gain = sizes->gain, .weakest = sizes->gain > 0 ? sizes->weakest : 1};
-        for (uint32_t k = 0; k < node->input_count; k++) {
-            outlook *source = &outlooks[node->inputs[k]];
-            source->gain = fmax(source->gain, seen.gain);
-            source->weakest = fmin(source->weakest, seen.weakest);
-            source->offset = fmax(source->offset, seen.offset);
-        }
+            seen = (outlook){.gain = sizes->gain,
+                             .weakest = sizes->gain > 0 ? sizes->weakest : 1,
+                             .unscaled = !survey->notes[i].scales_features};
+        for (uint32_t k = 0; k < node->input_count; k++)
+            take_in(&outlooks[node->inputs[k]], &seen);
     }
+    for (uint32_t i = 0; i < graph->input_count && takes_table(graph); i++)
+        for (uint32_t k = 0; k < graph->input_count; k++)
+            take_in(&outlooks[graph->inputs[i].tensor], &outlooks[graph->inputs[k].tensor]);
 }
 
 static int within(int value, int low, int high) {
@@ -100,16 +145,21 @@ static int within(int value, int low, int high) {
 static td_tensor_format of_input(const outlook *own, bool small) {
     int range = within(6 - td_bits_above(own->weakest), USUAL_RANGE, FEATURE_RANGE);
     int fraction = USUAL_FRACTION + TD_MAX(td_bits_above(own->gain) + (small ? 4 : -2), 0);
+    if (small && own->unscaled)
+        range = TD_MAX(range, FEATURE_RANGE - 1);
     if (small)
         range = within(TD_MOST_WIDTH - fraction, range, WIDEST_INPUT_RANGE);
     range = TD_MAX(range, td_bits_above(own->offset) + 2);
     return (td_tensor_format){range, small ? TD_MOST_WIDTH - range : fraction};
 }
 
-static td_tensor_format wide(const td_node *node, const td_layer_sizes *sizes, int input_range) {
+/* A scaler's results are taken to be near one, whatever its gain. */
+static td_tensor_format wide(const td_node *node, const td_node_notes *notes, int input_range) {
+    const td_layer_sizes *sizes = &notes->sizes;
     int range = TD_MIN(input_range, WIDEST_RANGE);
     if (node->op == TD_OP_LINEAR && sizes->gain > 0)
         range = within(input_range + td_bits_above(sizes->gain) - 1, USUAL_RANGE, WIDEST_RANGE);
+    range = notes->scales_features ? TD_MIN(range, FEATURE_RANGE) : range;
     range = TD_MAX(range, td_bits_above(fmax(sizes->gain, sizes->bias)) + USUAL_RANGE);
     return (td_tensor_format){range, WIDE_WIDTH - range};
 }
@@ -134,8 +184,9 @@ static int weight_bits(const td_node_notes *notes, int input_range, int fraction
 
 td_status td_formats_choose(const td_model *survey, td_formats *formats) {
     const td_graph *graph = survey->offer->graph;
-    bool small = td_network_is_small(graph);
-    int least_range = !small && circuit_values(graph) <= MODEST_VALUES ? MODEST_RANGE : USUAL_RANGE;
+    double values = td_network_values(survey);
+    bool small = values <= TD_SMALL_VALUES && weight_count(graph) <= SMALL_WEIGHTS;
+    int least_range = !small && values <= TD_MODEST_VALUES ? MODEST_RANGE : USUAL_RANGE;
     TD_AUTO(td_secret_drop) outlook *outlooks = NULL;
     TD_ALLOC_SECRET(outlooks, graph->node_count);
     TD_ALLOC_SECRET(formats->places, graph->node_count);
@@ -151,20 +202,22 @@ td_status td_formats_choose(const td_model *survey, td_formats *formats) {
             range = TD_MAX(range, outlooks[node->inputs[k]].format.range_bits);
             own->level = TD_MAX(own->level, outlooks[node->inputs[k]].level);
         }
-        own->format.range_bits = range;
+        own->format.range_bits =
+            notes->curve && fabs(notes->curve(0x1p20)) <= 1 ? USUAL_RANGE : range;
         if (notes->place == TD_NO_PLACE) {
             own->level = notes->sizes.bias > 0 ? 0 : own->level;
             continue;
         }
         own->format = node->op == TD_OP_INPUT ? of_input(own, small)
-                      : small                 ? wide(node, &notes->sizes, range)
+                      : small                 ? wide(node, notes, range)
                                               : narrow(&notes->sizes, own, range, layer);
         own->format.range_bits = TD_MAX(own->format.range_bits, least_range);
         td_formats_merge(
             formats, (td_place_format){
                          notes->place, own->format, layer,
                          layer ? weight_bits(notes, range, own->format.fraction_bits, small) : 0,
-                         notes->sizes});
+                         .sizes = notes->sizes});
     }
+    td_formats_tie_columns(survey, formats);
     return TD_OK;
 }

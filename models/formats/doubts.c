@@ -24,8 +24,14 @@ td_doubts td_model_doubts(const td_model *model) {
     if (graph->uncertain)
         add(&doubts, model, (size_t)(graph->uncertain - graph->nodes),
             "can make values beyond even a ring of 64 bits, which the range guard may miss", false);
-    bool weights = model->fitted, features = model->fitted; /* samples have tried those */
-    for (uint32_t i = 0; i < graph->node_count; i++) {
+    bool weights = false, features = false, drowned = false, magnified = false;
+    for (uint32_t i = 0; !model->fitted && i < graph->node_count; i++) { /* samples tried those */
+        if (!drowned && (drowned = model->notes[i].drowned))
+            add(&doubts, model, i, "has a bias so large that the other results lose their digits",
+                true);
+        if (!magnified && (magnified = model->notes[i].curve_magnified))
+            add(&doubts, model, i, "reads a layer that magnifies a smooth activation's error",
+                false);
         if (!weights && (weights = model->notes[i].weight_error > TD_DRIFT_TOLERANCE))
             add(&doubts, model, i, "has weights that the format does not hold to 0.5%", true);
         if (!features && (features = model->notes[i].feature_error > TD_DRIFT_TOLERANCE))

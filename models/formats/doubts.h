@@ -13,7 +13,7 @@ typedef struct {
 } td_doubt;
 
 typedef struct {
-    td_doubt items[3];
+    td_doubt items[5];
     uint32_t count;
 } td_doubts;
 

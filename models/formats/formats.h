@@ -33,8 +33,10 @@ typedef struct {
     uint32_t place;
     td_tensor_format tensor;
     bool has_weights;
-    int weight_bits;      /* weights are rounded to steps of 2^-this */
-    td_layer_sizes sizes; /* not stored */
+    int weight_bits; /* weights are rounded to steps of 2^-this */
+    /* These two are not stored. */
+    td_layer_sizes sizes;
+    bool tied; /* to others, from which nothing public may tell it apart */
 } td_place_format;
 
 enum { TD_DIGEST_BYTES = 32 };

@@ -22,8 +22,10 @@ static const workload max_workload = {0x1p32, 0x1p31, 0x1p40, 0x1p33};
 td_status td_format_check(const td_format *format) {
     TD_REQUIRE((unsigned)format->rounding <= TD_ROUNDING_FAST, TD_EINVAL, "unknown rounding");
     TD_REQUIRE(format->least_limit >= 0 && isfinite(format->least_limit), TD_EINVAL, "bad limit");
-    if (format->least_limit > 0)
+    if (format->least_limit > 0) {
+        TD_REQUIRE(format->protocol == TD_PROTOCOL_CHEETAH, TD_EINVAL, "\"he\" has no limit");
         return TD_OK;
+    }
     TD_REQUIRE(format->ring_bits >= 32 && format->ring_bits <= 64, TD_EINVAL,
                "\"ring\" must be from 32 to 64, not %u", format->ring_bits);
     TD_REQUIRE(format->weight_bits >= 1, TD_EINVAL, "\"weight_bits\" must be at least 1");

@@ -155,6 +155,7 @@ typedef struct {
     double unit;
     td_encoding encoding; /* of an input */
     uint32_t magnitude;   /* likewise: its words are in [-2^this, 2^this) */
+    bool has_floor;       /* likewise: see td_values_below_floor */
     td_finish finish;
     uint32_t finish_size, finish_inner; /* works along the middle of [..][size][inner] */
     /* If any, the finished value is an index into these: texts for TD_TYPE_BYTES, else decimal

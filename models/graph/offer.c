@@ -130,6 +130,7 @@ static td_status encode_ports(td_arena *arena, td_port *ports, size_t count,
         m->finish_inner = ports[i].finish_inner;
         m->encoding = ports[i].encoding;
         m->magnitude = ports[i].magnitude;
+        m->has_floor = ports[i].has_floor;
         m->n_classes = ports[i].classes.count;
         TD_TRY(encode_names(arena, &ports[i].classes, &m->classes));
         (*messages)[i] = m;
@@ -265,6 +266,7 @@ static td_status decode_ports(Tandem__Offer__Port *const *messages, size_t count
                           .unit = m->unit,
                           .encoding = (td_encoding)m->encoding,
                           .magnitude = m->magnitude,
+                          .has_floor = m->has_floor,
                           .finish = (td_finish)m->finish,
                           .finish_size = m->finish_size,
                           .finish_inner = m->finish_inner};

@@ -22,6 +22,13 @@ static td_domain ring_domain(const td_format *format, const td_port *port) {
     return (td_domain){-bound * port->unit, highest * port->unit, false};
 }
 
+bool td_values_below_floor(const td_port *port, const double *sample) {
+    double peak = 0;
+    for (size_t i = 0, count = port->has_floor ? td_port_count(port) : 0; i < count; i++)
+        peak = fmax(peak, fabs(sample[i]));
+    return peak > 0 && peak < TD_FLOOR_STEPS * port->unit;
+}
+
 static td_status ring_encode(const td_format *format, const td_port *port, const double *reals,
                              size_t samples, uint64_t *ring) {
     (void)format;
@@ -38,6 +45,11 @@ static td_status ring_encode(const td_format *format, const td_port *port, const
                    i / count, port->name, limit, limit);
         ring[i] = (uint64_t)(int64_t)units;
     }
+    for (size_t s = 0; s < samples; s++)
+        TD_REQUIRE(!td_values_below_floor(port, reals + s * count), TD_ERANGE,
+                   "sample %zu of input '%s' is too small for the model's steps, with no value "
+                   "beyond %.15g; " RANGE_REMEDY,
+                   s, port->name, TD_FLOOR_STEPS * port->unit);
     return TD_OK;
 }
 

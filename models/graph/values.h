@@ -16,6 +16,12 @@ typedef struct {
 
 td_domain td_values_domain(const td_format *format, const td_port *port);
 
+/* A large input whose format was fitted has a floor. One sample is below that if its values are not
+ * all zero, and yet all under TD_FLOOR_STEPS steps: it is in another unit, and would be mostly
+ * rounding. Such a sample counts as out of range. */
+enum { TD_FLOOR_STEPS = 32, TD_FLOOR_VALUES = 256 };
+bool td_values_below_floor(const td_port *port, const double *sample);
+
 /* Encodes `samples` samples of an input port as td_port_words ring values each, mod 2^64.
  * Keys take any number. In fixed point NaN is TD_EINVAL, and infinity or a value outside the safe
  * range is TD_ERANGE. Errors name the sample, counted from 0, and never the value. */

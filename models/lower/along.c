@@ -124,5 +124,10 @@ td_status td_builder_blend(td_builder *builder, td_tensor x, td_along along, con
         for (int sign = 1; sign >= -1; sign -= 2)
             TD_TRY(weigh(builder, tap, result, weights + at, sign, facts, terms, &count));
     }
-    return td_draft_sum(builder, terms, count, 0, facts, y);
+    TD_TRY(td_draft_sum(builder, terms, count, 0, facts, y));
+    for (size_t i = 0; i < (size_t)blend->size * blend->taps; i++) {
+        double lost = fabs(ldexp((double)weights[i], -bits) - blend->weights[i]);
+        builder->drafts[*y].scale_error = fmax(builder->drafts[*y].scale_error, blend->taps * lost);
+    }
+    return TD_OK;
 }

@@ -141,9 +141,9 @@ td_status td_builder_clip(td_builder *builder, td_tensor x, double low, double h
     facts.non_negative = false;
     size_t count = builder->drafts[rise].node.count;
     double limit = -td_builder_lowest(builder, rise) * (1 - 0x1p-52) - td_draft_unit(builder, rise);
+    limit = builder->mode == TD_LOWER_REAL ? INFINITY : limit;
     TD_REQUIRE(fabs(low) <= limit || builder->mode == TD_LOWER_EACH_TENSOR, TD_ERANGE,
-               "its lower bound is outside -%.15g to %.15g; %s", rint(limit), rint(limit),
-               builder->mode == TD_LOWER_UNIFORM ? TD_WIDER_FORMAT : "leave it out");
+               "its lower bound is outside the range; " TD_WIDER_FORMAT);
     double width = fmin(fmax(high - low, 0), limit), top = fmin(high, low + width);
     __int128 most =
         td_bounds_of_magnitude((uint32_t)TD_MAX(facts.format.range_bits + facts.bits, 1)).high;

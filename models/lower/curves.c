@@ -9,6 +9,8 @@
 enum { LEAST_FRACTION_BITS = 12, FINE_FRACTION_BITS = 16, MOST_FRACTION_BITS = 40 };
 enum { MOST_RANGE_BITS = 47 };
 
+#define NOTICEABLE_ERROR 0.02
+
 static int64_t fixed(double value, uint32_t bits) {
     return llrint(ldexp(value, (int)bits));
 }
@@ -68,6 +70,9 @@ static td_status take_input(td_builder *builder, td_tensor x, td_tensor *y) {
         TD_TRY(td_draft_settle(builder, x, 0, y));
     else
         TD_TRY(td_draft_confine(builder, x, own, false, y));
+    TD_REQUIRE(td_draft_reach_bits(builder, *y) - builder->drafts[*y].facts.bits <= MOST_RANGE_BITS,
+               TD_ERANGE,
+               "its input comes in steps too large for it; scale the weights before it down");
     TD_TRY(td_draft_rescale(builder, *y,
                             TD_MAX(builder->drafts[*y].facts.bits, LEAST_FRACTION_BITS), y));
     if (*y != x && *y != builder->drafts[x].guarded)
@@ -89,6 +94,8 @@ td_status td_builder_curve(td_builder *builder, td_tensor x, td_curve curve, td_
     uint32_t ring_bits = each ? 64 : builder->format.ring_bits;
     uint32_t bits = TD_MIN(TD_MIN(own_bits, s.ramp_bits), (ring_bits - s.slope_bits - 3) / 2);
     uint32_t wide_bits = 2 * bits + s.slope_bits;
+    bool magnified = plain.curve_error > NOTICEABLE_ERROR;
+    plain.curve_error = s.error;
     int64_t farthest = fixed(s.knots->at, own_bits), most = fixed(1.5, own_bits) + 1;
     td_bounds from = td_draft_bounds(builder, x);
 
@@ -111,5 +118,6 @@ td_status td_builder_curve(td_builder *builder, td_tensor x, td_curve curve, td_
     builder->drafts[*y].notes.curve = s.function;
     builder->drafts[*y].notes.curve_error = s.error;
     builder->drafts[*y].notes.curve_input = x;
+    builder->drafts[*y].notes.curve_magnified = magnified;
     return TD_OK;
 }

@@ -18,7 +18,8 @@ typedef struct {
     int bits;
     td_tensor_format format; /* in which it is settled, or will be */
     bool non_negative;
-    double factor; /* positive: what rounding an average's divisor left over */
+    double curve_error; /* roughly how far the last curve, and a layer after it, have moved it */
+    double factor;      /* positive: what rounding an average's divisor left over */
 } td_facts;
 
 /* A linear layer or a constant in real numbers. Its arrays are secret memory. */
@@ -31,7 +32,7 @@ typedef struct {
     int weight_bits;
     td_tensor input;
     double rounding_error; /* the most that rounding the weights adds to a real result */
-    bool scales_features;  /* it is the part of a scaler that need not be a power of two */
+    bool tied;             /* its bounds are those of the sizes that it shares with others */
 } td_real_layer;
 
 /* How a TD_OP_LINEAR holds the weights of its `holder`: as `count` digits of `bits` bits, the
@@ -52,8 +53,9 @@ typedef struct {
     td_node_notes notes;
     const char *name;
     bool shared;
-    bool is_high_limb;            /* the low one makes up for whatever this is */
-    td_tensor holder;             /* for a layer's result and its digits: whose `layer` that is */
+    double scale_error; /* the share of its bounds by which rounding public factors may move it */
+    bool is_high_limb;  /* the low one makes up for whatever this is */
+    td_tensor holder;   /* for a layer's result and its digits: whose `layer` that is */
     td_tensor guarded, rectified; /* its truncations without and with ReLU, once made */
 } td_draft;
 

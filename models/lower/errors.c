@@ -1,5 +1,4 @@
-/* A bound on each tensor's distance from floating point, for any input that trips no guard. It
- * leaves out the share, at most 2^-11, by which an average's divisor may be off. */
+/* A bound on each tensor's distance from floating point, for any input that trips no guard. */
 #include "models/lower/draft.h"
 
 #include <math.h>
@@ -48,7 +47,7 @@ static double node_error(td_builder *builder, const td_node *node) {
     return INFINITY;
 }
 
-double td_draft_error_bound(td_builder *builder, td_tensor x) {
+static double without_scales(td_builder *builder, td_tensor x) {
     const td_draft *draft = &builder->drafts[x];
     if (draft->is_high_limb || draft->digits.count)
         return 0;
@@ -62,4 +61,9 @@ double td_draft_error_bound(td_builder *builder, td_tensor x) {
     double l1 = holder->notes.sizes.l1;
     return error + holder->layer.rounding_error +
            (l1 > 0 ? l1 * builder->drafts[holder->layer.input].notes.error_bound : 0);
+}
+
+double td_draft_error_bound(td_builder *builder, td_tensor x) {
+    double reach = ldexp(td_draft_unit(builder, x), td_draft_reach_bits(builder, x));
+    return without_scales(builder, x) + builder->drafts[x].scale_error * reach;
 }

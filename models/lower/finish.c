@@ -81,6 +81,8 @@ static td_bounds bound_layer(const td_builder *builder, const td_draft *draft,
     if (builder->mode == TD_LOWER_UNIFORM)
         all = td_bounds_of_magnitude(
             (uint32_t)(draft->facts.format.range_bits + draft->facts.bits + 1));
+    if (draft->layer.tied)
+        all = (td_bounds){draft->node.stated.low, draft->node.stated.high};
     in = td_bounds_join(in, (td_bounds){0}); /* for the padding */
     for (uint32_t c = 0; c < conv->out_channels; c++) {
         int64_t above = 0, below = 0, bias = (int64_t)layer->bias[c];

@@ -191,7 +191,7 @@ td_status td_builder_scale(td_builder *builder, td_tensor x, td_runs scale, td_t
         }
     }
     layer = &builder->drafts[builder->drafts[*y].holder];
-    layer->layer.scales_features = features;
+    layer->notes.scales_features = features;
     layer->notes.reads_features |= features;
     fold_scale(layer, scale);
     return swap_axes(builder, *y, channels, rows, run, y);
@@ -214,7 +214,8 @@ td_status td_builder_shift(td_builder *builder, td_tensor x, td_runs shift, td_t
     if (!td_builder_is_product(builder, x))
         TD_TRY(td_draft_settle(builder, x, 1, &x));
     facts.non_negative = false;
-    facts.format.range_bits += builder->mode == TD_LOWER_EACH_TENSOR;
+    facts.format.range_bits += builder->mode == TD_LOWER_EACH_TENSOR &&
+                               facts.format.range_bits + facts.format.fraction_bits < TD_MOST_WIDTH;
     TD_TRY(td_draft_total(builder, TD_TERMS({x, 1}, {constant, 1}), facts, y));
     builder->drafts[*y].notes.sizes.bias = largest;
     return TD_OK;

@@ -63,17 +63,28 @@ static uint32_t digits_needed(const layer_plan *p, const td_digits *digits) {
     return (uint32_t)td_ceil_div((uint64_t)bits + 2, (uint64_t)digits->bits);
 }
 
+/* The low part is that much smaller, so its weights can do with split_bits fewer. But values far
+ * below their range lie wholly in it: unless its rounding then costs only a few of the result's
+ * steps, it gets the bits that make it cost none, or else all. */
+static int low_weight_bits(const td_builder *builder, const layer_plan *p, int split_bits) {
+    enum { SLACK_BITS = 8 };
+    int fewest = p->weight_bits - split_bits;
+    int lossless = split_bits + p->facts.format.fraction_bits - builder->drafts[p->x].facts.bits;
+    return fewest >= lossless - SLACK_BITS ? fewest : TD_MIN(lossless, p->weight_bits);
+}
+
 /* Where it costs no digit, one limb lands at the result's own scale and needs no truncation. */
 static td_status choose_digits(td_builder *builder, const layer_plan *p, td_tensor parts,
                                td_digits *digits) {
     int fan_bits = (int)td_ceil_log2((uint64_t)p->fan_in) + (digits->split_bits > 0);
     digits->bits = 1 + TD_MIN(TD_WEIGHT_NORM_BITS - (fan_bits + 1) / 2,
                               LIMB_PRODUCT_BITS - fan_bits - td_draft_reach_bits(builder, parts));
-    digits->fraction_bits = p->weight_bits - digits->split_bits;
+    digits->fraction_bits = low_weight_bits(builder, p, digits->split_bits);
     digits->count = digits->bits >= LEAST_DIGIT_BITS ? digits_needed(p, digits) : UINT32_MAX;
     TD_REQUIRE(digits->count <= MOST_DIGITS, TD_ERANGE,
                "its weights lie too far apart for any format; scale the features before the model");
-    int finer = p->facts.bits - digits->split_bits - p->facts.format.fraction_bits;
+    int finer =
+        builder->drafts[p->x].facts.bits + digits->fraction_bits - p->facts.format.fraction_bits;
     td_digits aligned = *digits;
     aligned.fraction_bits += ((-finer % digits->bits) + digits->bits) % digits->bits;
     if (digits_needed(p, &aligned) == digits->count)
@@ -156,6 +167,7 @@ td_status td_draft_layer(td_builder *builder, td_tensor x, const td_conv *conv, 
                     own.weight_bits,
                     own.sizes,
                     (double)td_conv_fan_in(conv)};
+    p.facts.curve_error = from.curve_error * own.sizes.gain;
     p.sizes.gain *= from.factor;
     p.sizes.l1 *= from.factor;
     p.sizes.largest *= from.factor;
@@ -164,6 +176,7 @@ td_status td_draft_layer(td_builder *builder, td_tensor x, const td_conv *conv, 
     if (magnitude < TD_WIDEST_BITS) {
         TD_TRY(add_linear(builder, x, conv, p.facts, y));
         builder->drafts[*y].layer.weight_bits = own.weight_bits;
+        builder->drafts[*y].layer.tied = own.tied;
         if (each)
             td_draft_state(builder, *y, td_bounds_of_magnitude((uint32_t)magnitude));
     } else {

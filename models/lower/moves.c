@@ -108,11 +108,12 @@ td_status td_builder_move(td_builder *builder, td_tensor x, uint32_t rank, const
     return td_draft_gather(builder, x, rank, axes, y);
 }
 
-/* Moves x less the filler, and adds that back everywhere. */
+/* Moves x less the filler, and adds that back everywhere. A filler at the lower end of the range
+ * stands for minus infinity, so no value of x may lie below it. */
 td_status td_builder_pad(td_builder *builder, td_tensor x, uint32_t rank, const td_walk *axes,
                          double filler, td_tensor *y) {
     td_tensor fill;
-    TD_TRY(td_draft_settle(builder, x, 1, &x));
+    TD_TRY(td_draft_settle(builder, x, filler > td_builder_lowest(builder, x), &x));
     td_facts facts = builder->drafts[x].facts;
     facts.non_negative = false;
     TD_TRY(td_draft_hold(builder, filler, &facts));

@@ -182,5 +182,7 @@ td_status td_builder_average_pool(td_builder *builder, td_tensor x, uint32_t cha
                "\"format\"");
     if (least == most)
         draft->facts.factor *= one / (most * draft->node.pool.scale[0]);
+    else
+        draft->scale_error = error / (1 - error);
     return TD_OK;
 }

@@ -48,6 +48,8 @@ static td_status round_weights(td_builder *builder, const td_draft *draft, int32
         for (size_t k = 0; k < fan_in; k++) {
             double weight = rint(row[k]);
             TD_REQUIRE(isfinite(weight), TD_EINVAL, TD_NOT_FINITE);
+            TD_REQUIRE(!draft->digits.count || fabs(weight) <= ldexp(1, draft->digits.bits - 1),
+                       TD_EIO, "the file changed while it was read");
             squares += weight * weight;
             TD_REQUIRE(squares <= max_norm * max_norm, TD_ERANGE,
                        "its weights are too large to stay hidden: with %u weight bits, those of "

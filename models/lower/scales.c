@@ -96,9 +96,12 @@ td_status td_draft_make_room(td_builder *builder, td_tensor x, uint32_t bits, td
 td_status td_draft_drop_factor(td_builder *builder, td_tensor x, td_tensor *y) {
     uint32_t bits = builder->format.weight_bits;
     *y = x;
-    if (fabs(builder->drafts[x].facts.factor - 1) <= 0x1p-11)
+    double factor = builder->drafts[x].facts.factor;
+    if (fabs(factor - 1) <= 0x1p-11) {
+        builder->drafts[x].scale_error += 2 * fabs(factor - 1);
         return TD_OK;
-    double scale = rint(ldexp(builder->drafts[x].facts.factor, (int)bits));
+    }
+    double scale = rint(ldexp(factor, (int)bits));
     TD_REQUIRE(scale >= 1 && scale < 0x1p60, TD_ERANGE,
                "\"weight_bits\" does not suit the average before it; change that in \"format\"");
     TD_TRY(td_draft_settle(builder, x, 1, &x));
@@ -106,7 +109,9 @@ td_status td_draft_drop_factor(td_builder *builder, td_tensor x, td_tensor *y) {
     td_facts facts = builder->drafts[x].facts;
     facts.bits += (int)bits;
     facts.factor = 1;
-    return td_draft_sum(builder, TD_TERMS({x, (int64_t)scale}), 0, facts, y);
+    TD_TRY(td_draft_sum(builder, TD_TERMS({x, (int64_t)scale}), 0, facts, y));
+    builder->drafts[*y].scale_error = fabs(ldexp(factor, (int)bits) / scale - 1);
+    return TD_OK;
 }
 
 td_status td_draft_agree(td_builder *builder, td_tensor *parts, uint32_t count, double *factor) {

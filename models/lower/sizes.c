@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#include "models/formats/doubts.h"
+
 /* A feature's weights count by themselves if their rounding can move a result by this much. */
 #define NOTICEABLE 0.01
 
@@ -53,7 +55,7 @@ static void judge_features(const td_builder *builder, const totals *t, td_draft 
     for (const column *c = t->columns; c < t->columns + layer->conv.in_channels; c++)
         if (ldexp(c->lost, input->format.range_bits) > noticeable)
             notes->weight_error = fmax(notes->weight_error, c->lost / c->largest);
-    if (layer->scales_features)
+    if (notes->scales_features)
         notes->feature_error = ldexp(notes->sizes.largest, -input->bits - 1);
 }
 
@@ -77,6 +79,10 @@ td_status td_draft_measure_layer(const td_builder *builder, td_draft *holder) {
     int range_bits = builder->drafts[layer->input].facts.format.range_bits;
     if (ldexp(sizes->l1, range_bits + holder->facts.format.fraction_bits + 1) >= 1)
         holder->notes.weight_error = sqrt(t.lost_squares / t.squares);
+    int fraction_bits = holder->facts.format.fraction_bits;
+    holder->notes.drowned =
+        builder->mode == TD_LOWER_EACH_TENSOR && sizes->gain > 0 &&
+        ldexp(1, -fraction_bits - 1) > TD_DRIFT_TOLERANCE * fmax(sizes->gain, 1);
     if (holder->notes.reads_features)
         judge_features(builder, &t, holder);
 

@@ -226,9 +226,9 @@ def test_an_error_that_no_format_cures_is_not_hidden(tandem, tmp_path):
 
 
 def test_a_smooth_activations_own_error_counts(tandem, tmp_path):
-    g = Graph([64, 64])
+    g = Graph([128, 64])
     onnx.save(g.model(g.node("Tanh", g.x)), model := tmp_path / "m.onnx")
-    x = g.rng.normal(size=(2, 64, 64)).astype("f4") / 50
+    x = g.rng.normal(size=(2, 128, 64)).astype("f4") / 50
     report = tandem.json("check", model, save(tmp_path / "x.npy", x))
     assert report["measured"]["error"] > 0.005 > report["error"]
     assert report["measured"]["activation_error"] > 10 * report["activation_error"]

@@ -119,14 +119,61 @@ def test_a_wide_tensor_keeps_its_precision_where_public_weights_need_room(oracle
     assert_close(oracle, g.model(y), g.rng.normal(size=(2, 1, 5, 5)) / 1e5)
 
 
-def test_swapping_two_features_changes_nothing_that_is_public(oracle):
-    def offer(sizes):
-        g = Graph([3])
-        y = g.node("Mul", g.node("Sub", g.x, 3 * sizes), 1 / sizes)
-        return oracle.offer(g.model(g.node("MatMul", y, np.ones((3, 1)))))
+def column_by_column(sizes):
+    g = Graph([1])
+    columns = [g.x, g.input("b", [1]), g.input("c", [1])]
+    scaled = [
+        g.node("Div", g.node("Sub", x, [s]), [s]) for x, s in zip(columns, sizes, strict=True)
+    ]
+    return g.model(g.node("MatMul", g.node("Concat", *scaled, axis=1), np.ones((3, 1))))
 
-    assert offer(np.array([1e-5, 1, 1e6])) == offer(np.array([1e6, 1e-5, 1]))
-    assert offer(np.array([1e-5, 1, 1e6])) == offer(np.array([1e-5, 300, 1e6]))
+
+def in_one_row(sizes):
+    g = Graph([3])
+    return g.model(
+        g.node("MatMul", g.node("Div", g.node("Sub", g.x, sizes), sizes), np.ones((3, 1)))
+    )
+
+
+@pytest.mark.parametrize("fitted", [False, True])
+@pytest.mark.parametrize("build_model", [in_one_row, column_by_column])
+def test_no_single_features_size_is_public(oracle, build_model, fitted):
+    def offer(*sizes):
+        model, x = build_model(np.array(sizes)), 2 * np.array(sizes)
+        keys = {"format": oracle.fit(model, x)} if fitted else {}
+        assert oracle.run(model, x, **keys) == pytest.approx([3], rel=0.005)
+        return oracle.offer(model, **keys)
+
+    assert offer(1e-5, 1, 1e6) == offer(1e6, 1e-5, 1) == offer(1e-5, 300, 1e6)
+
+
+def test_no_value_sinks_below_a_pools_padding(oracle):
+    g = Graph([1, 1, 2])
+    y = g.node("Pad", g.node("Add", g.x, g.x), [0, 0, 0, 1] * 2, -np.inf)
+    model = g.model(g.node("MaxPool", y, kernel_shape=[1, 2], strides=[1, 2]))
+    assert "inside the model" in oracle.refusal(model, [-2e9, -2e9])
+    assert oracle.run(model, [-2e8, -1]).tolist() == [-4e8, -2]
+
+
+def test_a_long_chain_of_constants_keeps_its_precision(oracle):
+    g = Graph([3])
+    y = g.x
+    for _ in range(40):
+        y = g.node("Relu", g.node("Add", y, g.rng.normal(size=3) / 1000))
+    assert_close(oracle, g.model(y), [[0.01, 0.02, 0.03]])
+
+
+def test_a_clips_bounds_may_be_huge(oracle):
+    g, x = Graph([2]), [[5e8, -3.5]]
+    model = g.model(g.node("Clip", g.x, -1e9, 1e9))
+    assert oracle.run(model, x).tolist() == x[0]
+    assert_close(oracle, model, x, format=oracle.fit(model, x))
+
+
+def test_a_curve_refuses_steps_that_are_too_large_for_it(oracle):
+    g = Graph([1])
+    model = g.model(g.node("Neg", g.node("Sigmoid", g.node("MatMul", g.x, [[1e30]]))))
+    assert "steps too large" in oracle.refusal(model)
 
 
 # ---- From samples ----
@@ -145,6 +192,43 @@ def test_ranges_have_two_bits_of_headroom(oracle):
     assert [tensor["range_bits"] for tensor in fitted["tensors"]] == [5, 7]
     assert_close(oracle, model, [[20, 4]], format=fitted)
     assert "-32 to 32" in oracle.refusal(model, [[32, 0]], format=fitted)
+
+
+def test_one_outlier_among_the_samples_spoils_no_other(oracle):
+    g = Graph([4])
+    model, x = g.model(g.dense(g.x, 4, 1)), g.rng.normal(size=(40, 4))
+    fitted = oracle.fit(model, np.vstack([x, [0, 999999, 0, 0]]))
+    assert_close(oracle, model, x, format=fitted)
+
+
+def test_small_values_in_a_wide_range_meet_fine_weights(oracle):
+    g = Graph([4])
+    y = g.node("Concat", g.x, g.node("MatMul", g.x, g.rng.normal(size=(4, 2)) * 1e7), axis=1)
+    model, x = g.model(g.dense(g.node("Clip", y, -0.5, 2.0), 6, 3)), g.rng.normal(size=(5, 4))
+    assert_close(oracle, model, x, format=oracle.fit(model, x))
+
+
+def test_each_target_keeps_its_digits(oracle):
+    g = Graph([4])
+    model = g.model(g.node("MatMul", g.x, g.rng.normal(size=(4, 2)) * [3e6, 0.05]))
+    x = np.float32(g.rng.normal(size=(20, 4)))
+    errors = oracle.run(model, x, format=oracle.fit(model, x)).reshape(-1, 2) - (
+        expected := run_onnxruntime(model, x)
+    )
+    assert (np.abs(errors).max(0) <= 0.005 * np.abs(expected).max(0)).all()
+
+
+@pytest.mark.parametrize("side", [3, 40, 200])
+def test_inputs_in_too_small_a_unit_are_right_or_refused(oracle, side):
+    g = Graph([1, side, side])
+    model = g.model(g.node("Relu", g.conv(g.x, 1, 2, bias=False)))
+    x = g.rng.uniform(0, 255, (2, 1, side, side))
+    fitted = oracle.fit(model, x)
+    assert not oracle.run(model, 0 * x, format=fitted).any()
+    if side < 200:
+        assert_close(oracle, model, x / 255, format=fitted)
+    else:
+        assert "too small" in oracle.refusal(model, x / 255, format=fitted)
 
 
 # ---- Stored ----

@@ -17,6 +17,10 @@ TEST(formats) {
     assert_ok(check_format(32, 16, 13));
     assert_ok(check_format(32, 26, 0));
     assert_ok(check_format(64, 1, 60));
+    td_format own = {.weight_bits = UINT32_MAX, .least_limit = 1};
+    assert_ok(td_format_check(&own)); /* nothing computes with the bits of such a summary */
+    own.protocol = TD_PROTOCOL_HE;
+    assert_refused(td_format_check(&own), TD_EINVAL, "no limit");
     assert_refused(check_format(31, 8, 8), TD_EINVAL, "32 to 64");
     assert_refused(check_format(65, 8, 8), TD_EINVAL, "32 to 64");
     assert_refused(check_format(40, 0, 8), TD_EINVAL, "weight_bits");

@@ -123,6 +123,18 @@ def test_any_small_model_gives_a_clear_error_or_a_close_answer(build, tandem, ma
     assert close >= 50
 
 
+@pytest.mark.parametrize("op", ["AveragePool", "Resize"])
+def test_the_stated_error_covers_the_rounding_of_public_weights(build, tandem, tmp_path, op):
+    g, x = Graph([1, 3, 3]), np.float32([[[[1e6, -2e6, 1e6]] * 3]])
+    if op == "Resize":
+        y = g.node(op, g.x, "", "", [3, 7], axes=[2, 3], mode="linear")
+    else:
+        y = g.node(op, g.x, kernel_shape=[3, 3], pads=[1] * 4)
+    onnx.save(g.model(y), model := tmp_path / "m.onnx")
+    error = np.abs(reference(build, model, x).ravel() - run_onnxruntime(model, x).ravel()).max()
+    assert 1 < error <= tandem.json("check", model)["absolute_error"]
+
+
 # ---- Formats that do not hold ----
 
 
@@ -140,7 +152,11 @@ def features_too_far_apart(folder):
     return save(folder, lambda g: scaled(g, [1e9, 1e-9], [1e9, 1e-9]))[0]
 
 
-@pytest.mark.parametrize("case", [drowned_weights, features_too_far_apart])
+def huge_mask(folder):
+    return save(folder, lambda g: (g.node("Gemm", g.x, np.eye(2), [0, -1e15]), []))[0]
+
+
+@pytest.mark.parametrize("case", [drowned_weights, features_too_far_apart, huge_mask])
 def test_init_refuses_check_says_and_a_daemon_warns(tandem, make_pair, tmp_path, case):
     model = case(tmp_path)
     (warning,) = tandem.json("check", model)["warnings"]
@@ -159,6 +175,33 @@ def test_a_uniform_format_warns_only_where_64_bits_are_too_few(tandem, make_pair
         warning in tandem("init", tmp_path / "trial", "--model", model.with_suffix(".json")).stderr
     )
     assert warning in make_pair(model.with_suffix(".json")).start().model_owner.log()
+
+
+def test_a_magnified_error_of_a_smooth_activation_gets_a_warning(tandem, tmp_path):
+    def steep(g):
+        y = g.node("MatMul", g.node("Tanh", g.x), 1e4 * np.eye(2))
+        return g.node("Neg", g.node("Tanh", y)), []
+
+    model, _ = save(tmp_path, steep)
+    assert "magnifies a smooth" in tandem("init", tmp_path / "trial", "--model", model).stderr
+
+
+def test_bench_takes_a_fitted_model_whose_range_its_made_up_inputs_leave(tandem, tmp_path):
+    model, x = save(tmp_path, lambda g: scaled(g, [1e6, 50], [1e3, 1]))
+    tandem("check", model, x, "--write", fitted := tmp_path / "fitted.json")
+    assert tandem.json("bench", fitted, "--only=cold", "--repeat=1", "--threads=1")["bytes"] > 0
+
+
+def test_a_sample_below_the_floor_costs_only_its_own_result(deploy, tmp_path):
+    g = Graph([40000])
+    onnx.save(g.model(g.node("ReduceMean", g.x, [1])), model := tmp_path / "model.onnx")
+    x = np.float32(g.rng.uniform(0, 255, (2, 40000)))
+    np.save(rows := tmp_path / "x.npy", x)
+    answer = deploy(model, rows)
+    np.save(rows, x * np.float32([[1 / 255], [1]]))
+    y, in_range = answer(rows, "--partial")
+    assert in_range.ravel().tolist() == [0, 1]
+    assert_close(y[1], x[1].mean())
 
 
 def test_the_digest_is_not_logged(tandem, make_pair, tmp_path):
