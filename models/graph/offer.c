@@ -129,8 +129,9 @@ static td_status encode_ports(td_arena *arena, td_port *ports, size_t count,
         m->finish_size = ports[i].finish_size;
         m->finish_inner = ports[i].finish_inner;
         m->encoding = ports[i].encoding;
+        m->has_magnitude = true;
         m->magnitude = ports[i].magnitude;
-        m->has_floor = ports[i].has_floor;
+        m->has_floor = m->floor = ports[i].has_floor;
         m->n_classes = ports[i].classes.count;
         TD_TRY(encode_names(arena, &ports[i].classes, &m->classes));
         (*messages)[i] = m;
@@ -164,6 +165,7 @@ td_status td_offer_encode(const td_offer *offer, uint8_t **bytes, size_t *len_by
     m.ring_bits = graph->format.ring_bits;
     m.weight_bits = graph->format.weight_bits;
     m.activation_bits = graph->format.activation_bits;
+    m.has_least_limit = true;
     m.least_limit = graph->format.least_limit;
     m.rounding = graph->format.rounding;
     m.n_input_range = graph->format.protocol == TD_PROTOCOL_HE ? 2 : 0;
@@ -266,7 +268,7 @@ static td_status decode_ports(Tandem__Offer__Port *const *messages, size_t count
                           .unit = m->unit,
                           .encoding = (td_encoding)m->encoding,
                           .magnitude = m->magnitude,
-                          .has_floor = m->has_floor,
+                          .has_floor = m->floor,
                           .finish = (td_finish)m->finish,
                           .finish_size = m->finish_size,
                           .finish_inner = m->finish_inner};
