@@ -219,7 +219,8 @@ TEST(message_sizes_depend_on_neither_the_input_nor_the_weights_nor_the_guard) {
     assert_true(measure(picture, other));
     assert_same_sizes(usual, other);
 
-    draw_picture(3, (1 << 22) - 1, picture);
+    const td_port *input = sides[TD_DATA_OWNER].served->offer->graph->inputs;
+    draw_picture(3, (int64_t)td_low_mask(input->magnitude), picture);
     assert_false(measure(picture, other));
     assert_same_sizes(usual, other);
 
