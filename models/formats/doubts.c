@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#define COARSE_CURVE_ERROR 0.001
+
 static void add(td_doubts *doubts, const td_model *model, size_t node, const char *fault,
                 bool grave) {
     td_doubt *doubt = &doubts->items[doubts->count++];
@@ -24,13 +26,17 @@ td_doubts td_model_doubts(const td_model *model) {
     if (graph->uncertain)
         add(&doubts, model, (size_t)(graph->uncertain - graph->nodes),
             "can make values beyond even a ring of 64 bits, which the range guard may miss", false);
-    bool weights = false, features = false, drowned = false, magnified = false;
+    bool weights = false, features = false, drowned = false, smooth = false;
     for (uint32_t i = 0; !model->fitted && i < graph->node_count; i++) { /* samples tried those */
         if (!drowned && (drowned = model->notes[i].drowned))
             add(&doubts, model, i, "has a bias so large that the other results lose their digits",
                 true);
-        if (!magnified && (magnified = model->notes[i].curve_magnified))
-            add(&doubts, model, i, "reads a layer that magnifies a smooth activation's error",
+        bool coarse = model->formats.count && model->notes[i].curve_error > COARSE_CURVE_ERROR;
+        if (!smooth && (smooth = coarse || model->notes[i].curve_magnified))
+            add(&doubts, model, i,
+                coarse ? "is a smooth activation that may be off by 0.002, which later layers may "
+                         "magnify"
+                       : "reads a layer that magnifies a smooth activation's error",
                 false);
         if (!weights && (weights = model->notes[i].weight_error > TD_DRIFT_TOLERANCE))
             add(&doubts, model, i, "has weights that the format does not hold to 0.5%", true);

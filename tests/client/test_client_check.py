@@ -231,6 +231,7 @@ def test_a_smooth_activations_own_error_counts(tandem, tmp_path):
     x = g.rng.normal(size=(2, 128, 64)).astype("f4") / 50
     report = tandem.json("check", model, save(tmp_path / "x.npy", x))
     assert report["measured"]["error"] > 0.005 > report["error"]
+    assert "smooth activation" in report["measured"]["warnings"][0] and not report["warnings"]
     assert report["measured"]["activation_error"] > 10 * report["activation_error"]
 
 
