@@ -293,7 +293,7 @@ def test_raw_pixels_work_in_run_and_name_the_remedy_in_a_narrow_format(
     file = save(tmp_path / "raw.npy", x)
     tandem("run", model, file, "--output", tmp_path / "y.npy")
     expected = [run_onnxruntime(model, row[None]) for row in x]
-    assert relative_error(np.load(tmp_path / "y.npy"), expected) < 0.005
+    assert relative_error(np.load(tmp_path / "y.npy"), expected) < 0.001
     message = tandem.error(
         "infer", "--api", make_pair(narrow(model)).start().api, "mnist_cntk", file
     )

@@ -219,16 +219,16 @@ def test_run_says_how_it_treats_a_picture_for_a_bare_model(tandem):
 
 
 def test_run_fits_the_formats_unless_the_description_sets_a_ring(tandem, tmp_path):
-    model, x = save_doubler(tmp_path), save(tmp_path / "x.npy", [704, 50176, -1])
+    model, x = save_doubler(tmp_path), save(tmp_path / "x.npy", [700, 50000, -1])
     done = tandem("run", model, x, "--json")
-    assert json.loads(done.stdout)["outputs"] == {"y": [[1408, 100352, 0]]}
+    assert json.loads(done.stdout)["outputs"] == {"y": [[1400, 100000, 0]]}
     assert not done.stderr
 
     (loose := tmp_path / "loose.json").write_text(
         '{"file": "doubler.onnx", "format": {"weight_bits": 14}}'
     )
     done = tandem("run", loose, x, "--json")
-    assert json.loads(done.stdout)["outputs"] == {"y": [[1408, 100352, 0]]}
+    assert json.loads(done.stdout)["outputs"] == {"y": [[1400, 100000, 0]]}
     assert "does not suit these inputs" in done.stderr
 
     (fixed := tmp_path / "fixed.json").write_text(
