@@ -109,10 +109,7 @@ bool td_operands_states_format(const td_operands *operands) {
 }
 
 td_status td_operands_measure(td_operands *operands, td_model **measured) {
-    td_description open = *operands->description;
-    open.reveal = TD_REVEAL_SCORES;
-    open.labels = (td_names){0};
-    open.keep_unrounded = true;
+    td_description open = td_drift_description(operands->description);
     TD_AUTO(td_progress_drop) td_progress *progress = td_progress_new();
     td_progress_set(progress, "comparing with floating point");
     TD_TRY(td_model_load(&open, measured));

@@ -26,8 +26,7 @@ bool td_operands_has_format(const td_operands *operands);
 /* Whether its description says which scales to use. */
 bool td_operands_states_format(const td_operands *operands);
 
-/* Sets `drift` for the description's format, and gives the model that it is of. That has its scores
- * in the open: a label is computed from rounded scores even in floating point. */
+/* Sets `drift` for the description's format, and gives the model that it is of. */
 TD_RESULT td_operands_measure(td_operands *operands, td_model **measured);
 
 /* Gives the description the formats of td_fit_samples, sets `drift`, and loads `model` again. */

@@ -23,10 +23,6 @@ void td_check_put_outcome(td_json_builder *report, cJSON *parent, const td_drift
 static td_status put_cost(td_json_builder *report, const td_graph *graph, td_plan_key key) {
     td_cost cost;
     TD_TRY(td_graph_cost(graph, key, &cost));
-    uint64_t weights = 0;
-    for (const td_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
-        if (node->op == TD_OP_LINEAR)
-            weights += node->conv.out_channels * td_conv_fan_in(&node->conv);
     td_put_count(report, report->root, "batch", key.batch);
     td_put_count(report, report->root, "threads", key.threads);
     td_put_text(report, report->root, "link", key.shape == TD_CIRCUIT_TREE ? "wan" : "lan");
@@ -34,7 +30,8 @@ static td_status put_cost(td_json_builder *report, const td_graph *graph, td_pla
     td_put_count(report, report->root, "online_bytes", cost.online_bytes);
     td_put_count(report, report->root, "rounds", cost.rounds);
     td_put_count(report, report->root, "memory_bytes", cost.memory_bytes);
-    td_put_count(report, report->root, "weight_bytes", weights * sizeof(int32_t));
+    td_put_count(report, report->root, "weight_bytes",
+                 td_graph_weight_count(graph) * sizeof(int32_t));
     return TD_OK;
 }
 

@@ -114,19 +114,25 @@ static td_status measure_sample(meter *m, const double *const *inputs, size_t sa
     return TD_OK;
 }
 
-/* The typical size is the geometric mean of those that are not zero. */
+void td_typical_add(td_typical *typical, double number) {
+    typical->logs += number > 0 ? log2(number) : 0;
+    typical->count += number > 0;
+}
+
+double td_typical_value(td_typical typical) {
+    return typical.count > 0 ? exp2(typical.logs / typical.count) : 0;
+}
+
 static double sample_error(const meter *m, uint32_t output) {
     const spread *first = m->results + output;
     size_t pitch = m->graph->output_count, samples = m->drift->samples;
-    double logs = 0, count = 0, error = 0;
-    for (size_t i = 0; i < samples; i++) {
-        double size = fmax(-first[i * pitch].low, first[i * pitch].high);
-        logs += size > 0 ? log2(size) : 0;
-        count += size > 0;
-    }
-    for (size_t i = 0; count > 0 && i < samples; i++) {
+    td_typical sizes = {0};
+    for (size_t i = 0; i < samples; i++)
+        td_typical_add(&sizes, fmax(-first[i * pitch].low, first[i * pitch].high));
+    double typical = td_typical_value(sizes), error = 0;
+    for (size_t i = 0; typical > 0 && i < samples; i++) {
         spread s = first[i * pitch];
-        s.high = fmax(s.high, exp2(logs / count));
+        s.high = fmax(s.high, typical);
         error = fmax(error, relative_error(&s));
     }
     return error;
@@ -184,6 +190,14 @@ static size_t largest_sample(const td_graph *graph, const td_samples *samples) {
             }
     }
     return largest;
+}
+
+td_description td_drift_description(const td_description *description) {
+    td_description open = *description;
+    open.reveal = TD_REVEAL_SCORES;
+    open.labels = (td_names){0};
+    open.keep_unrounded = true;
+    return open;
 }
 
 td_status td_drift_measure(const td_model *model, const td_samples *samples, td_drift *drift) {

@@ -33,6 +33,19 @@ typedef struct {
     size_t agreeing; /* samples whose first output gives the same class as in floating point */
 } td_drift;
 
+/* The geometric mean of the numbers above zero, which one outlier hardly moves. */
+typedef struct {
+    double logs, count;
+} td_typical;
+
+void td_typical_add(td_typical *typical, double number);
+/* 0 if there were none. */
+double td_typical_value(td_typical typical);
+
+/* How a model is loaded to be measured: with its unrounded layers, and its scores in the open,
+ * since a label is computed from rounded scores even in floating point. The result borrows. */
+td_description td_drift_description(const td_description *description);
+
 /* Clear the result even after a failure. */
 TD_RESULT td_drift_measure(const td_model *model, const td_samples *samples, td_drift *drift);
 /* For a model that only the reference can evaluate: compares its first output, before and after the

@@ -31,15 +31,10 @@ enum { EXTRA_WEIGHT_BITS = 1 };
 
 enum { HEADROOM_BITS = 2, MAX_ROUNDS = 10 };
 
-/* The geometric mean of the numbers above zero, which one outlier hardly moves. */
-typedef struct {
-    double logs, count;
-} mean;
-
 /* In real numbers, over all samples. */
 typedef struct {
     double peak, least_peak; /* the largest and the least of any sample that is not all zero */
-    mean rms;
+    td_typical rms;
     double signal;
     size_t fullest; /* the sample with the peak */
 } profile;
@@ -47,8 +42,8 @@ typedef struct {
 typedef struct {
     td_description description; /* with open scores */
     td_model *survey;
-    profile *profiles;             /* by node of the survey */
-    mean (*targets)[MOST_TARGETS]; /* by output */
+    profile *profiles;                   /* by node of the survey */
+    td_typical (*targets)[MOST_TARGETS]; /* by output */
     allowance allowed;
 } fitting;
 
@@ -65,15 +60,6 @@ void td_fit_clear(td_fit *fit) {
 
 /* ---- The profile ---- */
 
-static void add_to_mean(mean *m, double number) {
-    m->logs += number > 0 ? log2(number) : 0;
-    m->count += number > 0;
-}
-
-static double value_of(mean m) {
-    return m.count > 0 ? exp2(m.logs / m.count) : 0;
-}
-
 static void add_values(profile *p, const double *values, size_t count, double unit, size_t sample) {
     double peak = 0, squares = 0;
     for (size_t i = 0; i < count; i++) {
@@ -81,7 +67,7 @@ static void add_values(profile *p, const double *values, size_t count, double un
         squares += values[i] * values[i];
     }
     peak = isfinite(squares) ? peak * unit : INFINITY;
-    add_to_mean(&p->rms, sqrt(squares / (double)count) * unit);
+    td_typical_add(&p->rms, sqrt(squares / (double)count) * unit);
     p->least_peak = peak > 0 && (peak < p->least_peak || p->peak == 0) ? peak : p->least_peak;
     p->fullest = peak > p->peak ? sample : p->fullest;
     p->peak = fmax(p->peak, peak);
@@ -93,8 +79,8 @@ static void add_targets(fitting *f, const td_emulation *exact) {
         const td_port *port = &graph->outputs[i];
         size_t count = td_port_words(port) <= MOST_TARGETS ? td_port_words(port) : 0;
         for (size_t k = 0; k < count; k++)
-            add_to_mean(&f->targets[i][k],
-                        fabs(td_emulation_tensor(exact, port->tensor)[k]) * port->unit);
+            td_typical_add(&f->targets[i][k],
+                           fabs(td_emulation_tensor(exact, port->tensor)[k]) * port->unit);
     }
 }
 
@@ -137,7 +123,7 @@ static double gain_of(const fitting *f, uint32_t index, uint32_t which) {
     if (node->op == TD_OP_ADD)
         return fabs((double)node->add.factors[which]) * units[index] / units[node->inputs[which]];
     if (node->op == TD_OP_MULTIPLY)
-        return value_of(f->profiles[node->inputs[!which]].rms);
+        return td_typical_value(f->profiles[node->inputs[!which]].rms);
     return node->op != TD_OP_STEP;
 }
 
@@ -153,10 +139,10 @@ static void find_signals(fitting *f) {
         bool bends = port->finish != TD_FINISH_NONE && port->finish != TD_FINISH_ARGMAX;
         if (td_port_is_label(port))
             continue;
-        double rms = value_of(p->rms);
+        double rms = td_typical_value(p->rms);
         narrow_signal(p, bends ? fmin(rms, 4) : rms);
         for (size_t k = 0; f->allowed.spare_bits && !port->finish && k < MOST_TARGETS; k++) {
-            double target = value_of(f->targets[port - graph->outputs][k]);
+            double target = td_typical_value(f->targets[port - graph->outputs][k]);
             narrow_signal(p, target > ldexp(rms, -TARGET_SPREAD_BITS) ? 4 * target : 0);
         }
     }
@@ -165,7 +151,7 @@ static void find_signals(fitting *f) {
         const td_node_notes *notes = &f->survey->notes[i];
         profile *p = &f->profiles[i];
         if (notes->place != TD_NO_PLACE || notes->decides)
-            narrow_signal(p, value_of(p->rms));
+            narrow_signal(p, td_typical_value(p->rms));
         if (notes->curve) {
             narrow_signal(&f->profiles[notes->curve_input], fmin(p->signal, 4));
             continue;
@@ -207,7 +193,7 @@ static td_status make_formats(const fitting *f, double precision, td_formats *fo
                        fraction_bits(HEADROOM_BITS, p->least_peak / TD_FLOOR_STEPS));
         if (own.has_weights) {
             const profile *in = &f->profiles[node->inputs[0]];
-            double norm = value_of(in->rms) * sqrt((double)td_conv_fan_in(&node->conv));
+            double norm = td_typical_value(in->rms) * sqrt((double)td_conv_fan_in(&node->conv));
             own.weight_bits =
                 TD_MAX(fraction_bits(precision + EXTRA_WEIGHT_BITS, signal / norm),
                        td_least_weight_bits(notes, range_bits(in) + 2, own.tensor.fraction_bits));
@@ -255,14 +241,11 @@ static td_status refine(const fitting *f, const td_samples *samples, td_fit *fit
 
 td_status td_fit_samples(const td_description *description, const td_samples *samples,
                          td_fit *fit) {
-    td_description open = *description;
+    td_description open = td_drift_description(description);
     td_model *survey;
     *fit = (td_fit){0};
     open.format = TD_FORMAT_DEFAULT;
     open.format.rounding = description->format.rounding;
-    open.reveal = TD_REVEAL_SCORES;
-    open.labels = (td_names){0};
-    open.keep_unrounded = true;
     TD_TRY(td_model_survey(&open, &survey));
     double values = td_network_values(survey);
     TD_AUTO(fitting_clear)

@@ -60,7 +60,6 @@ td_status td_formats_copy(const td_formats *formats, td_formats *copy) {
     td_place_format *places;
     TD_ALLOC_SECRET(places, formats->count);
     memcpy(places, formats->places, formats->count * sizeof *places);
-    td_formats_clear(copy);
     *copy = *formats;
     copy->places = places;
     return TD_OK;

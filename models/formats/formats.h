@@ -53,6 +53,7 @@ td_place_format *td_formats_at(const td_formats *formats, uint32_t place);
 /* Adds a place, or widens one that is there so that it serves both. There must be room. */
 void td_formats_merge(td_formats *formats, td_place_format entry);
 
+/* *copy must be empty. */
 TD_RESULT td_formats_copy(const td_formats *formats, td_formats *copy);
 void td_formats_clear(td_formats *formats);
 

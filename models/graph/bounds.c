@@ -41,12 +41,11 @@ static bool makes_zeros(const td_move *move) {
     return false;
 }
 
-static td_bounds of_pool(const td_pool *pool, td_bounds in) {
+__int128 td_pool_gain(const td_pool *pool) {
     uint32_t largest = 0;
     for (size_t i = 0; i < (size_t)pool->y.out * pool->x.out; i++)
         largest = TD_MAX(largest, pool->scale[i]);
-    return scaled(td_bounds_join(in, (td_bounds){0}),
-                  (__int128)largest * pool->y.kernel * pool->x.kernel);
+    return (__int128)largest * pool->y.kernel * pool->x.kernel;
 }
 
 static td_bounds of_truncation(const td_node *node, td_bounds in) {
@@ -76,7 +75,8 @@ static td_bounds derived(const td_node *node, const td_bounds *by_tensor) {
         return first;
     case TD_OP_MOVE:
         return makes_zeros(&node->move) ? td_bounds_join(first, (td_bounds){0}) : first;
-    case TD_OP_POOL: return of_pool(&node->pool, first);
+    case TD_OP_POOL:
+        return scaled(td_bounds_join(first, (td_bounds){0}), td_pool_gain(&node->pool));
     case TD_OP_MAX: return (td_bounds){TD_MAX(first.low, last.low), TD_MAX(first.high, last.high)};
     case TD_OP_TRUNCATE: return of_truncation(node, first);
     case TD_OP_STEP: return (td_bounds){0, 1};

@@ -14,6 +14,9 @@ typedef struct {
  * states bounds, and so is an input, whose port has them. */
 td_bounds td_node_bounds(const td_node *node, const td_bounds *by_tensor);
 
+/* The most by which it can magnify a value. */
+__int128 td_pool_gain(const td_pool *pool);
+
 /* [-2^magnitude, 2^magnitude). */
 TD_SHARED td_bounds td_bounds_of_magnitude(uint32_t magnitude) {
     return (td_bounds){-((__int128)1 << magnitude), ((__int128)1 << magnitude) - 1};

@@ -219,6 +219,14 @@ td_status td_graph_check(td_graph *graph) {
     return numbers->has_ring ? td_graph_find_rings(graph) : numbers->check(graph);
 }
 
+uint64_t td_graph_weight_count(const td_graph *graph) {
+    uint64_t weights = 0;
+    for (const td_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        if (node->op == TD_OP_LINEAR)
+            weights += node->conv.out_channels * td_conv_fan_in(&node->conv);
+    return weights;
+}
+
 void td_graph_free(td_graph *graph) {
     if (!graph)
         return;

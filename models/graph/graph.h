@@ -247,6 +247,8 @@ void td_port_clear(td_port *port);
 void td_node_clear(td_node *node);
 void td_ports_free(td_port *ports, uint32_t count);
 
+uint64_t td_graph_weight_count(const td_graph *graph);
+
 void td_graph_free(td_graph *graph);
 TD_DEFINE_DROP(td_graph)
 

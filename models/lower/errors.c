@@ -11,13 +11,6 @@ static double units_off(const td_builder *builder, td_tensor x) {
     return builder->drafts[x].notes.error_bound / td_draft_unit(builder, x);
 }
 
-static double pool_gain(const td_pool *pool) {
-    uint32_t largest = 1;
-    for (size_t i = 0; i < (size_t)pool->y.out * pool->x.out; i++)
-        largest = TD_MAX(largest, pool->scale[i]);
-    return (double)largest * pool->y.kernel * pool->x.kernel;
-}
-
 static double node_error(td_builder *builder, const td_node *node) {
     double sum = 0, largest = 0;
     for (uint32_t i = 0; i < node->input_count; i++) {
@@ -39,7 +32,7 @@ static double node_error(td_builder *builder, const td_node *node) {
     case TD_OP_CONCAT:
     case TD_OP_MOVE:
     case TD_OP_MAX: return largest;
-    case TD_OP_POOL: return largest * pool_gain(&node->pool);
+    case TD_OP_POOL: return largest * fmax((double)td_pool_gain(&node->pool), 1);
     case TD_OP_TRUNCATE:
         return ldexp(largest, -(int)node->truncate.shift) + (node->truncate.shift ? rounding : 0);
     case TD_OP_STEP: break;
