@@ -349,6 +349,15 @@ EVALUATION = [
         SECRETS,
     ),
     Fault(
+        "the guard's carry is sent without pads",
+        "mpc/truncate.simd.c",
+        {
+            "        if (message) {": "if (message) {"
+            "if (g->kind == TD_GATE_GUARD) memset(material, 0, supply * sizeof *material);"
+        },
+        NONLINEAR,
+    ),
+    Fault(
         "spent material is not wiped",
         "mpc/truncate.simd.c",
         {"td_wipe(material, supply * sizeof *material);": ";"},

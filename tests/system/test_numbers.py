@@ -11,7 +11,7 @@ from tritonclient.utils import InferenceServerException
 
 from graphs import Graph, run_onnxruntime, unscaled_case
 from inference import infer, reference, save_perceptron
-from oracle import UNIFORM
+from oracle import UNIFORM, Oracle
 from programs import Daemon, free_ports, run_program
 
 
@@ -202,6 +202,20 @@ def test_a_sample_below_the_floor_costs_only_its_own_result(deploy, tmp_path):
     y, in_range = answer(rows, "--partial")
     assert in_range.ravel().tolist() == [0, 1]
     assert_close(y[1], x[1].mean())
+
+
+@pytest.mark.native
+def test_layers_in_two_rings_give_the_references_result(build, deploy, tmp_path):
+    """The first layer is large and fits 40 bits, and the second does not."""
+    g = Graph([2, 256, 256])
+    y = g.node("Conv", g.x, np.full((1, 2, 1, 1), 0.25), strides=[16, 16])
+    y = g.node("Conv", g.node("Relu", y), np.full((1, 1, 1, 1), 100.0))
+    onnx.save(g.model(y), model := tmp_path / "model.onnx")
+    nodes = Oracle(build, tmp_path).graph(model, format=UNIFORM)
+    assert [node.ring <= 40 for node in nodes if node.op == "linear"] == [True, False]
+    np.save(rows := tmp_path / "x.npy", x := np.float32(g.rng.normal(size=(1, 2, 256, 256))))
+    got = np.float32(deploy(describe(model, UNIFORM))(rows)[0]).reshape(1, -1)
+    np.testing.assert_array_equal(got, reference(build, model, x, format=UNIFORM))
 
 
 def test_the_digest_is_not_logged(tandem, make_pair, tmp_path):
