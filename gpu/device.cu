@@ -11,7 +11,8 @@ enum {
     MAX_SPACES = 4,
     GROWTH_BYTES = 32 << 20,
     PINNED_GROWTH_BYTES = 16 << 20,
-    MIN_CHUNK_BYTES = 1 << 18
+    MIN_CHUNK_BYTES = 1 << 18,
+    MAX_SPARE_BYTES = 16 << 20
 };
 enum { BEGUN, UPLOADED, COMPUTED, FINISHED };
 
@@ -26,20 +27,53 @@ static bool account(td_gpu *gpu, int64_t change_bytes) {
 }
 
 /* Errors are dropped here: nothing can be wiped or freed on a device that has failed. */
+static void buffer_wipe(td_gpu *gpu, const td_gpu_buffer *buffer) {
+    cudaSetDevice(gpu->device);
+    cudaMemsetAsync(buffer->bytes, 0, buffer->cap_bytes, cudaStreamPerThread);
+    cudaStreamSynchronize(cudaStreamPerThread);
+    cudaGetLastError();
+}
+
 static void buffer_clear(td_gpu *gpu, td_gpu_buffer *buffer) {
     if (!buffer->bytes)
         return;
-    cudaSetDevice(gpu->device);
-    cudaMemsetAsync(buffer->bytes, 0, buffer->cap_bytes, 0);
-    cudaStreamSynchronize(0);
+    buffer_wipe(gpu, buffer);
     cudaFree(buffer->bytes);
     cudaGetLastError();
     account(gpu, -(int64_t)buffer->cap_bytes);
     *buffer = td_gpu_buffer{};
 }
 
-static td_status buffer_allocate(td_gpu *gpu, td_gpu_buffer *buffer, size_t len_bytes) {
-    buffer_clear(gpu, buffer);
+/* The oldest spare of this size, or with 0 of any. It is empty if there is none. */
+static td_gpu_buffer take_spare(td_gpu *gpu, size_t len_bytes) {
+    td_gpu_buffer found = {};
+    pthread_mutex_lock(&gpu->lock);
+    for (td_gpu_buffer *at = gpu->spares; !found.bytes && at < gpu->spares + TD_GPU_SPARES; at++)
+        if (!len_bytes || at->cap_bytes == len_bytes)
+            found = *at, *at = td_gpu_buffer{};
+    pthread_mutex_unlock(&gpu->lock);
+    return found;
+}
+
+static void keep_spare(td_gpu *gpu, td_gpu_buffer buffer) {
+    buffer_wipe(gpu, &buffer);
+    pthread_mutex_lock(&gpu->lock);
+    int gap = TD_GPU_SPARES - 1;
+    while (gap && gpu->spares[gap].bytes)
+        gap--;
+    td_gpu_buffer oldest = gpu->spares[gap];
+    memmove(gpu->spares + gap, gpu->spares + gap + 1, (TD_GPU_SPARES - 1 - gap) * sizeof buffer);
+    gpu->spares[TD_GPU_SPARES - 1] = buffer;
+    pthread_mutex_unlock(&gpu->lock);
+    buffer_clear(gpu, &oldest);
+}
+
+static void release_spares(td_gpu *gpu) {
+    for (td_gpu_buffer spare; (spare = take_spare(gpu, 0)).bytes;)
+        buffer_clear(gpu, &spare);
+}
+
+static td_status try_to_allocate(td_gpu *gpu, td_gpu_buffer *buffer, size_t len_bytes) {
     TD_CUDA(cudaSetDevice(gpu->device));
     TD_REQUIRE(account(gpu, (int64_t)len_bytes), TD_ENOMEM,
                "the GPU cannot give %zu MB more of its %zu", len_bytes >> 20,
@@ -57,9 +91,21 @@ static td_status buffer_allocate(td_gpu *gpu, td_gpu_buffer *buffer, size_t len_
     return TD_OK;
 }
 
+static td_status buffer_allocate(td_gpu *gpu, td_gpu_buffer *buffer, size_t len_bytes) {
+    buffer_clear(gpu, buffer);
+    td_status status = try_to_allocate(gpu, buffer, len_bytes);
+    if (status.code != TD_ENOMEM)
+        return status;
+    release_spares(gpu);
+    return try_to_allocate(gpu, buffer, len_bytes);
+}
+
 static void resident_destroy(td_resident *resident) {
     td_gpu_resident *r = (td_gpu_resident *)resident;
-    buffer_clear(r->gpu, &r->memory);
+    if (r->memory.bytes && r->conv.groups && r->memory.cap_bytes <= MAX_SPARE_BYTES)
+        keep_spare(r->gpu, r->memory);
+    else
+        buffer_clear(r->gpu, &r->memory);
     free(r);
 }
 
@@ -69,7 +115,8 @@ td_status td_gpu_resident_new(td_backend *backend, size_t len_bytes, td_resident
     r->base.destroy = resident_destroy;
     r->gpu = (td_gpu *)backend;
     TD_AUTO(td_resident_drop) td_resident *made = &r->base;
-    TD_TRY(buffer_allocate(r->gpu, &r->memory, len_bytes));
+    if (!len_bytes || !(r->memory = take_spare(r->gpu, len_bytes)).bytes)
+        TD_TRY(buffer_allocate(r->gpu, &r->memory, len_bytes));
     r->words = (uint32_t *)r->memory.bytes;
     *resident = TD_TAKE(made);
     return TD_OK;
@@ -259,6 +306,7 @@ td_status td_gpu_finish(td_gpu_call *call, size_t secret_bytes) {
 }
 
 void td_gpu_release_spaces(td_gpu *gpu) {
+    release_spares(gpu);
     cudaSetDevice(gpu->device);
     for (int plain = 0; plain < 2; plain++) {
         while (td_gpu_space *space = gpu->idle[plain]) {

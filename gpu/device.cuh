@@ -30,7 +30,7 @@ static inline td_status td_cuda_status(cudaError_t error, const char *call) {
 /* A kernel argument that is read in place. */
 #define TD_CONSTANT const __grid_constant__
 
-enum { TD_GPU_CHUNKS = 12, TD_GPU_MARKS = 4 };
+enum { TD_GPU_CHUNKS = 12, TD_GPU_MARKS = 4, TD_GPU_SPARES = 24 };
 
 /* Device memory that is wiped when it is released. */
 struct td_gpu_buffer {
@@ -57,6 +57,9 @@ struct td_gpu {
     td_gpu_space *idle[2]; /* for encrypted work, and for the plain product */
     unsigned spaces[2];
     size_t largest_bytes[2]; /* the most device memory that a call of each kind has asked for */
+    /* Wiped, and oldest first. A product of secret matrices has new weights for each call, and
+     * freeing memory stalls the whole card. */
+    td_gpu_buffer spares[TD_GPU_SPARES];
 
     uint64_t held_bytes, peak_bytes;
 };

@@ -67,6 +67,54 @@ static __global__ void __launch_bounds__(THREADS)
     }
 }
 
+enum { FEW_SAMPLES = 8, WARP_ROWS = 4, WARP = 32 };
+
+/* A dense layer on a few samples, whose time is that of reading its weights. A warp takes some
+ * rows. */
+template <int SAMPLES>
+static __global__ void __launch_bounds__(THREADS)
+    multiply_few(TD_CONSTANT product_shape shape, const int32_t *__restrict weights,
+                 const uint64_t *__restrict x, uint64_t *y) {
+    uint32_t first_row = (blockIdx.x * THREADS + threadIdx.x) / WARP * WARP_ROWS;
+    uint32_t rows = shape.group_rows, lane = threadIdx.x % WARP;
+    uint64_t sums[WARP_ROWS][SAMPLES] = {};
+#pragma unroll 4
+    for (uint32_t k = lane; k < shape.fan_in; k += WARP) {
+        int64_t w[WARP_ROWS];
+        for (uint32_t r = 0; r < WARP_ROWS; r++)
+            w[r] = weights[(size_t)min(first_row + r, rows - 1) * shape.fan_in + k];
+        for (uint32_t c = 0; c < SAMPLES; c++) {
+            uint64_t value = x[(size_t)min(c, shape.columns - 1) * shape.fan_in + k];
+            for (int r = 0; r < WARP_ROWS; r++)
+                sums[r][c] += (uint64_t)w[r] * value;
+        }
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < WARP_ROWS * SAMPLES; i++) {
+        uint32_t row = first_row + i / SAMPLES, sample = i % SAMPLES;
+        uint64_t sum = sums[i / SAMPLES][sample];
+        for (int gap = WARP / 2; gap; gap /= 2)
+            sum += __shfl_xor_sync(~0u, sum, gap);
+        if (lane == i && row < rows && sample < shape.columns)
+            y[(size_t)sample * rows + row] += sum << shape.shift;
+    }
+}
+
+static void launch(cudaStream_t stream, const product_shape &shape, const int32_t *weights,
+                   const uint64_t *x, uint64_t *y) {
+    if (td_conv_is_dense(&shape.conv) && shape.conv.groups == 1 && shape.columns <= FEW_SAMPLES) {
+        auto kernel = shape.columns == 1   ? multiply_few<1>
+                      : shape.columns <= 4 ? multiply_few<4>
+                                           : multiply_few<FEW_SAMPLES>;
+        kernel<<<td_ceil_div(shape.group_rows, THREADS / WARP * WARP_ROWS), THREADS, 0, stream>>>(
+            shape, weights, x, y);
+        return;
+    }
+    uint32_t tiles = shape.column_tiles * shape.row_tiles * shape.conv.groups;
+    multiply<<<dim3(tiles, td_ceil_div(shape.fan_in, shape.part_depth)), THREADS, 0, stream>>>(
+        shape, weights, x, y);
+}
+
 static void add_to(const void *, void *to, uint64_t *__restrict words, size_t begin, size_t end) {
     uint64_t *__restrict y = (uint64_t *)to + begin;
     for (size_t i = 0; i < end - begin; i++)
@@ -109,8 +157,7 @@ td_status td_gpu_product(td_backend *b, const td_he_weights *he_weights, uint32_
         TD_TRY(td_gpu_upload(&call, device_x, x, in_bytes));
     }
     TD_TRY(td_gpu_launching(&call));
-    multiply<<<dim3(tiles, td_ceil_div(shape.fan_in, shape.part_depth)), THREADS, 0, call.stream>>>(
-        shape, (const int32_t *)weights->words, device_x, device_y);
+    launch(call.stream, shape, (const int32_t *)weights->words, device_x, device_y);
     TD_TRY(td_gpu_launched(&call));
     TD_TRY(direct ? td_gpu_copy_pinned(&call, y, device_y, out_bytes, cudaMemcpyDeviceToHost)
                   : td_gpu_download(&call, y, device_y, out_bytes / 8, add_to, NULL));

@@ -121,6 +121,27 @@ TEST(the_plain_product_is_the_same_on_pinned_memory) {
     assert_memory_equal(y, expected, out_count * sizeof *y);
 }
 
+/* Weights of one size follow each other, so each takes the memory that the last gave back. */
+TEST(dense_products_of_a_few_samples_are_exact) {
+    if (!cuda)
+        skip();
+    enum { INPUTS = 333, OUTPUTS = 77, MOST = 10 };
+    static uint64_t x[MOST * INPUTS], y[MOST * OUTPUTS], expected[MOST * OUTPUTS];
+    static int32_t values[OUTPUTS * INPUTS];
+    td_conv conv = test_conv(INPUTS, OUTPUTS, 1, 1, 1, 0);
+    for (uint64_t batch = 1, seed = 5; batch < MOST; batch++) {
+        seeded_fill(&seed, x, sizeof x);
+        seeded_fill(&seed, y, sizeof y);
+        seeded_fill(&seed, values, sizeof values);
+        memcpy(expected, y, sizeof y);
+        test_convolve(&conv, (uint32_t)batch, values, x, expected);
+        TD_AUTO(td_resident_drop) td_he_weights *weights = NULL;
+        assert_ok(cuda->weights_new(cuda, &conv, values, &weights));
+        assert_ok(cuda->product(cuda, weights, 64, 0, (uint32_t)batch, x, y));
+        assert_memory_equal(y, expected, sizeof y);
+    }
+}
+
 TEST(more_callers_than_streams_get_their_own_results) {
     test_keys keys[2];
     make_keys(keys, 1);
@@ -160,6 +181,7 @@ int main(void) {
         cmocka_unit_test(random_layers_give_the_same_bytes_in_every_set),
         cmocka_unit_test(planned_layers_give_the_same_bytes),
         cmocka_unit_test(the_plain_product_is_the_same_on_pinned_memory),
+        cmocka_unit_test(dense_products_of_a_few_samples_are_exact),
         cmocka_unit_test(more_callers_than_streams_get_their_own_results),
         cmocka_unit_test(a_card_that_is_not_there_is_refused_with_the_reason),
     };
