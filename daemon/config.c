@@ -270,16 +270,17 @@ static td_status read_limits(td_json object, td_limits *limits) {
                           .graph_nodes = TD_MAX_NODES,
                           .idle_seconds = 600,
                           .drain_seconds = 25,
+                          .chat_seconds = 300,
                           .handshake_seconds = 10,
                           .peer_timeout_seconds = 8,
                           .stall_seconds = 300};
     uint32_t queue_mb = default_mb(2048, 8), message_mb = default_mb(256, 64),
              graph_mb = TD_MAX_OFFER_BYTES >> 20, sessions_mb = default_mb(4096, 4);
-    TD_TRY(td_json_object(object, TD_JSON_NAMES("queue", "queue_mb", "batch", "message_mb",
-                                                "handshake_seconds", "peer_timeout_seconds",
-                                                "stall_seconds", "connections", "api_connections",
-                                                "api_streams", "idle_seconds", "graph_nodes",
-                                                "graph_mb", "drain_seconds", "sessions_mb")));
+    TD_TRY(td_json_object(
+        object, TD_JSON_NAMES("queue", "queue_mb", "batch", "message_mb", "handshake_seconds",
+                              "peer_timeout_seconds", "stall_seconds", "connections",
+                              "api_connections", "api_streams", "idle_seconds", "graph_nodes",
+                              "graph_mb", "drain_seconds", "sessions_mb", "chat_seconds")));
     TD_TRY(td_json_u32(td_json_member(object, "sessions_mb"), 1, 1 << 24, &sessions_mb));
     limits->sessions_bytes = (uint64_t)sessions_mb << 20;
     TD_TRY(td_json_u32(td_json_member(object, "connections"), 1, 1 << 20, &limits->connections));
@@ -290,6 +291,7 @@ static td_status read_limits(td_json object, td_limits *limits) {
         td_json_u32(td_json_member(object, "graph_nodes"), 1, TD_MAX_NODES, &limits->graph_nodes));
     TD_TRY(td_json_u32(td_json_member(object, "graph_mb"), 1, TD_MAX_OFFER_BYTES >> 20, &graph_mb));
     limits->graph_bytes = (size_t)graph_mb << 20;
+    TD_TRY(td_json_number(td_json_member(object, "chat_seconds"), 0, 86400, &limits->chat_seconds));
     TD_TRY(td_json_number(td_json_member(object, "idle_seconds"), 0.1, 1e9, &limits->idle_seconds));
     TD_TRY(
         td_json_number(td_json_member(object, "drain_seconds"), 0, 86400, &limits->drain_seconds));

@@ -44,6 +44,7 @@ typedef struct {
     size_t graph_bytes;  /* of one model's offer */
     double idle_seconds; /* an API connection with no call */
     double drain_seconds;
+    double chat_seconds; /* for which an idle conversation keeps its cache */
     double handshake_seconds;
     double peer_timeout_seconds; /* silence on the control connection */
     double stall_seconds;        /* a lane with no progress */

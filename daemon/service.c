@@ -314,7 +314,22 @@ td_status td_service_submit(td_service *service, const td_offer *offer, uint32_t
     td_job_order order = {.samples = samples, .inputs = inputs, .done = done, .context = context};
     td_data_owner_session *p = session_of(service, offer, &order.model);
     TD_REQUIRE(p, TD_EINTERNAL, "a job names a model that was not looked up");
-    order.served = td_served_at_length(p->base.models[order.model], td_graph_tokens(offer->graph));
+    order.tokens = td_graph_tokens(offer->graph);
+    order.served =
+        td_served_at_length(p->base.models[order.model], offer->decoder ? 0 : order.tokens);
+    return td_data_owner_submit(&service->data_owner, p, &order, job);
+}
+
+td_status td_service_generate(td_service *service, const td_offer *offer,
+                              const td_generation_order *generation, td_job **job) {
+    td_job_order order = {.samples = 1,
+                          .done = generation->done,
+                          .context = generation->context,
+                          .tokens = generation->prompt_tokens,
+                          .generation = generation};
+    td_data_owner_session *p = session_of(service, offer, &order.model);
+    TD_REQUIRE(p, TD_EINTERNAL, "a job names a model that was not looked up");
+    order.served = p->base.models[order.model];
     return td_data_owner_submit(&service->data_owner, p, &order, job);
 }
 

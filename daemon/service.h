@@ -66,6 +66,9 @@ typedef struct {
     bool prepared;                        /* its material was ready when it arrived */
     const td_layer_cost *layers;
     size_t layer_count;
+    /* Of a generation, whose two `layers` are its prompt and its later tokens. */
+    uint32_t cached_tokens;      /* of the prompt, which an earlier turn had left */
+    const uint8_t *conversation; /* its id, if its cache is kept; else NULL */
 } td_job_result;
 
 /* The result is valid during the call only. */
@@ -78,6 +81,26 @@ typedef void td_job_done(void *context, const td_job_result *result);
 TD_RESULT td_service_submit(td_service *service, const td_offer *offer, uint32_t samples,
                             const uint64_t *const *inputs, td_job_done *done, void *context,
                             td_job **job);
+
+#define TD_CONVERSATION_ID_BYTES 16
+
+typedef struct {
+    const uint32_t *prompt;
+    uint32_t prompt_tokens;      /* at least one, and within the context */
+    uint32_t most_tokens;        /* at least one; the model owner may learn it */
+    double temperature;          /* of the model owner's noise, where only the token is revealed */
+    bool keeps;                  /* the cache, for a later turn */
+    const uint8_t *conversation; /* NULL, or the id of an earlier turn's */
+    /* Takes the result of td_stage_run for the text so far, and tells whether to go on, and with
+     * which token. The job also ends at most_tokens, and when the context is full. */
+    bool (*next)(void *context, const uint64_t *result, uint32_t *token);
+    td_job_done *done;
+    void *context;
+} td_generation_order;
+
+/* As td_service_submit, for a decoder. The order is copied. The result has no outputs. */
+TD_RESULT td_service_generate(td_service *service, const td_offer *offer,
+                              const td_generation_order *order, td_job **job);
 
 /* Stops a job whose `done` has not been called, and never will be. The session stays. */
 void td_job_cancel(td_job *job);

@@ -98,9 +98,9 @@ static void wake_all(td_pipeline *p) {
 
 static bool is_ready(const td_pipeline *p, const td_schedule *run, td_task_kind kind,
                      uint32_t task) {
-    if (kind != TD_TASK_EVALUATE)
-        return p->prepares[kind];
     const td_plan_step *step = &plan_of(run)->steps[plan_of(run)->step_of[kind][task]];
+    if (kind != TD_TASK_EVALUATE)
+        return p->prepares[kind] && run->done[TD_TASK_EVALUATE] >= step->ots_after;
     const uint8_t *ots = run->states[TD_TASK_OT] + step->first_task[TD_TASK_OT];
     return run->active && p->prepares[TD_TASK_HE] && run->done[kind] >= step->first_task[kind] &&
            run->layers_done > step->last_layer &&
@@ -189,6 +189,14 @@ static void call_lanes(td_pipeline *p, const td_schedule *run, uint32_t already)
         pthread_cond_signal(&p->changed_for_brief[kind]);
 }
 
+/* For OTs that waited for an evaluation. */
+static void call_makers(td_pipeline *p) {
+    if (p->options.role == TD_DATA_OWNER)
+        call_lane(p, TD_TASK_OT);
+    else
+        pthread_cond_broadcast(&p->changed[TD_TASK_OT]);
+}
+
 static void record_cost(const lane *l, td_schedule *run, uint32_t s, double started,
                         const td_channel *before) {
     const td_channel *after = l->worker.party.channel;
@@ -249,6 +257,8 @@ static void finish_task(lane *l, td_schedule *run, uint32_t task, double started
             call_lanes(p, run, evaluates && !l->for_brief);
         else
             pthread_cond_broadcast(&p->changed[TD_TASK_EVALUATE]);
+        if (evaluates && plan_of(run)->steps[plan_of(run)->step_count - 1].ots_after)
+            call_makers(p);
     }
     if (run->stopped || (evaluates ? is_finished(run) : is_prepared(run)))
         p->options.wake(p->options.context);

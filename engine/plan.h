@@ -3,7 +3,8 @@
  *
  * Evaluation takes the steps in order, and a step's tasks in any order. A step's evaluation needs
  * the HE tasks of all steps up to `last_layer`. If it has OT tasks, each of those serves
- * `ot_slices` of its evaluation tasks in turn. */
+ * `ot_slices` of its evaluation tasks in turn. They wait until `ots_after` evaluation tasks are
+ * done, whose room they may then take. */
 #ifndef TD_ENGINE_PLAN_H
 #define TD_ENGINE_PLAN_H
 
@@ -20,7 +21,7 @@ typedef struct {
     const char *category; /* of its evaluation in a timeline, or NULL for the usual one */
     bool lengthy;         /* its evaluation waits for a thread, as preparation does */
     uint32_t first_task[TD_TASK_KINDS], tasks[TD_TASK_KINDS];
-    uint32_t last_layer, ot_slices;
+    uint32_t last_layer, ot_slices, ots_after;
 } td_plan_step;
 
 typedef struct {
@@ -42,7 +43,8 @@ typedef struct {
     size_t output_count, results_at;
     size_t tensor_bytes, bytes;
     uint8_t hash[32];
-    void *own; /* the protocol's */
+    bool single_use; /* it is kept by no model, and td_served_put_plan frees it */
+    void *own;       /* the protocol's */
 } td_plan;
 
 void td_plan_free(td_plan *plan);

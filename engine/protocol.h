@@ -46,4 +46,8 @@ typedef struct td_protocol_ops {
 
 const td_protocol_ops *td_protocol_ops_of(td_protocol protocol);
 
+/* A decoder has an entry of its own, which shares Cheetah's keys. Its runs are planned by
+ * engine/generation/conversation.h, so it has no `plan` or `cost`. */
+const td_protocol_ops *td_protocol_ops_for(const td_offer *offer);
+
 #endif

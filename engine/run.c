@@ -13,10 +13,12 @@ td_status td_run_new(const td_served *served, const td_plan *plan, td_budget *bu
     run->samples = plan->key.batch;
     TD_ALLOC(run->tensors, plan->graph->node_count);
     TD_ALLOC_SECRET(run->in_range, plan->key.batch);
-    TD_TRY(td_budget_take(budget, plan->bytes, &run->block));
-    for (uint32_t i = 0; i < plan->graph->node_count; i++)
-        run->tensors[i] = (uint64_t *)(run->block->bytes + plan->tensor_at[i]);
-    run->results = (uint64_t *)(run->block->bytes + plan->results_at);
+    if (plan->bytes) {
+        TD_TRY(td_budget_take(budget, plan->bytes, &run->block));
+        for (uint32_t i = 0; i < plan->graph->node_count; i++)
+            run->tensors[i] = (uint64_t *)(run->block->bytes + plan->tensor_at[i]);
+        run->results = (uint64_t *)(run->block->bytes + plan->results_at);
+    }
     TD_TRY(plan->protocol->start_run(run));
     *made = TD_TAKE(run);
     return TD_OK;
@@ -28,6 +30,8 @@ void td_run_free(td_run *run) {
     const td_plan *plan = run->plan;
     if (run->block)
         td_budget_give(run->block, plan->protocol->end_run(run) ? plan->tensor_bytes : plan->bytes);
+    else if (!plan->bytes)
+        plan->protocol->end_run(run);
     free(run->tensors);
     td_secret_free(run->in_range);
     free(run);

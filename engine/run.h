@@ -12,7 +12,8 @@ typedef struct {
     const td_served *served;
     const td_plan *plan;
     uint32_t samples; /* that are evaluated: the batch, unless it is lowered before that begins */
-    td_budget_block *block;
+    td_budget_block *block; /* NULL for a plan of no bytes, which works in other runs' memory */
+    unsigned guests;        /* such runs in this one's, which must be freed before it */
     uint64_t **tensors, *results; /* results: [sample][every output's values] */
     bool *in_range;               /* by sample */
     atomic_uint evaluations_begun, evaluations_done;

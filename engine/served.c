@@ -60,6 +60,8 @@ td_status td_served_keep_plan(td_served *served, td_plan *made, const td_plan **
 void td_served_put_plan(td_served *served, const td_plan *plan) {
     for (td_kept_plan *kept = served->plans; kept; kept = kept->next)
         kept->holders -= kept->plan == plan;
+    if (plan && plan->single_use)
+        td_plan_free((td_plan *)plan);
 }
 
 td_status td_served_check_budget(const td_served *served, uint64_t budget_bytes) {
@@ -103,9 +105,9 @@ static td_status load(td_served *shortest, td_devices *devices, uint64_t budget_
     for (td_served *served = shortest; served; served = served->longer) {
         served->shortest = shortest;
         served->sample_work = sample_work(served->offer->graph);
-        served->protocol = td_protocol_ops_of(served->offer->graph->format.protocol);
+        served->protocol = td_protocol_ops_for(served->offer);
         TD_TRY(served->protocol->load(served, devices, budget_bytes));
-        if (!served->offer->longer)
+        if (!served->offer->longer || served->offer->decoder)
             break;
         TD_ALLOC(served->longer, 1);
         served->longer->offer = served->offer->longer;

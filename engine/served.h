@@ -17,7 +17,8 @@ typedef struct td_served {
     uint32_t gpu_products;      /* how many of the model owner's plain products run on the GPU */
     uint64_t sample_work;       /* a rough measure, in values */
     td_kept_plan *plans;        /* most recently used first */
-    /* A model for texts is served at each of its lengths. The shortest owns the others. */
+    /* A model for texts is served at each of its lengths. The shortest owns the others. A
+     * decoder has only that one, for all. */
     struct td_served *shortest, *longer;
 
     /* At the model owner. */

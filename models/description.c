@@ -15,7 +15,7 @@ enum { MAX_LABELS_BYTES = 8 << 20 };
 
 static const char *const interpolations[] = {"bilinear", "bicubic", NULL};
 static const char *const roundings[] = {"exact", "fast", NULL};
-static const char *const reveals[] = {"scores", "label", NULL};
+static const char *const reveals[] = {"scores", "label", "token", NULL};
 static const char *const protocols[] = {"cheetah", "he", NULL};
 static const char *const feature_types[] = {"native", "float32", NULL};
 static const char *const iteration_choices[] = {"all", "best", NULL};
@@ -171,6 +171,7 @@ static td_status parse_choices(td_json entry, td_description *description) {
     TD_TRY(td_json_choice(td_json_member(entry, "protocol"), protocols, &protocol));
     TD_TRY(td_json_choice(td_json_member(entry, "features"), feature_types, &features));
     description->reveal = (td_reveal)reveal;
+    description->says_reveal = td_json_member(entry, "reveal").item != NULL;
     description->protocol = (td_protocol)protocol;
     description->float32_features = features;
     int iterations = -1;
@@ -327,26 +328,27 @@ static bool put_choice(cJSON *entry, const char *key, const char *const *choices
 
 td_status td_description_to_json(const td_description *d, cJSON **entry) {
     TD_AUTO(td_json_drop) cJSON *made = cJSON_CreateObject();
-    TD_REQUIRE(
-        made && cJSON_AddStringToObject(made, "name", d->name) &&
-            cJSON_AddStringToObject(made, "file", d->file) &&
-            (!d->tokenizer || cJSON_AddStringToObject(made, "tokenizer", d->tokenizer)) &&
-            (d->labels_file ? put(made, "labels", cJSON_CreateString(d->labels_file))
-                            : put_names(made, "labels", &d->labels)) &&
-            put_names(made, "columns", &d->columns) && put_preprocess(made, &d->preprocess) &&
-            put_format(made, d) && put_choice(made, "reveal", reveals, d->reveal) &&
-            put_choice(made, "protocol", protocols, d->protocol) &&
-            put_choice(made, "features", feature_types, d->float32_features) &&
-            (!d->version || cJSON_AddNumberToObject(made, "version", d->version)) &&
-            (!d->shape || put(made, "shape", cJSON_Duplicate(d->shape, true))) &&
-            (!d->publish_categories || cJSON_AddTrueToObject(made, "publish_categories")) &&
-            put_names(made, "category_columns", &d->category_columns) &&
-            (!d->iterations ||
-             cJSON_AddStringToObject(made, "iterations",
-                                     iteration_choices[d->iterations - TD_ITERATIONS_ALL])) &&
-            (!d->has_input_range ||
-             put(made, "input_range", cJSON_CreateDoubleArray(d->input_range, 2))),
-        TD_ENOMEM, "out of memory");
+    TD_REQUIRE(made && cJSON_AddStringToObject(made, "name", d->name) &&
+                   cJSON_AddStringToObject(made, "file", d->file) &&
+                   (!d->tokenizer || cJSON_AddStringToObject(made, "tokenizer", d->tokenizer)) &&
+                   (d->labels_file ? put(made, "labels", cJSON_CreateString(d->labels_file))
+                                   : put_names(made, "labels", &d->labels)) &&
+                   put_names(made, "columns", &d->columns) &&
+                   put_preprocess(made, &d->preprocess) && put_format(made, d) &&
+                   ((!d->says_reveal && !d->reveal) ||
+                    cJSON_AddStringToObject(made, "reveal", reveals[d->reveal])) &&
+                   put_choice(made, "protocol", protocols, d->protocol) &&
+                   put_choice(made, "features", feature_types, d->float32_features) &&
+                   (!d->version || cJSON_AddNumberToObject(made, "version", d->version)) &&
+                   (!d->shape || put(made, "shape", cJSON_Duplicate(d->shape, true))) &&
+                   (!d->publish_categories || cJSON_AddTrueToObject(made, "publish_categories")) &&
+                   put_names(made, "category_columns", &d->category_columns) &&
+                   (!d->iterations || cJSON_AddStringToObject(
+                                          made, "iterations",
+                                          iteration_choices[d->iterations - TD_ITERATIONS_ALL])) &&
+                   (!d->has_input_range ||
+                    put(made, "input_range", cJSON_CreateDoubleArray(d->input_range, 2))),
+               TD_ENOMEM, "out of memory");
     *entry = TD_TAKE(made);
     return TD_OK;
 }

@@ -14,7 +14,7 @@ enum {
     TD_FORMAT_KEY_ROUNDING = 8,
 };
 
-typedef enum { TD_REVEAL_SCORES, TD_REVEAL_LABEL } td_reveal;
+typedef enum { TD_REVEAL_SCORES, TD_REVEAL_LABEL, TD_REVEAL_TOKEN } td_reveal;
 
 /* Which of a boosted ensemble's iterations count. The first is all too, but may warn. */
 typedef enum { TD_ITERATIONS_UNSAID, TD_ITERATIONS_ALL, TD_ITERATIONS_BEST } td_iterations;
@@ -32,6 +32,7 @@ typedef struct {
     unsigned format_keys; /* those that were set; only they are written back */
     td_formats fitted;    /* "tensors" and "digest", which then decide in place of the bits */
     td_reveal reveal;
+    bool says_reveal; /* else it is the model's default, which for a decoder is the token */
     td_protocol protocol;
     bool has_input_range;  /* only with TD_PROTOCOL_HE, whose loader needs it */
     double input_range[2]; /* low < high */

@@ -2,10 +2,12 @@
 
 #include <string.h>
 
+#include "models/decoder/lower.h"
 #include "models/fit/built_in.h"
 #include "models/formats/choose.h"
 #include "models/graph/lengths.h"
 #include "models/graph/values.h"
+#include "models/hub/decoders.h"
 #include "models/hub/encoder.h"
 #include "models/kind.h"
 #include "models/levelled/quantise.h"
@@ -217,6 +219,11 @@ static td_status import(const td_description *description, td_model *model, bool
     TD_REQUIRE(!description->category_columns.count || source.ensemble.reads_category_columns,
                TD_EINVAL, "%s: \"category_columns\" is for LightGBM's files; remove it",
                description->file);
+    if (td_hub_is_decoder(&source.hub))
+        return td_decoder_import(&source.hub, description, model);
+    TD_REQUIRE(description->reveal != TD_REVEAL_TOKEN, TD_EINVAL,
+               "%s: \"reveal\": \"token\" is for a model that generates; use \"label\"",
+               description->file);
     TD_REQUIRE(!description->shape || (!source.trees && !source.hub.path), TD_EINVAL,
                "%s: \"shape\" is for a network in ONNX; remove it", description->file);
     if (source.trees)
@@ -293,7 +300,9 @@ bool td_model_attends(const td_model *model) {
 
 /* All but its offer. */
 static void free_length(td_model *model) {
-    uint32_t count = model->offer && model->offer->graph ? model->offer->graph->node_count : 0;
+    if (model->stages)
+        td_decoder_layers_free(model->offer->decoder, model->stages);
+    uint32_t count = model->layers && model->offer->graph ? model->offer->graph->node_count : 0;
     for (uint32_t i = 0; i < count; i++) {
         if (!model->layers[i].lender) {
             td_secret_free(model->layers[i].weights);

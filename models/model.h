@@ -2,6 +2,7 @@
 #ifndef TD_MODELS_MODEL_H
 #define TD_MODELS_MODEL_H
 
+#include "models/decoder/plain.h"
 #include "models/description.h"
 #include "models/graph/offer.h"
 
@@ -55,6 +56,7 @@ typedef struct {
 
 typedef struct td_model {
     td_offer *offer;
+    td_stage_layers *stages; /* of a decoder, which has none of the arrays by node */
     td_layer *layers;        /* by node; empty unless the node is TD_OP_LINEAR */
     char **node_names;       /* by node: the ONNX node behind it, for the owner's messages only */
     double *units;           /* by node: a real value is the integer times this; NULL for "he" */

@@ -38,6 +38,17 @@ static bool absorb_range(EVP_MD_CTX *context, const td_plane *flags, size_t plan
            absorb_part(context, flags + last * planes, planes, 0, tail);
 }
 
+static bool absorb(EVP_MD_CTX *context, _Atomic uint64_t *digest, const td_plane *flags,
+                   uint32_t guard_bits, const uint64_t name[2], size_t begin, size_t end) {
+    uint64_t hash[SHA256_DIGEST_LENGTH / 8] = {0};
+    bool hashed = EVP_DigestInit_ex(context, NULL, NULL) &&
+                  EVP_DigestUpdate(context, name, 2 * sizeof *name) &&
+                  absorb_range(context, flags, guard_bits, begin, end) &&
+                  EVP_DigestFinal_ex(context, (uint8_t *)hash, NULL);
+    *digest ^= hash[0];
+    return hashed;
+}
+
 td_status td_guard_absorb(_Atomic uint64_t *digests, const td_plane *flags, uint32_t guard_bits,
                           uint32_t node, size_t first, size_t count, size_t sample_count) {
     TD_AUTO(digest_drop) EVP_MD_CTX *context = EVP_MD_CTX_new();
@@ -45,14 +56,20 @@ td_status td_guard_absorb(_Atomic uint64_t *digests, const td_plane *flags, uint
     for (size_t at = first, end; hashed && at < first + count; at = end) {
         size_t sample = at / sample_count;
         end = TD_MIN((sample + 1) * sample_count, first + count);
-        uint64_t name[] = {node, at}, hash[SHA256_DIGEST_LENGTH / 8] = {0};
-        hashed = EVP_DigestInit_ex(context, NULL, NULL) &&
-                 EVP_DigestUpdate(context, name, sizeof name) &&
-                 absorb_range(context, flags, guard_bits, at - first, end - first) &&
-                 EVP_DigestFinal_ex(context, (uint8_t *)hash, NULL);
-        digests[sample] ^= hash[0];
+        hashed = absorb(context, &digests[sample], flags, guard_bits, (uint64_t[]){node, at},
+                        at - first, end - first);
     }
     TD_REQUIRE(hashed, TD_EINTERNAL, "OpenSSL cannot hash");
+    return TD_OK;
+}
+
+td_status td_guard_absorb_named(_Atomic uint64_t *digest, const td_plane *flags,
+                                uint32_t guard_bits, const uint64_t name[2], size_t begin,
+                                size_t end) {
+    TD_AUTO(digest_drop) EVP_MD_CTX *context = EVP_MD_CTX_new();
+    TD_REQUIRE(context && EVP_DigestInit_ex(context, EVP_sha256(), NULL) &&
+                   absorb(context, digest, flags, guard_bits, name, begin, end),
+               TD_EINTERNAL, "OpenSSL cannot hash");
     return TD_OK;
 }
 

@@ -18,6 +18,11 @@
 TD_RESULT td_guard_absorb(_Atomic uint64_t *digests, const td_plane *flags, uint32_t guard_bits,
                           uint32_t node, size_t first, size_t count, size_t sample_count);
 
+/* The same for values [begin, end) of `flags`, under a name that nothing else in the digest has. */
+TD_RESULT td_guard_absorb_named(_Atomic uint64_t *digest, const td_plane *flags,
+                                uint32_t guard_bits, const uint64_t name[2], size_t begin,
+                                size_t end);
+
 /* Two OTs for each bit of each digest, which make a key of 128 bits. */
 TD_SHARED td_supply td_guard_supply(size_t samples) {
     return (td_supply){1, 64, 2 * td_ceil_div(samples, TD_BLOCK_VALUES / 64)};

@@ -46,7 +46,7 @@ static bool fulfils(const td_session_run *run, const td_wish *wish) {
 /* Gives each run to a wish, whose worth becomes that of its next run, and drops the others. */
 static void review_runs(td_data_owner_session *session, want *wants, size_t count) {
     for (td_session_run *run = session->base.runs; run; run = run->next) {
-        if (!run->ahead)
+        if (!run->ahead || run->chat)
             continue;
         want *w = wants;
         while (w < wants + count &&
@@ -112,7 +112,7 @@ td_status td_ahead_prepare(td_data_owner_session *session, uint32_t busy_class) 
 uint32_t td_ahead_count(const td_data_owner_session *session, uint32_t model) {
     uint32_t count = 0;
     for (const td_session_run *run = session->base.runs; run; run = run->next)
-        count +=
-            run->ahead && run->model == model && td_session_progress(&session->base, run).prepared;
+        count += run->ahead && !run->chat && run->model == model &&
+                 td_session_progress(&session->base, run).prepared;
     return count;
 }

@@ -1,6 +1,7 @@
 #include "daemon/data_owner/data_owner.h"
 
 #include "base/clock.h"
+#include "daemon/data_owner/conversations.h"
 #include "daemon/data_owner/ending.h"
 #include "daemon/data_owner/room.h"
 #include "daemon/data_owner/runs.h"
@@ -25,6 +26,8 @@ static void withdraw(td_job *job) {
     session->job_bytes -= td_job_bytes(job->served, job->samples);
     td_waiter_cancel(&job->waiter);
     td_runs_unseat(job);
+    if (job->generation && job->generation->spent)
+        job->price = job->generation->spent;
     /* A link that cannot take this is about to end the session. */
     if (td_runs_forfeit(session, job->id, job->unspent).code)
         td_log(TD_LOG_DEBUG, "peer %s: %s", session->base.peer->name, td_error_text());
@@ -167,7 +170,7 @@ static td_status on_admitted(td_data_owner *owner, td_data_owner_session *sessio
         return TD_OK;
     }
     job->admitted = true;
-    job->unspent = job->samples;
+    job->unspent = job->price;
     td_data_owner_schedule(owner);
     return TD_OK;
 }
@@ -231,10 +234,30 @@ static void collect(td_data_owner_session *session, td_session_run *run) {
     td_runs_abandon(session, run);
 }
 
+static void collect_generated(td_data_owner_session *session, td_session_run *run) {
+    td_session_counts(&session->base, run->served)->evaluated_runs +=
+        td_run_kind_of(run->plan) == TD_RUN_PASS;
+    for (uint32_t i = 0; i < run->seat_count; i++) {
+        td_job *job = run->seats[i].job;
+        if (!job)
+            continue;
+        td_status status = td_generation_collect(&run->seats[i], run);
+        if (!status.code && job->finished == job->samples)
+            status = td_conversation_rest(job);
+        if (status.code || job->finished == job->samples)
+            finish(job, status);
+    }
+    td_runs_abandon(session, run);
+}
+
 static td_status on_progress(void *context, td_data_owner_session *session) {
-    for (td_session_run *run = session->base.runs; run; run = run->next)
-        if (run->seat_count && td_session_progress(&session->base, run).finished)
-            collect(session, run);
+    for (td_session_run *run = session->base.runs; run; run = run->next) {
+        if (!run->seat_count || run->chat)
+            continue;
+        td_run_progress progress = td_session_progress(&session->base, run);
+        if (progress.finished && progress.prepared)
+            (run->served->offer->decoder ? collect_generated : collect)(session, run);
+    }
     td_data_owner_schedule(context);
     return td_runs_release(session);
 }
@@ -242,6 +265,7 @@ static td_status on_progress(void *context, td_data_owner_session *session) {
 /* A peer that still sends its pings may yet never answer. That goes for the untimed steps of
  * a run too. */
 static td_status on_tick(void *context, td_data_owner_session *session) {
+    td_conversations_expire(session);
     bool owed = false;
     for (const td_session_run *run = session->base.runs; run; run = run->next)
         owed |= !run->granted || (run->schedule.active && run->plan->protocol->untimed_steps);

@@ -12,7 +12,7 @@ static const double fading = 0.9, guessed_worth = 0.01;
 
 td_demand td_demand_guess(td_served *model) {
     td_served *served = td_served_at_length(model, GUESSED_TOKENS);
-    return (td_demand){{{.served = served ? served : model, .samples = 1}}, 1};
+    return (td_demand){{{.served = served ? served : model, .samples = 1}}, !model->offer->decoder};
 }
 
 void td_demand_note(td_demand *demand, td_use use) {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "daemon/data_owner/generation.h"
 #include "models/graph/values.h"
 
 static const td_offer *offer_of(const td_job *job) {
@@ -21,6 +22,7 @@ td_status td_job_new(td_data_owner_session *session, const td_job_order *order, 
                  .done = order->done,
                  .context = order->context,
                  .samples = samples,
+                 .price = samples,
                  .arrived = td_clock_seconds(),
                  .size_class = td_served_size_class(served, samples),
                  .run_batch = TD_MIN(session->max_batch, served->protocol->largest_batch(served)),
@@ -31,7 +33,9 @@ td_status td_job_new(td_data_owner_session *session, const td_job_order *order, 
     TD_ALLOC(job->inputs, graph->input_count);
     TD_ALLOC(job->outputs, graph->output_count);
     TD_ALLOC_SECRET(job->in_range, samples);
-    for (uint32_t i = 0; i < graph->input_count; i++) {
+    if (served->offer->decoder)
+        TD_TRY(td_generation_new(job, order));
+    for (uint32_t i = 0; !job->generation && i < graph->input_count; i++) {
         size_t count = samples * td_port_words(&graph->inputs[i]);
         TD_ALLOC_SECRET(job->inputs[i], count);
         memcpy(job->inputs[i], order->inputs[i], count * sizeof **job->inputs);
@@ -59,6 +63,7 @@ void td_job_free(td_job *job) {
     for (uint32_t i = 0; job->outputs && i < graph->output_count; i++)
         td_secret_free(job->outputs[i]);
     td_secret_free(job->in_range);
+    td_secret_free(job->generation);
     free(job->inputs);
     free(job->outputs);
     free(job->layers);
@@ -74,7 +79,7 @@ td_status td_job_ask_quota(td_job *job) {
     Tandem__Peer__Admit admit = TANDEM__PEER__ADMIT__INIT;
     admit.job = job->id;
     admit.model = job->model;
-    admit.samples = job->samples;
+    admit.samples = job->price;
     return td_control_send(job->session->base.control, TD_CONTROL(ADMIT, admit, &admit));
 }
 
@@ -135,7 +140,7 @@ td_status td_job_collect(const td_seat *seat, const td_session_run *run) {
 
 void td_job_count(const td_job *job, td_outcome outcome) {
     td_model_counts *counts = td_session_counts(&job->session->base, job->served);
-    td_counts_add(counts, outcome, job->samples);
+    td_counts_add(counts, outcome, job->price);
     if (outcome == TD_JOB_OK)
         td_counts_add_cost(counts, job->layers, job->layer_count,
                            td_clock_seconds() - job->arrived);
@@ -143,7 +148,7 @@ void td_job_count(const td_job *job, td_outcome outcome) {
 
 td_audit_entry td_job_audit_entry(const td_job *job, td_outcome outcome) {
     td_audit_entry entry =
-        td_session_audit_entry(&job->session->base, job->served, job->samples, outcome);
+        td_session_audit_entry(&job->session->base, job->served, job->price, outcome);
     for (size_t i = 0; i < job->layer_count; i++)
         entry.bytes += job->layers[i].prepare_bytes + job->layers[i].online_bytes;
     return entry;
@@ -167,11 +172,15 @@ void td_job_report(const td_job *job, td_status status) {
         result.online_bytes += layer->online_bytes;
         result.rounds += layer->rounds;
     }
+    if (job->generation)
+        td_generation_report(job, &result);
     job->done(job->context, &result);
 }
 
 td_job_progress td_job_get_progress(const td_job *job) {
     enum { SCALE = 1000 };
+    if (job->generation)
+        return td_generation_progress(job, SCALE);
     td_job_progress progress = {job->finished ? TD_JOB_EVALUATING : TD_JOB_QUEUED,
                                 (uint64_t)job->finished * SCALE, (uint64_t)job->samples * SCALE,
                                 job->samples, job->finished};

@@ -12,6 +12,8 @@ typedef struct {
     const uint64_t *const *inputs;
     td_job_done *done;
     void *context;
+    uint32_t tokens;                       /* of each sample, for a model of texts */
+    const td_generation_order *generation; /* in place of the inputs, or NULL */
 } td_job_order;
 
 struct td_job {
@@ -25,6 +27,8 @@ struct td_job {
     void *context;
 
     uint32_t samples, started, finished; /* started: those that a run has taken */
+    uint32_t price; /* what quotas and counts take it for: its samples, or a decoder's tokens */
+    struct td_generation *generation; /* for a decoder; one block of secret memory */
     uint32_t size_class;
     uint32_t run_batch;     /* the most in a run that it leads; lowered until that fits */
     uint32_t planned_batch; /* of its next run, once a plan has been asked for; or 0 */

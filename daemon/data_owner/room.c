@@ -36,7 +36,7 @@ static bool fits_share(const td_claim *claim, double spared) {
     td_holdings all = {0}, of_jobs = {0}, large = {0};
     size_t places = claim->continues ? PLACES_FOR_NEW_JOBS : 0;
     for (const td_session_run *run = session->base.runs; run; run = run->next) {
-        if (!stays(run, spared))
+        if (!stays(run, spared) || !run->plan->bytes)
             continue;
         places++;
         td_holdings_add(&all, run->plan->bytes);
@@ -74,7 +74,8 @@ static bool fits_budget(const td_claim *claim, double spared) {
     uint64_t held_bytes = budget->held_bytes - (spared == AS_IT_IS ? 0 : budget->wiping_bytes);
     for (const td_data_owner_session *s = NULL; (s = next_giver(claim, s));)
         for (const td_session_run *run = s->base.runs; run; run = run->next)
-            held_bytes -= stays(run, spared) ? 0 : run->schedule.run->block->cap_bytes;
+            held_bytes -=
+                stays(run, spared) || !run->plan->bytes ? 0 : run->schedule.run->block->cap_bytes;
     return held_bytes + claim->len_bytes <= budget->limit_bytes;
 }
 

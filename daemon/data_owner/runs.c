@@ -36,12 +36,13 @@ td_status td_runs_release(td_data_owner_session *session) {
     td_session *s = &session->base;
     for (td_session_run *run = s->runs, *next; run; run = next) {
         next = run->next;
-        if (!run->schedule.stopped || !run->granted ||
+        if (!run->schedule.stopped || !run->granted || td_session_run_has_guests(run) ||
             !td_pipeline_remove(s->pipeline, &run->schedule))
             continue;
         Tandem__Peer__Release release = TANDEM__PEER__RELEASE__INIT;
         release.run = run->id;
         release.tasks = td_session_progress(s, run).done;
+        next = run->plan->bytes ? next : s->runs; /* a guest's host is before it */
         td_session_free_run(s, run);
         TD_TRY(td_control_send(s->control, TD_CONTROL(RELEASE, release, &release)));
     }
@@ -57,26 +58,33 @@ td_status td_runs_plan(td_data_owner_session *session, td_served *served, uint32
                            limit_bytes, needed_bytes, plan);
 }
 
-td_status td_runs_open(td_data_owner_session *session, uint32_t model, td_served *served,
-                       const td_plan *plan, bool ahead, td_session_run **opened) {
+td_status td_runs_open_as(td_data_owner_session *session, Tandem__Peer__Open open,
+                          td_served *served, const td_plan *plan, td_session_run **opened) {
     td_session *s = &session->base;
     TD_AUTO(td_session_run_drop) td_session_run *run = NULL;
     TD_TRY(td_session_run_new(++session->last_run, served, plan, &run));
     TD_TRY(td_session_run_reserve(run, &s->host->budgets[TD_DATA_OWNER].base));
 
-    Tandem__Peer__Open open = TANDEM__PEER__OPEN__INIT;
     open.run = run->id;
-    open.model = run->model = model;
+    run->model = open.model;
     open.batch = plan->key.batch;
     open.tokens = td_graph_tokens(served->offer->graph);
     Tandem__Peer__Tuning tuning = td_tuning_encode(&session->tuning);
     open.tuning = &tuning;
     open.plan_hash = (ProtobufCBinaryData){sizeof plan->hash, (uint8_t *)plan->hash};
-    open.ahead = run->ahead = ahead;
+    run->ahead = open.ahead;
     TD_TRY(td_control_send(s->control, TD_CONTROL(OPEN, open, &open)));
     *opened = TD_TAKE(run);
     td_session_add_run(s, *opened);
     return TD_OK;
+}
+
+td_status td_runs_open(td_data_owner_session *session, uint32_t model, td_served *served,
+                       const td_plan *plan, bool ahead, td_session_run **opened) {
+    Tandem__Peer__Open open = TANDEM__PEER__OPEN__INIT;
+    open.model = model;
+    open.ahead = ahead;
+    return td_runs_open_as(session, open, served, plan, opened);
 }
 
 /* ---- Starting ---- */
@@ -111,10 +119,28 @@ static void start_over(td_data_owner_session *session, td_session_run *run) {
     td_runs_abandon(session, run);
 }
 
+/* A pass that has lost a job is given back, and the others find their conversations as before. */
+static td_status start_generating(td_data_owner_session *session, td_session_run *run) {
+    if (run->chat)
+        return TD_OK;
+    for (const td_seat *seat = run->seats; seat < run->seats + run->seat_count; seat++)
+        if (!seat->job) {
+            td_runs_abandon(session, run);
+            return TD_OK;
+        }
+    if (session->base.metered && td_run_kind_of(run->plan) == TD_RUN_PASS)
+        TD_TRY(pay(session, run));
+    td_pipeline_activate(session->base.pipeline, &run->schedule, run->plan->key.batch,
+                         run->seats->job->size_class);
+    return TD_OK;
+}
+
 /* Only now are the rows dealt out, so that a job that has left has none and pays for none. */
 static td_status start(td_data_owner_session *session, td_session_run *run) {
     if (!run->granted || !run->seat_count)
         return TD_OK;
+    if (run->served->offer->decoder)
+        return start_generating(session, run);
     uint32_t rows = 0, size_class = 0;
     for (td_seat *seat = run->seats; seat < run->seats + run->seat_count; seat++) {
         if (!seat->job)
@@ -131,6 +157,19 @@ static td_status start(td_data_owner_session *session, td_session_run *run) {
     if (session->base.metered)
         TD_TRY(pay(session, run));
     td_pipeline_activate(session->base.pipeline, &run->schedule, rows, size_class);
+    return TD_OK;
+}
+
+td_status td_runs_seat_as(td_data_owner_session *session, td_session_run *run, const td_seat *seats,
+                          uint32_t count) {
+    free(run->seats);
+    if (!(run->seats = calloc(count, sizeof *seats))) {
+        td_runs_abandon(session, run);
+        return td_fail(TD_ENOMEM, "out of memory");
+    }
+    memcpy(run->seats, seats, count * sizeof *seats);
+    run->seat_count = count;
+    run->ahead = false;
     return TD_OK;
 }
 

@@ -13,6 +13,13 @@ TD_RESULT td_runs_plan(td_data_owner_session *session, td_served *served, uint32
 TD_RESULT td_runs_open(td_data_owner_session *session, uint32_t model, td_served *served,
                        const td_plan *plan, bool ahead, td_session_run **run);
 
+/* For a decoder's runs, with an Open that has the model and what is particular to them. One that is
+ * not yet granted, or a conversation, then takes the seats as they are. */
+TD_RESULT td_runs_open_as(td_data_owner_session *session, Tandem__Peer__Open open,
+                          td_served *served, const td_plan *plan, td_session_run **run);
+TD_RESULT td_runs_seat_as(td_data_owner_session *session, td_session_run *run, const td_seat *seats,
+                          uint32_t count);
+
 /* Gives a run that has no seats yet the next `rows` samples of `first` and its companions. It
  * starts once the peer has granted it. */
 TD_RESULT td_runs_seat(td_session_run *run, td_job *first, uint32_t rows);

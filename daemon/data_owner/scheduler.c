@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "daemon/data_owner/ahead.h"
 #include "daemon/data_owner/batching.h"
+#include "daemon/data_owner/conversations.h"
+#include "daemon/data_owner/passes.h"
 #include "daemon/session/holdings.h"
 
 typedef struct {
@@ -94,7 +96,8 @@ static td_status advance(pass *p, td_job *job, bool only_if_overdue) {
     while (job->started < job->samples && job->pass != owner->passes && !job->waiter.among &&
            (!only_if_overdue || is_overdue(job))) {
         td_attempt attempt;
-        TD_TRY(td_batching_advance(job, passing_bytes(p, job->session), &attempt));
+        TD_TRY((job->generation ? td_conversation_take : td_batching_advance)(
+            job, passing_bytes(p, job->session), &attempt));
         if (!attempt.wait) {
             owner->opened_bytes += attempt.len_bytes;
             job->wanted_bytes = 0;
@@ -130,6 +133,7 @@ td_status td_scheduler_run(td_data_owner *owner, td_job **failed) {
         for (td_job *job = owner->jobs; (*failed = job); job = job->next)
             if (job->size_class == size_class)
                 TD_TRY(advance(&p, job, false));
+    TD_TRY(td_passes_start(owner, failed));
     if (owner->host->config->prepare_ahead && !owner->host->draining && !p.short_of_budget)
         prepare_ahead(owner);
     return TD_OK;

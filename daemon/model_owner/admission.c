@@ -33,9 +33,10 @@ static td_audit_entry entry_for(const ticket *t, td_outcome outcome) {
     return td_session_audit_entry(t->all->session, t->model, t->samples, outcome);
 }
 
-/* What was admitted counts, whether or not it was evaluated. */
+/* What was admitted counts, whether or not it was evaluated. But a decoder's job asks for the most
+ * tokens that it may take, and only those that it takes count. */
 static void let_go_of_held(ticket *t) {
-    (t->admitted ? td_quotas_charge : td_quotas_refund)(
+    (t->admitted && !t->model->offer->decoder ? td_quotas_charge : td_quotas_refund)(
         &accounts_of(t->all)->quotas, t->all->session->peer->name, t->model->offer->name, t->held);
     t->held = 0;
 }
@@ -246,7 +247,8 @@ td_status td_admissions_spend(td_admissions *all, const Tandem__Peer__Spend *ord
     for (size_t i = 0; i < count; i++)
         price += payments[i]->samples;
     TD_REQUIRE(price == whole.samples ||
-                   (price && price < whole.samples && !run->plan->protocol->flat_cost),
+                   (price && price < whole.samples && !run->plan->protocol->flat_cost &&
+                    !run->served->offer->decoder),
                TD_EPEER, "the peer paid for other samples than its run can have");
     TD_REQUIRE(price <= all->credit && order->forfeit <= all->credit - price, TD_EPEER,
                "the peer spent more of its quota than was admitted");

@@ -75,7 +75,7 @@ td_status td_grants_refuse(td_model_owner_session *session, uint64_t run, const 
     return answer(session, run, why);
 }
 
-static td_status grant(td_model_owner_session *session, td_session_run *run) {
+td_status td_grants_give(td_model_owner_session *session, td_session_run *run) {
     td_session *s = &session->base;
     uint64_t id = run->id;
     if (td_session_run_reserve(run, budget_of(session->all)).code) {
@@ -186,7 +186,7 @@ static void grant_in_turn(candidate c, bool passes) {
     *td_model_owner_sessions_link_to(all, c.session) =
         TD_TAKE(c.session->next); /* one peer's sessions take turns */
     *td_model_owner_sessions_link_to(all, NULL) = c.session;
-    td_session_end(&c.session->base, grant(c.session, c.run));
+    td_session_end(&c.session->base, td_grants_give(c.session, c.run));
 }
 
 void td_grants_grant(td_model_owner_sessions *all) {

@@ -15,6 +15,13 @@ td_model_owner_session **td_model_owner_sessions_link_to(td_model_owner_sessions
 
 /* ---- Runs ---- */
 
+td_status td_plan_check_hash(const td_served *served, const td_plan *plan, const uint8_t *hash) {
+    TD_REQUIRE(!memcmp(hash, plan->hash, sizeof plan->hash), TD_EPEER,
+               "the two daemons plan the model \"%s\" differently; run the same release on both",
+               served->offer->name);
+    return TD_OK;
+}
+
 /* As far as their plans are at hand. Those that are not are made in order. */
 static td_status serve_requests(td_model_owner_session *session) {
     td_session *s = &session->base;
@@ -34,10 +41,7 @@ static td_status serve_requests(td_model_owner_session *session) {
             TD_TRY(td_grants_refuse(session, r.run, td_error_text()));
             continue;
         }
-        TD_REQUIRE(
-            !memcmp(r.hash, plan->hash, sizeof r.hash), TD_EPEER,
-            "the two daemons plan the model \"%s\" differently; run the same release on both",
-            r.served->offer->name);
+        TD_TRY(td_plan_check_hash(r.served, plan, r.hash));
         run->ahead = r.ahead;
         run->model = r.model;
         TD_TRY(td_grants_ask(session, TD_TAKE(run)));
@@ -47,9 +51,14 @@ static td_status serve_requests(td_model_owner_session *session) {
 
 static td_status open_run(td_model_owner_session *session, const Tandem__Peer__Open *open) {
     td_session *s = &session->base;
+    bool generates = open->model < s->model_count && s->models[open->model]->offer->decoder;
+    bool is_guest = generates && !open->conversation; /* its conversation bounds those */
+    size_t holders = session->request_count;
+    for (const td_session_run *run = s->runs; run; run = run->next)
+        holders += run->plan->bytes > 0;
     TD_REQUIRE(open->run > session->last_run && open->model < s->model_count && open->batch >= 1 &&
-                   open->batch <= s->host->config->limits.batch &&
-                   s->run_count + session->request_count < TD_COUNT(session->requests),
+                   (is_guest || (open->batch <= s->host->config->limits.batch &&
+                                 holders < TD_COUNT(session->requests))),
                TD_EPEER, "the peer asked for a run beyond what it was offered");
     td_served *served = td_served_at_length(s->models[open->model], open->tokens);
     TD_REQUIRE(served && td_graph_tokens(served->offer->graph) == open->tokens, TD_EPEER,
@@ -57,8 +66,10 @@ static td_status open_run(td_model_owner_session *session, const Tandem__Peer__O
     td_tuning tuning;
     TD_TRY(td_tuning_decode(open->tuning, &tuning));
     session->last_run = open->run;
-    if (session->offered[open->model].ended)
+    if (session->offered[open->model].ended && !is_guest)
         return td_grants_refuse(session, open->run, "the model has been replaced or withdrawn");
+    if (generates)
+        return td_conversations_open(session, open, (td_plan_key){1, s->threads, tuning});
     td_pending_open *r = &session->requests[session->request_count++];
     *r = (td_pending_open){.run = open->run,
                            .model = open->model,
@@ -80,6 +91,11 @@ static void settle(td_session *s, td_session_run *run) {
         return;
     }
     td_model_counts *counts = td_session_counts(s, run->served);
+    if (!run->plan->task_count[TD_TASK_EVALUATE]) { /* a decoder's passes stand for its jobs */
+        for (uint32_t i = 0; progress.prepared && i < run->plan->step_count; i++)
+            counts->prepare_bytes += run->schedule.costs[i].prepare_bytes;
+        return;
+    }
     bool whole = progress.finished || run->released_after == progress.total;
     td_counts_add(counts,
                   whole                   ? TD_JOB_OK
@@ -99,11 +115,14 @@ static td_status on_progress(td_session *s) {
     for (td_session_run *run = s->runs, *next; run; run = next) {
         next = run->next;
         if (run->schedule.stopped && td_session_progress(s, run).done >= run->released_after &&
-            td_pipeline_remove(s->pipeline, &run->schedule)) {
+            !td_session_run_has_guests(run) && td_pipeline_remove(s->pipeline, &run->schedule)) {
+            bool was_guest = !run->plan->bytes;
             settle(s, run);
             td_session_free_run(s, run);
+            next = was_guest ? s->runs : next;
         }
     }
+    TD_TRY(td_conversations_serve((td_model_owner_session *)s));
     return serve_requests((td_model_owner_session *)s);
 }
 
@@ -132,6 +151,8 @@ static td_status on_message(td_session *s, const td_control *message) {
     case TANDEM__PEER__CONTROL__BODY_PING: return echo(s);
     case TANDEM__PEER__CONTROL__BODY_OPEN: return open_run(session, message->open);
     case TANDEM__PEER__CONTROL__BODY_RELEASE: return release_run(s, message->release);
+    case TANDEM__PEER__CONTROL__BODY_REST:
+        return td_conversations_rest(session, message->rest->run);
     case TANDEM__PEER__CONTROL__BODY_ADMIT:
         return td_admissions_admit(&session->admissions, message->admit);
     case TANDEM__PEER__CONTROL__BODY_SPEND:
@@ -163,6 +184,7 @@ static void destroy(td_session *s) {
     td_model_owner_session *session = (td_model_owner_session *)s;
     for (size_t i = 0; i < s->model_count; i++)
         td_loaded_model_release(session->offered[i].loaded);
+    td_conversations_clear(session);
     free(session->offered);
     free(s->models);
     free(session);

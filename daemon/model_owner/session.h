@@ -1,5 +1,5 @@
-/* The model owner's end of a session, how it retires (retirement.c), and how its budget is granted
- * (grants.c). */
+/* The model owner's end of a session, how it retires (retirement.c), how its budget is granted
+ * (grants.c), and how it takes a decoder's runs (conversations.c). */
 #ifndef TD_DAEMON_MODEL_OWNER_SESSION_H
 #define TD_DAEMON_MODEL_OWNER_SESSION_H
 
@@ -28,6 +28,9 @@ typedef struct {
     bool ahead;
 } td_pending_open;
 
+/* An Open of a block or a pass that waits for the runs which were released before it to end. */
+typedef struct td_pending_guest td_pending_guest;
+
 /* A model as one session offers it. */
 typedef struct {
     td_loaded_model *loaded;
@@ -43,6 +46,7 @@ struct td_model_owner_session {
     td_session_model *offered; /* beside session.models */
     td_pending_open requests[2 * TD_SESSION_RUNS];
     size_t request_count;
+    td_pending_guest *guests; /* oldest first */
     uint64_t last_run;
     td_admissions admissions;
     uint64_t share_bytes, job_bytes; /* as the peer was last told, */
@@ -82,6 +86,8 @@ TD_RESULT td_retirement_tick(td_model_owner_session *session);
 
 /* Takes the run, and answers for it now or when there is room. */
 TD_RESULT td_grants_ask(td_model_owner_session *session, td_session_run *run);
+/* For a run of the session that has room. */
+TD_RESULT td_grants_give(td_model_owner_session *session, td_session_run *run);
 TD_RESULT td_grants_refuse(td_model_owner_session *session, uint64_t run, const char *why);
 
 /* Grants what there is now room for. */
@@ -92,5 +98,17 @@ void td_grants_recount(td_model_owner_sessions *all);
 
 /* Tells the peer its share, and fails if it sits on room that others wait for. */
 TD_RESULT td_grants_tick(td_model_owner_session *session);
+
+/* ---- Decoders ---- */
+
+/* For an Open of the model's that is in order. It answers now or later. */
+TD_RESULT td_conversations_open(td_model_owner_session *session, const Tandem__Peer__Open *open,
+                                td_plan_key key);
+TD_RESULT td_conversations_serve(td_model_owner_session *session);
+TD_RESULT td_conversations_rest(td_model_owner_session *session, uint64_t run);
+void td_conversations_clear(td_model_owner_session *session);
+
+/* Fails unless the peer's plan is the same. */
+TD_RESULT td_plan_check_hash(const td_served *served, const td_plan *plan, const uint8_t *hash);
 
 #endif

@@ -25,5 +25,6 @@ void td_session_run_free(td_session_run *run) {
     td_schedule_clear(&run->schedule);
     td_served_put_plan(run->served, run->plan);
     free(run->seats);
+    td_secret_free(run->chat);
     free(run);
 }

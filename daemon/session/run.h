@@ -5,6 +5,7 @@
 
 #include "daemon/accounts/writer.h"
 #include "daemon/service.h"
+#include "engine/generation/conversation.h"
 
 /* At the data owner: some of a job's samples in a run. */
 typedef struct {
@@ -31,13 +32,19 @@ typedef struct td_session_run {
     /* At the data owner. */
     td_seat *seats;
     uint32_t seat_count;
-    double worth; /* of one that is ahead: the least goes first */
+    struct td_chat *chat; /* of a conversation: one block of secret memory */
+    double worth;         /* of one that is ahead: the least goes first */
 } td_session_run;
 
 /* Takes over the caller's hold on `plan`, even if it fails. */
 TD_RESULT td_session_run_new(uint64_t id, td_served *served, const td_plan *plan,
                              td_session_run **run);
 TD_RESULT td_session_run_reserve(td_session_run *run, td_budget *budget);
+/* Whether blocks or passes work in its memory. They must be freed first. */
+TD_SHARED bool td_session_run_has_guests(const td_session_run *run) {
+    return run->schedule.run && run->schedule.run->guests;
+}
+
 /* No lane may be working on it. */
 void td_session_run_free(td_session_run *run);
 TD_DEFINE_DROP(td_session_run)

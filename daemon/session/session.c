@@ -45,9 +45,14 @@ void td_session_add_run(td_session *s, td_session_run *run) {
     s->run_count++;
 }
 
+/* Conversations and blocks do not, and are not counted. */
+static bool evaluates(const td_session_run *run) {
+    return run->plan->task_count[TD_TASK_EVALUATE];
+}
+
 void td_session_start_run(td_session *s, td_session_run *run) {
     run->granted = true;
-    td_session_counts(s, run->served)->prepared_runs++;
+    td_session_counts(s, run->served)->prepared_runs += evaluates(run);
     td_pipeline_add(s->pipeline, &run->schedule);
 }
 
@@ -68,7 +73,8 @@ void td_session_free_run(td_session *s, td_session_run *run) {
     *link_to(s, run) = run->next;
     s->run_count--;
     bool spent = run->schedule.active && (s->metered || run->schedule.taken[TD_TASK_EVALUATE]);
-    if ((run->schedule.taken[TD_TASK_HE] || run->schedule.taken[TD_TASK_OT]) && !spent) {
+    if ((run->schedule.taken[TD_TASK_HE] || run->schedule.taken[TD_TASK_OT]) && !spent &&
+        evaluates(run)) {
         td_model_counts *counts = td_session_counts(s, run->served);
         counts->unspent_runs++;
         counts->unspent_samples += run->plan->key.batch;
@@ -135,8 +141,12 @@ static void on_lanes_joined(uv_work_t *request, int status) {
     (void)status;
     td_session *s = request->data;
     s->pipeline = NULL;
-    while (s->runs)
-        td_session_free_run(s, s->runs);
+    while (s->runs) {
+        td_session_run *run = s->runs;
+        while (td_session_run_has_guests(run))
+            run = run->next;
+        td_session_free_run(s, run);
+    }
     uv_close((uv_handle_t *)&s->wake, on_handle_closed);
     uv_close((uv_handle_t *)&s->heartbeat, on_handle_closed);
 }

@@ -67,3 +67,12 @@ void td_cheetah_free_keys(void *all) {
             td_resident_free(keys->of[set][place]);
     free(keys);
 }
+
+/* Unpacked, and with their uniform halves. */
+uint64_t td_cheetah_keys_bytes(const td_served *served) {
+    const td_cheetah_model *own = served->own;
+    uint64_t sum = 0;
+    for (size_t set = 0; set < TD_HE_SETS; set++)
+        sum += own->params[set] ? 3 * td_he_keys_bytes(&own->params[set]->c) : 0;
+    return sum;
+}

@@ -48,21 +48,33 @@ static uint32_t groups_joined(td_matmul m, uint32_t digits) {
     return joined;
 }
 
-td_matmul_layers td_matmul_layers_of(const td_node *node, uint32_t gain) {
-    td_matmul_layers l = {node->matmul, .side_count = td_node_is_square(node) ? 1 : 2};
+static td_matmul_layers layers_for(td_matmul shape, uint32_t ring_bits, bool square,
+                                   uint32_t gain) {
+    td_matmul_layers l = {shape, .side_count = square ? 1 : 2};
     uint32_t norm;
     do {
-        l.digit_bits = (uint32_t)td_ceil_div(node->ring_bits, ++l.digits);
+        l.digit_bits = (uint32_t)td_ceil_div(ring_bits, ++l.digits);
         norm = norm_bits(l.digit_bits, (uint64_t)l.digits * l.part.inner);
     } while (norm > TD_WEIGHT_NORM_BITS);
-    l.part.groups = groups_a_task(node->matmul, l.digits);
+    l.part.groups = groups_a_task(shape, l.digits);
     for (uint32_t side = 0; side < l.side_count; side++) {
         td_matmul m = side_shape(l.part, side);
         td_conv conv = {m.groups * l.digits * m.inner, m.groups * m.columns,
                         m.groups / groups_joined(m, l.digits), td_axis_pointwise(1),
                         td_axis_pointwise(m.rows)};
-        l.sides[side] = (td_he_layer){conv, node->ring_bits, norm, gain, node->ring_bits < 64};
+        l.sides[side] = (td_he_layer){conv, ring_bits, norm, gain, ring_bits < 64};
     }
+    return l;
+}
+
+td_matmul_layers td_matmul_layers_of(const td_node *node, uint32_t gain) {
+    return layers_for(node->matmul, node->ring_bits, td_node_is_square(node), gain);
+}
+
+/* The result is the sum of two sides, and goes into a circuit as it is. */
+td_matmul_layers td_matmul_layers_given(td_matmul shape, uint32_t ring_bits, bool square) {
+    td_matmul_layers l = layers_for(shape, ring_bits, square, 2);
+    l.given = true;
     return l;
 }
 
@@ -76,7 +88,7 @@ td_status td_matmul_tile(td_matmul_plan *plan, double byte_cost, double *deviati
 }
 
 static size_t difference_count(const td_matmul_layers *l, uint32_t side) {
-    return (l->digits - 1) * td_matmul_operand_count(l->part, side);
+    return (l->digits - !l->given) * td_matmul_operand_count(l->part, side);
 }
 
 uint64_t td_matmul_prepared_bytes(const td_matmul_plan *plan) {
@@ -100,11 +112,10 @@ typedef struct {
     uint64_t *mask;    /* this party's, in the run: [group][row or column][inner] */
     td_he_share share; /* [group][column][row] */
     uint64_t *inputs;  /* the layer's: [group][digit][inner][row] */
-    uint64_t *others;  /* [group][row][digit - 1][inner] */
+    uint64_t *others;  /* [group][row][digit that is sent][inner] */
     uint64_t *wire;    /* those, packed */
-    uint64_t *digits;  /* [group][column][digit - 1][inner] */
-    int32_t *random;   /* [group][column][digit][inner] */
-    int32_t *weights;  /* the same, among the zeros for joined groups */
+    uint64_t *digits;  /* [group][column][digit that is sent][inner] */
+    int32_t *weights;  /* [group][column][digit][inner], among the zeros for joined groups */
     size_t room_bytes;
 } side_work;
 
@@ -118,7 +129,7 @@ static td_status lay_out(side_work *w) {
     size_t ins = td_conv_in_count(conv), outs = td_conv_out_count(conv);
     size_t weights = conv->out_channels * td_conv_fan_in(conv);
     size_t digits = w->layers->digits * td_matmul_operand_count(w->shape, 1);
-    w->room_bytes = 8 * (3 * ins + 2 * outs + digits) + 4 * (digits + weights);
+    w->room_bytes = 8 * (3 * ins + 2 * outs + digits) + 4 * weights;
     TD_TRY(td_scratch_reserve(&w->worker->room, w->room_bytes));
     w->share.values = (uint64_t *)w->worker->room.bytes;
     w->share.fractions = w->share.values + outs;
@@ -126,8 +137,7 @@ static td_status lay_out(side_work *w) {
     w->others = w->inputs + ins;
     w->wire = w->others + ins;
     w->digits = w->wire + ins;
-    w->random = (int32_t *)(w->digits + digits);
-    w->weights = w->random + digits;
+    w->weights = (int32_t *)(w->digits + digits);
     return TD_OK;
 }
 
@@ -147,9 +157,9 @@ static td_status encrypt_side(const side_work *w) {
     for (size_t g = 0; g < m.groups; g++)
         for (size_t row = 0; row < m.rows; row++, mask += m.inner) {
             const uint64_t *in = w->inputs + g * digits * m.inner * m.rows + row;
-            for (size_t k = 0; k < m.inner; k++, in += m.rows)
+            for (size_t k = 0; !w->layers->given && k < m.inner; k++, in += m.rows)
                 mask[k] = *in;
-            for (size_t j = 1; j < digits; j++)
+            for (size_t j = !w->layers->given; j < digits; j++)
                 for (size_t k = 0; k < m.inner; k++, in += m.rows)
                     *other++ = (mask[k] << j * w->layers->digit_bits) - *in;
         }
@@ -159,29 +169,33 @@ static td_status encrypt_side(const side_work *w) {
                            td_packed_bytes(others, w->tiling->ring_bits));
 }
 
-/* Uniform digits with a sign make a uniform mask. Leaves all but the lowest in `digits`. */
-static td_status draw_weights(const side_work *w) {
+static td_status draw_mask(const side_work *w) {
+    TD_AUTO(td_seed_wipe) td_seed seed = {{0}};
+    TD_TRY(td_random_bytes(&seed, sizeof seed));
+    td_random_stream(&seed, 0, 0, w->mask, td_matmul_operand_count(w->shape, 1) * sizeof *w->mask);
+    return TD_OK;
+}
+
+/* Cuts the mask into digits with a sign. Leaves those that meet a difference in `digits`. */
+static void cut_mask(const side_work *w) {
     const td_matmul m = w->shape;
     const size_t digits = w->layers->digits, vectors = (size_t)m.groups * m.columns;
     const uint32_t bits = w->layers->digit_bits;
-    TD_AUTO(td_seed_wipe) td_seed seed = {{0}};
-    TD_TRY(td_random_bytes(&seed, sizeof seed));
-    td_random_stream(&seed, 0, 0, w->random, vectors * digits * m.inner * sizeof *w->random);
     const size_t fan_in = td_conv_fan_in(&w->tiling->layer), own = digits * m.inner;
     memset(w->weights, 0, vectors * fan_in * sizeof *w->weights);
-    const int32_t *random = w->random;
-    uint64_t *higher = w->digits, *mask = w->mask;
+    const uint64_t *mask = w->mask, half = UINT64_C(1) << (bits - 1);
+    uint64_t *met = w->digits, halves = 0;
+    for (size_t j = 0; j < digits; j++)
+        halves += half << j * bits;
     for (size_t v = 0; v < vectors; v++, mask += m.inner) {
         int32_t *weight = w->weights + v * fan_in + v / m.columns * own % fan_in;
-        for (size_t j = 0; j < digits; j++)
-            for (size_t k = 0; k < m.inner; k++, weight++) {
-                *weight = *random++ >> (32 - bits);
-                mask[k] = (j ? mask[k] : 0) + ((uint64_t)*weight << j * bits);
-                if (j)
-                    *higher++ = (uint64_t)*weight;
-            }
+        for (size_t j = 0; j < digits; j++, weight += m.inner) {
+            for (size_t k = 0; k < m.inner; k++)
+                weight[k] = (int32_t)(((mask[k] + halves) >> j * bits & td_low_mask(bits)) - half);
+            for (size_t k = 0; (j || w->layers->given) && k < m.inner; k++)
+                *met++ = (uint64_t)weight[k];
+        }
     }
-    return TD_OK;
 }
 
 static void residents_clear(td_he_weights *(*weights)[TD_PLACES]) {
@@ -192,7 +206,9 @@ static void residents_clear(td_he_weights *(*weights)[TD_PLACES]) {
 static td_status apply_side(const side_work *w) {
     const td_matmul m = w->shape;
     TD_AUTO(residents_clear) td_he_weights *weights[TD_PLACES] = {0};
-    TD_TRY(draw_weights(w));
+    if (!w->layers->given)
+        TD_TRY(draw_mask(w));
+    cut_mask(w);
     for (uint32_t i = 0; i < w->tiling->pieces; i++) {
         td_piece piece = td_tiling_piece(w->tiling, i);
         td_place place = td_devices_place_piece(w->worker->devices, TD_MODEL_OWNER, &piece);
@@ -202,7 +218,8 @@ static td_status apply_side(const side_work *w) {
         TD_TRY(td_piece_apply(w->worker, place, weights[place], &piece, w->share));
     }
 
-    td_matmul plain = {m.groups, m.columns, m.rows, (w->layers->digits - 1) * m.inner};
+    td_matmul plain = {m.groups, m.columns, m.rows,
+                       (w->layers->digits - !w->layers->given) * m.inner};
     size_t others = td_matmul_operand_count(plain, 1);
     TD_TRY(td_channel_receive(w->worker->party.channel, w->wire,
                               td_packed_bytes(others, w->tiling->ring_bits)));
@@ -233,6 +250,21 @@ static void add_side(const side_work *w, uint32_t side, td_he_share to) {
             }
 }
 
+td_status td_matmul_prepare(td_worker *worker, const td_matmul_plan *plan, uint64_t *const masks[2],
+                            td_he_share share) {
+    const td_matmul_layers *layers = &plan->layers;
+    bool encrypts = worker->party.role == TD_DATA_OWNER;
+    for (uint32_t side = 0; side < layers->side_count; side++) {
+        TD_AUTO(side_work_wipe)
+        side_work w = {worker, layers, &plan->tilings[side], side_shape(layers->part, side),
+                       .mask = masks[encrypts ? side : layers->side_count - 1 - side]};
+        TD_TRY(lay_out(&w));
+        TD_TRY(encrypts ? encrypt_side(&w) : apply_side(&w));
+        add_side(&w, side, share);
+    }
+    return TD_OK;
+}
+
 static uint64_t *masks_of(const td_run *run, const td_operation *operation, uint32_t which,
                           size_t group) {
     const td_matmul *m = &operation->node->matmul;
@@ -247,17 +279,10 @@ static td_status prepare(const td_task *task, const td_operation *operation) {
     size_t first = group * layers->part.rows * layers->part.columns;
     td_he_share share = td_layer_share(task->run, operation);
     share = (td_he_share){share.values + first, share.fractions ? share.fractions + first : NULL};
-    bool encrypts = task->worker->party.role == TD_DATA_OWNER;
-    for (uint32_t side = 0; side < layers->side_count; side++) {
-        uint32_t which = encrypts ? side : layers->side_count - 1 - side;
-        TD_AUTO(side_work_wipe)
-        side_work w = {task->worker, layers, &plan->tilings[side], side_shape(layers->part, side),
-                       .mask = masks_of(task->run, operation, which, group)};
-        TD_TRY(lay_out(&w));
-        TD_TRY(encrypts ? encrypt_side(&w) : apply_side(&w));
-        add_side(&w, side, share);
-    }
-    return TD_OK;
+    uint64_t *masks[2] = {0};
+    for (uint32_t which = 0; which < layers->side_count; which++)
+        masks[which] = masks_of(task->run, operation, which, group);
+    return td_matmul_prepare(task->worker, plan, masks, share);
 }
 
 /* ---- Evaluation ---- */

@@ -114,15 +114,6 @@ static void unload(td_served *served) {
     free(own);
 }
 
-/* Unpacked, and with their uniform halves. */
-static uint64_t keys_bytes(const td_served *served) {
-    const td_cheetah_model *own = served->own;
-    uint64_t sum = 0;
-    for (size_t set = 0; set < TD_HE_SETS; set++)
-        sum += own->params[set] ? 3 * td_he_keys_bytes(&own->params[set]->c) : 0;
-    return sum;
-}
-
 static uint32_t largest_batch(const td_served *served) {
     (void)served;
     return UINT32_MAX;
@@ -221,7 +212,7 @@ const td_protocol_ops td_cheetah_ops = {
     .traffic = td_cheetah_traffic,
     .add_keys = td_cheetah_add_keys,
     .free_keys = td_cheetah_free_keys,
-    .keys_bytes = keys_bytes,
+    .keys_bytes = td_cheetah_keys_bytes,
     .start_run = start_run,
     .end_run = end_run,
     .run_task = run_task,

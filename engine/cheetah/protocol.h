@@ -32,7 +32,8 @@ TD_SHARED td_seed td_cheetah_mask(const td_cheetah_run *own, uint32_t tensor) {
     return td_seed_derive(&own->mask, tensor);
 }
 
-/* keys.c */
+/* keys.c. The model's `own` starts with a td_cheetah_model. */
+uint64_t td_cheetah_keys_bytes(const td_served *served);
 TD_RESULT td_cheetah_add_keys(void **keys, td_worker *worker, const td_served *served);
 void td_cheetah_free_keys(void *all);
 

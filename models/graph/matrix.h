@@ -15,4 +15,8 @@ TD_SHARED size_t td_matmul_operand_count(td_matmul shape, uint32_t which) {
     return (size_t)shape.groups * shape.inner * (which ? shape.columns : shape.rows);
 }
 
+TD_SHARED size_t td_matmul_result_count(td_matmul shape) {
+    return (size_t)shape.groups * shape.rows * shape.columns;
+}
+
 #endif

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "models/decoder/offer.h"
 #include "models/graph/arena.h"
 #include "models/graph/lengths.h"
 #include "proto/offer.pb-c.h"
@@ -263,13 +264,28 @@ static Tandem__Offer__Preprocess encode_preprocess(td_preprocess *p) {
     return m;
 }
 
+static td_status pack(const td_offer *offer, Tandem__Offer__Offer *m, uint8_t **bytes,
+                      size_t *len_bytes) {
+    m->name = text_of(offer->name);
+    size_t size = tandem__offer__offer__get_packed_size(m);
+    TD_REQUIRE(size <= TD_MAX_OFFER_BYTES, TD_ELIMIT,
+               "the public part of model '%s' takes %zu bytes; the limit is %u", offer->name, size,
+               TD_MAX_OFFER_BYTES);
+    TD_ALLOC(*bytes, size);
+    *len_bytes = tandem__offer__offer__pack(m, *bytes);
+    return TD_OK;
+}
+
 static td_status encode(const td_offer *offer, bool brief, uint8_t **bytes, size_t *len_bytes) {
     TD_AUTO(td_arena_clear) td_arena arena = {.left_bytes = SIZE_MAX};
     const td_graph *graph = offer->graph;
     td_preprocess preprocess = offer->preprocess;
     Tandem__Offer__Preprocess preprocess_message = encode_preprocess(&preprocess);
     Tandem__Offer__Offer m = TANDEM__OFFER__OFFER__INIT;
-    m.name = text_of(offer->name);
+    if (offer->decoder) {
+        TD_TRY(td_decoder_offer_write(&arena, offer, &m.decoder));
+        return pack(offer, &m, bytes, len_bytes);
+    }
     m.ring_bits = graph->format.ring_bits;
     m.weight_bits = graph->format.weight_bits;
     m.activation_bits = graph->format.activation_bits;
@@ -295,14 +311,7 @@ static td_status encode(const td_offer *offer, bool brief, uint8_t **bytes, size
     TD_TRY(encode_names(&arena, &offer->labels, &m.labels));
     TD_TRY(encode_names(&arena, &offer->columns, &m.columns));
     TD_TRY(encode_categories(&arena, &offer->categories, &m));
-
-    size_t size = tandem__offer__offer__get_packed_size(&m);
-    TD_REQUIRE(size <= TD_MAX_OFFER_BYTES, TD_ELIMIT,
-               "the public part of model '%s' takes %zu bytes; the limit is %u", offer->name, size,
-               TD_MAX_OFFER_BYTES);
-    TD_ALLOC(*bytes, size);
-    *len_bytes = tandem__offer__offer__pack(&m, *bytes);
-    return TD_OK;
+    return pack(offer, &m, bytes, len_bytes);
 }
 
 static size_t offset_bytes(const td_offer *offer) {
@@ -474,7 +483,7 @@ static td_status decode_text_rules(size_t *room_bytes, const Tandem__Offer__Text
     TD_REQUIRE(m->pad_id < ids->choices && m->n_longer < TD_MAX_LENGTHS &&
                    offer->graph->format.protocol == TD_PROTOCOL_CHEETAH,
                TD_EPEER, "bad rules for texts");
-    offer->text = (td_text_rules){NULL, m->tokenizer.len, m->pad_id, m->pads_last};
+    offer->text = (td_text_rules){NULL, m->tokenizer.len, m->pad_id, .pads_last = m->pads_last};
     if (m->tokenizer.len)
         COPY_ARRAY(offer->text.tokenizer, m->tokenizer.data, m->tokenizer.len);
     for (size_t i = 0; i < m->n_longer; i++, offer = offer->longer) {
@@ -561,6 +570,8 @@ static td_status decode_offer(const uint8_t *bytes, size_t len_bytes, td_offer *
     TD_REQUIRE(m, TD_EPEER, "%s", arena.exhausted ? "too large" : "malformed");
     TD_TRY(decode_text(m->name, &offer->name));
     TD_TRY(td_model_name_check(offer->name));
+    if (m->decoder)
+        return td_decoder_offer_read(m->decoder, offer);
     TD_TRY(decode_names(m->labels, m->n_labels, &offer->labels));
     TD_TRY(decode_names(m->columns, m->n_columns, &offer->columns));
     if (m->preprocess)
@@ -609,6 +620,8 @@ void td_offer_free(td_offer *offer) {
             td_names_clear(&offer->columns);
             td_categories_clear(&offer->categories);
             free(offer->text.tokenizer);
+            td_chat_form_clear(&offer->text.chat);
+            td_decoder_free(offer->decoder);
         }
         free(offer);
         offer = longer;

@@ -2,11 +2,15 @@
 #ifndef TD_MODELS_GRAPH_OFFER_H
 #define TD_MODELS_GRAPH_OFFER_H
 
+#include "models/chat/form.h"
+#include "models/decoder/decoder.h"
 #include "models/graph/categories.h"
 #include "models/graph/graph.h"
 #include "models/graph/metadata.h"
 
 #define TD_MAX_OFFER_BYTES (16u << 20)
+
+enum { TD_MAX_END_IDS = 16 };
 
 /* How a model's texts become its inputs. */
 typedef struct {
@@ -16,11 +20,15 @@ typedef struct {
     /* Its positions count only ids other than pad_id. So the mask must be 1 for just those, and
      * they must come first. */
     bool pads_last;
+    /* Of a decoder. */
+    uint32_t end_ids[TD_MAX_END_IDS], end_id_count;
+    td_chat_form chat;
 } td_text_rules;
 
 typedef struct td_offer {
     char *name;
     td_graph *graph;
+    td_decoder *decoder;      /* unless NULL, the graph has only ports (models/decoder/offer.h) */
     td_names labels, columns; /* a peer's may be of any length: check before indexing */
     td_categories categories; /* none without "publish_categories" */
     td_preprocess preprocess;

@@ -77,12 +77,13 @@ static td_status find_family(td_json config, const td_family **family) {
             return TD_OK;
     return td_fail(
         TD_EUNSUPPORTED,
-        "its family, \"%.64s\", is unknown. The known ones are bert, distilbert, roberta "
-        "and vit; another may run once it is exported to ONNX",
+        "its family, \"%.64s\", is unknown. The known ones are bert, distilbert, roberta, "
+        "vit, gpt2, llama, mistral and qwen2; an encoder of another may run once it is exported to "
+        "ONNX",
         text_of(type));
 }
 
-static td_status find_activation(td_json name, td_curve *curve) {
+td_status td_activation_read(td_json name, td_curve *curve) {
     for (size_t i = 0; i < TD_COUNT(activations); i++) {
         *curve = activations[i].curve;
         if (!name.item || td_hub_is(name, activations[i].name))
@@ -138,7 +139,7 @@ td_status td_architecture_read(const td_hub_folder *folder, td_architecture *a) 
     TD_TRY(td_json_u32(td_hub_setting(config, "pad_token_id"), 0, INT32_MAX, &a->pad_id));
     if (strcmp(family->type, "distilbert") != 0) /* whose code ignores the key */
         TD_TRY(td_json_number(td_hub_setting(config, "layer_norm_eps"), 0, 1, &a->epsilon));
-    TD_TRY(find_activation(td_hub_setting(config, family->keys.activation), &a->activation));
+    TD_TRY(td_activation_read(td_hub_setting(config, family->keys.activation), &a->activation));
     TD_REQUIRE(!folder->pooling || !family->takes_pictures, TD_EUNSUPPORTED,
                "sentence-transformers' pooling is for texts");
     return find_head(folder, a);

@@ -51,6 +51,9 @@ typedef struct {
     td_head head;
 } td_architecture;
 
+/* GELU if the name is absent. */
+TD_RESULT td_activation_read(td_json name, td_curve *curve);
+
 /* Refuses an unknown family, head or setting by name. */
 TD_RESULT td_architecture_read(const td_hub_folder *folder, td_architecture *architecture);
 

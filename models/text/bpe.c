@@ -1,5 +1,6 @@
 /* BPE starts from a word's bytes, and merges the neighbours of lowest rank, leftmost first. */
 #include "models/text/encode.h"
+#include "models/text/unicode.h"
 
 #define NONE UINT32_MAX
 enum { STEPS_PER_BYTE = 16 };
@@ -82,8 +83,28 @@ static void merge_all(merging *m, uint32_t count) {
     }
 }
 
-/* Only counts if `symbols` is NULL. */
-static uint32_t spell(const td_tokenizer *t, td_string word, symbol *symbols) {
+static uint32_t add_symbol(symbol *symbols, uint32_t count, uint32_t id) {
+    if (symbols)
+        symbols[count] = (symbol){id, count ? count - 1 : NONE, count + 1};
+    return count + 1;
+}
+
+static uint32_t spell_characters(const td_token_rules *r, td_string word, symbol *symbols) {
+    uint32_t count = 0;
+    for (size_t at = 0, next = 0; at < word.len_bytes; at = next) {
+        td_unicode_next(word, &next);
+        td_string character = td_string_part(word, at, next);
+        const td_token *token = td_lexicon_find(
+            &r->vocabulary, td_starts_with_space_sign(character) ? (td_string){" ", 1} : character);
+        if (token)
+            count = add_symbol(symbols, count, token->id);
+        for (size_t i = at; !token && i < next; i++)
+            count = add_symbol(symbols, count, r->byte_ids[(uint8_t)word.bytes[i]]);
+    }
+    return count;
+}
+
+static uint32_t spell_bytes(const td_tokenizer *t, td_string word, symbol *symbols) {
     uint32_t count = 0;
     bool after_unknown = false;
     for (size_t i = 0; i < word.len_bytes; i++) {
@@ -91,11 +112,16 @@ static uint32_t spell(const td_tokenizer *t, td_string word, symbol *symbols) {
         bool kept = token || t->rules.unknown == TD_UNKNOWN_EACH ||
                     (t->rules.unknown == TD_UNKNOWN_FUSED && !after_unknown);
         after_unknown = !token;
-        if (kept && symbols)
-            symbols[count] = (symbol){token ? token->id : t->rules.unknown_id,
-                                      count ? count - 1 : NONE, count + 1};
-        count += kept;
+        if (kept)
+            count = add_symbol(symbols, count, token ? token->id : t->rules.unknown_id);
     }
+    return count;
+}
+
+/* Only counts if `symbols` is NULL. */
+static uint32_t spell(const td_tokenizer *t, td_string word, symbol *symbols) {
+    uint32_t count =
+        t->rules.start ? spell_characters(&t->rules, word, symbols) : spell_bytes(t, word, symbols);
     if (count && symbols)
         symbols[count - 1].next = NONE;
     return count;

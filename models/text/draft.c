@@ -31,8 +31,8 @@ static td_status read_added_flags(const td_token_draft *d, td_json entry, td_add
     TD_TRY(td_tokenizer_json_flag(entry, "single_word", &single_word));
     TD_TRY(td_tokenizer_json_flag(entry, "lstrip", &lstrip));
     TD_TRY(td_tokenizer_json_flag(entry, "rstrip", &rstrip));
-    token->flags =
-        single_word * TD_TOKEN_SINGLE_WORD | lstrip * TD_TOKEN_LSTRIP | rstrip * TD_TOKEN_RSTRIP;
+    token->flags = single_word * TD_TOKEN_SINGLE_WORD | lstrip * TD_TOKEN_LSTRIP |
+                   rstrip * TD_TOKEN_RSTRIP | (special && d->generates) * TD_TOKEN_SPECIAL;
     bool normalized = !special;
     TD_TRY(td_tokenizer_json_flag(entry, "normalized", &normalized));
     free(TD_TAKE(token->normalized));
@@ -104,17 +104,25 @@ static void clear_draft(td_token_draft *d) {
     free(d->added);
 }
 
-td_status td_tokenizer_json_convert(const cJSON *root, char **form, size_t *len_bytes) {
-    TD_AUTO(clear_draft) td_token_draft d = {0};
+td_status td_tokenizer_json_convert(const cJSON *root, bool generates, char **form,
+                                    size_t *len_bytes) {
+    TD_AUTO(clear_draft) td_token_draft d = {.generates = generates};
     td_json file = td_json_root(root), model = td_tokenizer_json_member(file, "model");
     TD_TRY(td_tokenizer_json_model(model, &d.rules.bpe));
-    TD_TRY(td_draft_normalizer(&d, td_tokenizer_json_member(file, "normalizer")));
-    TD_TRY(td_draft_pre_tokenizer(&d, td_tokenizer_json_member(file, "pre_tokenizer")));
-    TD_REQUIRE(d.byte_level == d.rules.bpe, TD_EUNSUPPORTED,
+    TD_REQUIRE(!generates || d.rules.bpe, TD_EUNSUPPORTED, "a model that generates needs BPE");
+    if (generates)
+        TD_TRY(td_draft_sentencepiece(&d, file));
+    if (!d.rules.start) {
+        TD_TRY(td_draft_normalizer(&d, td_tokenizer_json_member(file, "normalizer")));
+        TD_TRY(td_draft_pre_tokenizer(&d, td_tokenizer_json_member(file, "pre_tokenizer")));
+    }
+    TD_REQUIRE(d.rules.start || d.byte_level == d.rules.bpe, TD_EUNSUPPORTED,
                "%s the ByteLevel pre-tokeniser is not supported",
                d.rules.bpe ? "BPE without" : "WordPiece with");
     TD_TRY(td_draft_model(&d, model));
     TD_TRY(td_draft_added_tokens(&d, td_tokenizer_json_member(file, "added_tokens")));
     TD_TRY(td_draft_post_processor(&d, td_tokenizer_json_member(file, "post_processor")));
+    if (generates)
+        TD_TRY(td_draft_spellings(&d));
     return td_token_rules_write(&d.rules, form, len_bytes);
 }

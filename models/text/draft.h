@@ -16,15 +16,23 @@ typedef struct {
 typedef struct {
     td_token_rules rules;
     td_lexicon vocab; /* as the file spells it */
-    char *plain_bytes;
+    char *plain_bytes, all_bytes[256];
     td_added_token *added;
     uint32_t added_count;
-    bool byte_level;
+    bool byte_level, generates;
 } td_token_draft;
 
 TD_SHARED td_string td_string_of(const char *text) {
     return (td_string){text, strlen(text)};
 }
+
+/* draft_spellings.c. The first takes the place of the normaliser and the pre-tokeniser, if they are
+ * SentencePiece's. The second comes last. */
+TD_RESULT td_draft_sentencepiece(td_token_draft *draft, td_json file);
+TD_RESULT td_draft_spellings(td_token_draft *draft);
+
+/* The bytes that a token of the vocabulary stands for, of which there are no more than it has. */
+td_string td_draft_unspell(const td_token_draft *draft, td_string spelled, char *out);
 
 /* In this order. Each takes the value of its key in the file. */
 TD_RESULT td_draft_normalizer(td_token_draft *draft, td_json normalizer);

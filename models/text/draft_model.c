@@ -36,27 +36,6 @@ static td_status read_wordpiece(td_token_draft *d, td_json model) {
     return TD_OK;
 }
 
-/* The files spell a visible Latin-1 byte as itself, and the other 68 in order from U+0100 on.
- * Gives -1 for a character that spells no byte. */
-static int byte_of(int32_t c) {
-    if (c < 0x100)
-        return c <= 0x20 || (c >= 0x7f && c <= 0xa0) || c == 0xad ? -1 : c;
-    c -= 0x100;
-    return c <= 0x20 ? c : c < 67 ? c - 0x21 + 0x7f : c == 67 ? 0xad : -1;
-}
-
-/* Empty for a token that no text can yield. */
-static td_string unspell(td_string spelled, char *out) {
-    size_t count = 0;
-    for (size_t at = 0; at < spelled.len_bytes;) {
-        int byte = byte_of(td_unicode_next(spelled, &at));
-        if (byte < 0)
-            return (td_string){out, 0};
-        out[count++] = (char)byte;
-    }
-    return (td_string){out, count};
-}
-
 static td_status read_byte_tokens(td_token_draft *d, bool whole_words) {
     td_token_rules *r = &d->rules;
     size_t total_bytes = 0;
@@ -66,10 +45,14 @@ static td_status read_byte_tokens(td_token_draft *d, bool whole_words) {
     TD_ALLOC(r->vocabulary.tokens, d->vocab.count);
     char *out = d->plain_bytes;
     for (uint32_t i = 0; i < d->vocab.count; i++) {
-        td_token token = {unspell(d->vocab.tokens[i].text, out), d->vocab.tokens[i].id, 0};
+        td_token token = {td_draft_unspell(d, d->vocab.tokens[i].text, out), d->vocab.tokens[i].id,
+                          0};
         out += token.text.len_bytes;
         r->longest_token_bytes = TD_MAX(r->longest_token_bytes, (uint32_t)token.text.len_bytes);
-        if (token.text.len_bytes == 1 || (token.text.len_bytes && whole_words))
+        size_t first_bytes = 1; /* of the first byte or character */
+        if (r->start && token.text.len_bytes)
+            first_bytes = 0, td_unicode_next(token.text, &first_bytes);
+        if (token.text.len_bytes == first_bytes || (token.text.len_bytes && whole_words))
             r->vocabulary.tokens[r->vocabulary.count++] = token;
     }
     return td_lexicon_sort(&r->vocabulary);
@@ -124,10 +107,10 @@ static td_status read_merges(td_token_draft *d, td_json list) {
     return TD_OK;
 }
 
-static td_status refuse_bpe_options(td_json model) {
-    static const char *const keys[] = {"dropout", "byte_fallback", "continuing_subword_prefix",
+static td_status refuse_bpe_options(const td_token_draft *d, td_json model) {
+    static const char *const keys[] = {"byte_fallback", "dropout", "continuing_subword_prefix",
                                        "end_of_word_suffix"};
-    for (size_t i = 0; i < TD_COUNT(keys); i++) {
+    for (size_t i = d->rules.start != TD_FROM_BYTES; i < TD_COUNT(keys); i++) {
         const cJSON *value = td_tokenizer_json_member(model, keys[i]).item;
         bool off = !value || cJSON_IsFalse(value) ||
                    (cJSON_IsNumber(value) && value->valuedouble == 0) ||
@@ -140,7 +123,7 @@ static td_status refuse_bpe_options(td_json model) {
 static td_status read_bpe(td_token_draft *d, td_json model) {
     const char *unknown = NULL;
     bool fused = false, whole_words = false;
-    TD_TRY(refuse_bpe_options(model));
+    TD_TRY(refuse_bpe_options(d, model));
     TD_TRY(td_tokenizer_json_string(model, "unk_token", &unknown));
     TD_TRY(td_tokenizer_json_flag(model, "fuse_unk", &fused));
     TD_TRY(td_tokenizer_json_flag(model, "ignore_merges", &whole_words));
@@ -148,7 +131,7 @@ static td_status read_bpe(td_token_draft *d, td_json model) {
     uint32_t known_bytes = 0;
     for (uint32_t i = 0; i < d->rules.vocabulary.count; i++)
         known_bytes += d->rules.vocabulary.tokens[i].text.len_bytes == 1;
-    if (unknown && known_bytes < 256) {
+    if (unknown && !d->rules.start && known_bytes < 256) {
         d->rules.unknown = fused ? TD_UNKNOWN_FUSED : TD_UNKNOWN_EACH;
         TD_TRY(td_draft_find(d, unknown, &d->rules.unknown_id));
     }

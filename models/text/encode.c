@@ -33,6 +33,14 @@ static size_t after_spaces(td_string text, size_t at) {
     return at;
 }
 
+/* Normalising moves bytes, so after it all of them count as typed. */
+static bool stays_text(const td_tokenizing *job, const td_lexicon *added, const td_token *token,
+                       const char *found) {
+    return job->typed && token->flags & TD_TOKEN_SPECIAL &&
+           (added != &job->tokenizer->rules.added_raw ||
+            memchr(job->typed + (found - job->start), 1, token->text.len_bytes));
+}
+
 /* Emits the added tokens in the text, the leftmost and longest first, and hands on the rest. */
 static td_status around_added(td_tokenizing *job, const td_lexicon *added, td_string text,
                               td_status (*rest)(td_tokenizing *, td_string)) {
@@ -41,6 +49,8 @@ static td_status around_added(td_tokenizing *job, const td_lexicon *added, td_st
         const td_token *token;
         TD_TRY(td_lexicon_longest(*added, td_string_part(text, at, text.len_bytes), &job->effort,
                                   &token));
+        if (token && stays_text(job, added, token, text.bytes + at))
+            token = NULL;
         size_t start = at;
         at += token ? token->text.len_bytes : 1;
         if (!token || (token->flags & TD_TOKEN_SINGLE_WORD && touches_word(text, start, at)))
@@ -58,6 +68,12 @@ static td_status around_added(td_tokenizing *job, const td_lexicon *added, td_st
 }
 
 static td_status encode_plain(td_tokenizing *job, td_string text) {
+    td_bpe_start start = job->tokenizer->rules.start;
+    bool spaced = text.bytes[0] == ' ' || td_starts_with_space_sign(text);
+    if (start == TD_SPACE_ALWAYS ||
+        (!spaced && (start == TD_SPACE_IF_MISSING ||
+                     (start == TD_SPACE_AT_START && text.bytes == job->start))))
+        TD_TRY(td_tokenizing_add_space(&job->spaced, &text));
     return td_tokenizing_split(job, 0, text);
 }
 
@@ -70,6 +86,8 @@ static td_status encode_raw(td_tokenizing *job, td_string text) {
 static td_status fill_template(td_tokenizing *job, td_string first, const td_string *second) {
     const td_token_rules *r = &job->tokenizer->rules;
     const td_template *template = second ? &r->pair : &r->single;
+    if (job->typed)
+        return around_added(job, &r->added_raw, first, encode_raw);
     for (uint32_t i = 0; i < template->count; i++) {
         const td_template_piece *piece = &template->pieces[i];
         job->type = piece->type;
@@ -99,13 +117,14 @@ static void clear_job(td_tokenizing *job) {
         td_matcher_clear(&job->matchers[i]);
         td_scratch_clear(&job->prefixed[i]);
     }
+    td_scratch_clear(&job->spaced);
     td_scratch_clear(&job->symbols);
     td_scratch_clear(&job->candidates);
 }
 
-td_status td_tokenizer_encode(const td_tokenizer *tokenizer, td_string first,
-                              const td_string *second, uint32_t most, uint32_t *ids,
-                              uint32_t *types, uint32_t *count) {
+static td_status encode(const td_tokenizer *tokenizer, td_string first, const td_string *second,
+                        const uint8_t *typed, uint32_t most, uint32_t *ids, uint32_t *types,
+                        uint32_t *count) {
     TD_TRY(check_text(first, second ? "the first text" : "the text", most));
     if (second)
         TD_TRY(check_text(*second, "the second text", most));
@@ -116,6 +135,8 @@ td_status td_tokenizer_encode(const td_tokenizer *tokenizer, td_string first,
         .ids = ids,
         .types = types,
         .most = most,
+        .start = first.bytes,
+        .typed = typed,
     };
     td_status status = fill_template(&job, first, second);
     if (status.code) {
@@ -125,4 +146,18 @@ td_status td_tokenizer_encode(const td_tokenizer *tokenizer, td_string first,
     }
     *count = job.count;
     return TD_OK;
+}
+
+td_status td_tokenizer_encode(const td_tokenizer *tokenizer, td_string first,
+                              const td_string *second, uint32_t most, uint32_t *ids,
+                              uint32_t *types, uint32_t *count) {
+    return encode(tokenizer, first, second, NULL, most, ids, types, count);
+}
+
+td_status td_tokenizer_encode_typed(const td_tokenizer *tokenizer, td_string text,
+                                    const uint8_t *typed, uint32_t most, uint32_t *ids,
+                                    uint32_t *count) {
+    TD_AUTO(td_drop) uint32_t *types = NULL;
+    TD_ALLOC(types, most);
+    return encode(tokenizer, text, NULL, typed, most, ids, types, count);
 }

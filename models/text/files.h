@@ -16,7 +16,8 @@ TD_RESULT td_merges_txt_read(const char *path, cJSON **merges);
 TD_RESULT td_tokenizer_folder_read(const char *folder, cJSON **root);
 
 /* The caller frees the form. */
-TD_RESULT td_tokenizer_json_convert(const cJSON *root, char **form, size_t *len_bytes);
+TD_RESULT td_tokenizer_json_convert(const cJSON *root, bool generates, char **form,
+                                    size_t *len_bytes);
 /* Refuses a "model" that is neither BPE nor WordPiece. */
 TD_RESULT td_tokenizer_json_model(td_json model, bool *bpe);
 

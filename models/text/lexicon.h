@@ -6,7 +6,13 @@
 #include "models/text/tokenizer.h"
 
 /* The flags of an added token. */
-enum { TD_TOKEN_SINGLE_WORD = 1, TD_TOKEN_LSTRIP = 2, TD_TOKEN_RSTRIP = 4, TD_TOKEN_FLAGS = 7 };
+enum {
+    TD_TOKEN_SINGLE_WORD = 1,
+    TD_TOKEN_LSTRIP = 2,
+    TD_TOKEN_RSTRIP = 4,
+    TD_TOKEN_SPECIAL = 8,
+    TD_TOKEN_FLAGS = 15
+};
 
 typedef struct {
     td_string text;

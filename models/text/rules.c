@@ -7,7 +7,7 @@
 #include "models/text/normalize.h"
 #include "models/text/unicode.h"
 
-enum { VERSION = 1 };
+enum { FOR_READING = 1, FOR_GENERATING = 2 }; /* versions */
 
 static void write_number(FILE *out, size_t number) {
     for (; number >= 0x80; number >>= 7)
@@ -173,11 +173,33 @@ static td_status read_template(td_string *in, const td_token_rules *r, bool pair
     return TD_OK;
 }
 
+static void write_spellings(FILE *out, const td_token_rules *r) {
+    write_number(out, r->start);
+    for (size_t byte = 0; r->start && byte < TD_COUNT(r->byte_ids); byte++)
+        write_number(out, r->byte_ids[byte]);
+    for (uint32_t id = 0; id < r->id_count; id++)
+        write_string(out, r->spellings[id]);
+}
+
+static td_status read_spellings(td_string *in, td_token_rules *r) {
+    uint32_t start;
+    TD_TRY(read_number(in, "what BPE starts from", TD_SPACE_ALWAYS, &start));
+    r->start = start;
+    for (size_t byte = 0; r->start && byte < TD_COUNT(r->byte_ids); byte++)
+        TD_TRY(read_id(in, r, &r->byte_ids[byte]));
+    TD_REQUIRE(r->bpe && r->id_count <= TD_MIN(in->len_bytes, (size_t)TD_MAX_VOCABULARY), TD_EINVAL,
+               "its spellings are too many, or not of BPE");
+    TD_ALLOC(r->spellings, r->id_count);
+    for (uint32_t id = 0; id < r->id_count; id++)
+        TD_TRY(read_string(in, "a token's length", TD_MAX_TOKEN_BYTES, &r->spellings[id]));
+    return TD_OK;
+}
+
 td_status td_token_rules_write(const td_token_rules *r, char **form, size_t *len_bytes) {
     TD_AUTO(td_drop) char *bytes = NULL;
     FILE *out = open_memstream(&bytes, len_bytes);
     TD_REQUIRE(out, TD_ENOMEM, "out of memory");
-    write_number(out, VERSION);
+    write_number(out, r->spellings ? FOR_GENERATING : FOR_READING);
     write_number(out, r->id_count);
     write_lexicon(out, &r->added_raw);
     write_number(out, r->normalizing);
@@ -189,6 +211,8 @@ td_status td_token_rules_write(const td_token_rules *r, char **form, size_t *len
     (r->bpe ? write_bpe : write_wordpiece)(out, r);
     write_template(out, &r->single);
     write_template(out, &r->pair);
+    if (r->spellings)
+        write_spellings(out, r);
     bool failed = ferror(out);
     TD_REQUIRE(!fclose(out) && !failed && bytes, TD_ENOMEM, "out of memory");
     *form = TD_TAKE(bytes);
@@ -199,7 +223,8 @@ td_status td_token_rules_parse(td_string form, td_token_rules *r) {
     td_string *in = &form;
     uint32_t version, bpe;
     TD_TRY(read_number(in, "the version", UINT32_MAX, &version));
-    TD_REQUIRE(version == VERSION, TD_EUNSUPPORTED, "its form has the unknown version %u", version);
+    TD_REQUIRE(version == FOR_READING || version == FOR_GENERATING, TD_EUNSUPPORTED,
+               "its form has the unknown version %u", version);
     TD_TRY(read_number(in, "the number of ids", TD_MAX_TOKEN_IDS, &r->id_count));
     TD_REQUIRE(r->id_count, TD_EINVAL, "it has no tokens");
     TD_TRY(read_lexicon(in, r, true, &r->added_raw));
@@ -213,6 +238,8 @@ td_status td_token_rules_parse(td_string form, td_token_rules *r) {
     TD_TRY((r->bpe ? read_bpe : read_wordpiece)(in, r));
     TD_TRY(read_template(in, r, false, &r->single));
     TD_TRY(read_template(in, r, true, &r->pair));
+    if (version == FOR_GENERATING)
+        TD_TRY(read_spellings(in, r));
     TD_REQUIRE(!in->len_bytes, TD_EINVAL, "bytes follow its end");
     return TD_OK;
 }
@@ -222,5 +249,6 @@ void td_token_rules_clear(td_token_rules *r) {
     free(r->added_normalized.tokens);
     free(r->vocabulary.tokens);
     free(r->merges);
+    free(r->spellings);
     *r = (td_token_rules){0};
 }

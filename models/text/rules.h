@@ -2,6 +2,8 @@
 #ifndef TD_MODELS_TEXT_RULES_H
 #define TD_MODELS_TEXT_RULES_H
 
+#include <string.h>
+
 #include "models/text/lexicon.h"
 #include "models/text/pattern.h"
 
@@ -31,6 +33,24 @@ typedef enum {
 typedef enum { TD_TEMPLATE_TOKEN, TD_TEMPLATE_FIRST, TD_TEMPLATE_SECOND } td_template_kind;
 /* What BPE makes of bytes that have no token. */
 typedef enum { TD_UNKNOWN_DROPPED, TD_UNKNOWN_EACH, TD_UNKNOWN_FUSED } td_unknown_rule;
+
+/* What BPE starts from. All but the first are SentencePiece's way: a text's characters, with bytes
+ * for those that have no token. They differ in which parts between added tokens get a space first.
+ */
+typedef enum {
+    TD_FROM_BYTES,
+    TD_FROM_CHARACTERS,
+    TD_SPACE_AT_START,   /* the text's first part, unless it has one */
+    TD_SPACE_IF_MISSING, /* each part, unless it has one */
+    TD_SPACE_ALWAYS,
+} td_bpe_start;
+
+/* SentencePiece's sign for a space. */
+#define TD_SPACE_SIGN "\xe2\x96\x81"
+
+TD_SHARED bool td_starts_with_space_sign(td_string text) {
+    return text.len_bytes >= 3 && !memcmp(text.bytes, TD_SPACE_SIGN, 3);
+}
 
 typedef struct {
     td_word_split_kind kind;
@@ -75,6 +95,11 @@ typedef struct {
     uint32_t merge_count;
 
     td_template single, pair;
+
+    /* Only for a model that generates. */
+    td_string *spellings; /* by id; those of special tokens are empty */
+    td_bpe_start start;
+    uint32_t byte_ids[256]; /* unless it starts from bytes */
 } td_token_rules;
 
 void td_token_rules_clear(td_token_rules *rules);

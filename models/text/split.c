@@ -53,14 +53,17 @@ static td_status by_pattern(td_tokenizing *job, uint32_t step, td_word_split_kin
     return TD_OK;
 }
 
+td_status td_tokenizing_add_space(td_scratch *copy, td_string *text) {
+    TD_TRY(td_scratch_reserve(copy, text->len_bytes + 1));
+    copy->bytes[0] = ' ';
+    memcpy(copy->bytes + 1, text->bytes, text->len_bytes);
+    *text = (td_string){(char *)copy->bytes, text->len_bytes + 1};
+    return TD_OK;
+}
+
 static td_status prefix_space(td_tokenizing *job, uint32_t step, td_string text) {
-    if (text.bytes[0] != ' ') {
-        td_scratch *copy = &job->prefixed[step];
-        TD_TRY(td_scratch_reserve(copy, text.len_bytes + 1));
-        copy->bytes[0] = ' ';
-        memcpy(copy->bytes + 1, text.bytes, text.len_bytes);
-        text = (td_string){(char *)copy->bytes, text.len_bytes + 1};
-    }
+    if (text.bytes[0] != ' ')
+        TD_TRY(td_tokenizing_add_space(&job->prefixed[step], &text));
     return td_tokenizing_split(job, step + 1, text);
 }
 

@@ -1,5 +1,7 @@
 #include "models/text/tokenizer.h"
 
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -37,16 +39,28 @@ td_status td_tokenizer_parse(const uint8_t *bytes, size_t len_bytes, td_tokenize
 }
 
 /* Goes through the public form, so that the owner of the files sees what a peer would refuse. */
-td_status td_tokenizer_read(const char *path, td_tokenizer **tokenizer) {
+static td_status read_files(const char *path, bool generates, td_tokenizer **tokenizer) {
     TD_AUTO(td_json_drop) cJSON *root = NULL;
     TD_AUTO(td_drop) char *form = NULL;
     size_t len_bytes;
     struct stat info;
     bool folder = !stat(path, &info) && S_ISDIR(info.st_mode);
     TD_TRY((folder ? td_tokenizer_folder_read : td_tokenizer_json_read)(path, &root));
-    TD_TRY_IN(td_tokenizer_json_convert(root, &form, &len_bytes), "%s", path);
+    TD_TRY_IN(td_tokenizer_json_convert(root, generates, &form, &len_bytes), "%s", path);
     TD_TRY_IN(from_form((td_string){form, len_bytes}, tokenizer), "%s", path);
     return TD_OK;
+}
+
+td_status td_tokenizer_read(const char *path, td_tokenizer **tokenizer) {
+    return read_files(path, false, tokenizer);
+}
+
+td_status td_tokenizer_read_spelling(const char *path, td_tokenizer **tokenizer) {
+    char file[PATH_MAX];
+    struct stat info;
+    bool has_file =
+        snprintf(file, sizeof file, "%s/tokenizer.json", path) < PATH_MAX && !lstat(file, &info);
+    return read_files(has_file ? file : path, true, tokenizer);
 }
 
 const uint8_t *td_tokenizer_bytes(const td_tokenizer *t, size_t *len_bytes) {
@@ -70,7 +84,29 @@ uint32_t td_tokenizer_type_count(const td_tokenizer *t) {
 }
 
 const char *td_tokenizer_kind(const td_tokenizer *t) {
-    return t->rules.bpe ? "byte-level BPE" : "WordPiece";
+    return t->rules.start ? "SentencePiece BPE" : t->rules.bpe ? "byte-level BPE" : "WordPiece";
+}
+
+td_string td_tokenizer_spell(const td_tokenizer *t, uint32_t id) {
+    return t->rules.spellings && id < t->rules.id_count ? t->rules.spellings[id]
+                                                        : (td_string){"", 0};
+}
+
+bool td_tokenizer_spells(const td_tokenizer *t) {
+    return t->rules.spellings;
+}
+
+bool td_tokenizer_adds_space(const td_tokenizer *t) {
+    return t->rules.start > TD_FROM_CHARACTERS;
+}
+
+bool td_tokenizer_find_added(const td_tokenizer *t, const char *text, uint32_t *id) {
+    const td_token *token = td_lexicon_find(&t->rules.added_raw, (td_string){text, strlen(text)});
+    if (!token)
+        token = td_lexicon_find(&t->rules.added_normalized, (td_string){text, strlen(text)});
+    if (token)
+        *id = token->id;
+    return token;
 }
 
 void td_tokenizer_free(td_tokenizer *t) {
