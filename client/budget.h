@@ -10,4 +10,7 @@
 TD_RESULT td_budget_for(const td_model *model, uint32_t batch, const td_options *options,
                         uint32_t *memory_mb);
 
+/* For daemons that last one command, without loading the model. It takes only what it needs. */
+uint32_t td_budget_for_decoder(const td_options *options);
+
 #endif

@@ -7,8 +7,8 @@
 
 enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
 
-#define PARTY_OPTIONS                                                                              \
-    "device model-owner-device data-owner-device ot-device threads rounding memory-mb"
+#define DEVICE_OPTIONS "device model-owner-device data-owner-device ot-device threads memory-mb"
+#define PARTY_OPTIONS DEVICE_OPTIONS " rounding"
 #define TLS_OPTIONS "tls-ca tls-cert tls-key tls-name"
 #define INPUT_OPTIONS "text columns header decimal"
 #define RESULT_OPTIONS INPUT_OPTIONS " output top timeout json"
@@ -24,13 +24,19 @@ static const td_command commands[] = {
      td_command_keygen},
     {"infer", "NAME INPUT...", "Submit inputs to a running data owner's daemon.", 2, SIZE_MAX,
      "api", RESULT_OPTIONS " partial model-version " TLS_OPTIONS, td_command_infer},
+    {"generate", "MODEL PROMPT",
+     "Write text with a language model; with --api, MODEL is a daemon's NAME.", 2, 2, NULL,
+     "chat system max-tokens temperature stop timeout json api model-version " TLS_OPTIONS
+     " " DEVICE_OPTIONS " verbose",
+     td_command_generate},
     {"status", "", "Show a daemon's peers, models, device and queue; fail unless it is ready.", 0,
      0, "api", "wait json " TLS_OPTIONS, td_command_status},
     {"check", "MODEL [INPUT...]",
      "Say if a model can run, at what cost, and in which number format.", 1, SIZE_MAX, NULL,
      INPUT_OPTIONS " write batch tokens link device threads rounding state json", td_command_check},
     {"bench", "MODEL", "Measure time, traffic and memory between two daemons.", 1, 1, NULL,
-     "batch tokens repeat only link trace json " PARTY_OPTIONS " state verbose", td_command_bench},
+     "batch tokens generate repeat only link trace json " PARTY_OPTIONS " state verbose",
+     td_command_bench},
 };
 
 static void print_overview(FILE *out) {

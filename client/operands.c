@@ -155,7 +155,7 @@ static td_status read_text_rules(td_operands *operands) {
 td_status td_operands_set_length(td_operands *operands, uint32_t tokens) {
     uint32_t loaded = td_graph_tokens(operands->model->offer->graph);
     operands->description->tokens = tokens;
-    return !loaded || loaded == tokens ? TD_OK : load(operands);
+    return !loaded || loaded == tokens || operands->model->offer->decoder ? TD_OK : load(operands);
 }
 
 td_status td_operands_check_tokens(const td_operands *operands, const td_options *options) {
@@ -251,7 +251,7 @@ td_status td_operands_init(td_operands *operands, const td_options *options, boo
 }
 
 bool td_operands_has_format(const td_operands *operands) {
-    return !td_model_is_exact(operands->model) &&
+    return !td_model_is_exact(operands->model) && !operands->model->offer->decoder &&
            td_numbers_of(operands->description->protocol)->has_ring;
 }
 

@@ -4,10 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/generation/conversation.h"
 #include "engine/tuning.h"
 #include "models/graph/lengths.h"
 
-typedef enum { FLAG, TEXT, LIST, CHOICE, SET, WHOLE, SECONDS, LINK } option_kind;
+typedef enum { FLAG, TEXT, LIST, CHOICE, SET, WHOLE, SECONDS, REAL, LINK } option_kind;
 
 typedef struct {
     const char *name;
@@ -50,6 +51,13 @@ static const option table[] = {
     {"wait", "SECONDS", AT(wait_seconds), SECONDS, 1000000, "wait this long for it to be ready"},
     {"batch", "N", AT(batch), WHOLE, 65536, "samples in a job (1)"},
     {"tokens", "N", AT(tokens), WHOLE, TD_MAX_TOKENS, "in each text, for a model of texts (128)"},
+    {"generate", "M", AT(generate), WHOLE, TD_MAX_CONTEXT, "tokens to write after each text (1)"},
+    {"chat", NULL, AT(chat), FLAG, 0, "answer PROMPT and then each line of input, as a chat"},
+    {"system", "TEXT", AT(system), TEXT, 0, "the chat's system message (the model's own)"},
+    {"max-tokens", "N", AT(max_tokens), WHOLE, UINT32_MAX, "of an answer (64, or 512 in a chat)"},
+    {"temperature", "T", AT(temperature), REAL, TD_MAX_TEMPERATURE,
+     "0 takes the likeliest token, and more gives variety (0)"},
+    {"stop", "TEXT", AT(stops), LIST, 0, "end before this text; may be repeated"},
     {"repeat", "N", AT(repeat), WHOLE, 10000, "jobs to take each median over (3)"},
     {"only", "cold,ready,sustained", AT(only), SET, 0, "measure only these"},
     {"link", "lan|wan|MBIT,MS", AT(link), LINK, 0,
@@ -142,11 +150,13 @@ static td_status read_value(const option *o, const char *value, void *field) {
         *(uint32_t *)field = (uint32_t)whole;
         break;
     }
-    case SECONDS: {
-        double seconds = strtod(value, &rest);
-        TD_REQUIRE(!*rest && seconds >= 0 && seconds <= o->high, TD_EINVAL,
-                   "--%s takes 0 to %u seconds, not '%s'", o->name, o->high, value);
-        *(double *)field = seconds;
+    case SECONDS:
+    case REAL: {
+        double real = strtod(value, &rest);
+        TD_REQUIRE(!*rest && real >= 0 && real <= o->high, TD_EINVAL,
+                   "--%s takes 0 to %u%s, not '%s'", o->name, o->high,
+                   o->kind == SECONDS ? " seconds" : "", value);
+        *(double *)field = real;
         break;
     }
     }
@@ -188,13 +198,15 @@ td_status td_options_parse(const td_command *command, char **words, size_t count
     if (options->help)
         return TD_OK;
     TD_REQUIRE(has_required, TD_EINVAL, "--%s is required", command->required);
-    TD_REQUIRE(options->operand_count + (options->operand_count && options->texts.count) >=
+    TD_REQUIRE(options->operand_count +
+                       (options->operand_count && (options->texts.count || options->chat)) >=
                    command->min_operands,
                TD_EINVAL, "it needs %s", command->operands);
     TD_REQUIRE(options->operand_count <= command->max_operands, TD_EINVAL,
                "unexpected argument '%s'", words[command->max_operands]);
     TD_REQUIRE(!options->write || options->operand_count > 1 || options->texts.count, TD_EINVAL,
                "--write fits the formats to inputs, so name some after the model");
+    TD_REQUIRE(!options->system || options->chat, TD_EINVAL, "--system is for --chat");
     TD_REQUIRE(!options->trace || !options->only || (options->only & TD_MEASURE_COLD), TD_EINVAL,
                "--trace records a cold job, so --only must include cold");
     return TD_OK;
@@ -202,6 +214,7 @@ td_status td_options_parse(const td_command *command, char **words, size_t count
 
 void td_options_clear(td_options *options) {
     free(options->texts.items);
+    free(options->stops.items);
 }
 
 void td_command_print_usage(const td_command *command, FILE *out) {

@@ -17,16 +17,16 @@ typedef struct {
 typedef struct {
     const char *const *operands;
     size_t operand_count;
-    const char *api, *model, *output, *trace, *write, *state;
-    td_option_list texts;
+    const char *api, *model, *output, *trace, *write, *state, *system;
+    td_option_list texts, stops;
     td_grpc_credentials tls;
     const char *device, *model_owner_device, *data_owner_device, *ot_device, *rounding, *link;
     const char *columns, *decimal, *header;
     uint32_t port, api_port, http_port, threads, memory_mb, top, batch, repeat, tokens;
-    uint32_t model_version;
-    double wait_seconds, timeout_seconds;
+    uint32_t model_version, max_tokens, generate;
+    double wait_seconds, timeout_seconds, temperature;
     unsigned only; /* TD_MEASURE_* */
-    bool publish_categories;
+    bool publish_categories, chat;
     bool json, partial, verbose, help;
 } td_options;
 

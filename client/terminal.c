@@ -29,6 +29,18 @@ void td_print_text(FILE *out, const char *text) {
     print_escaped(out, text, strlen(text));
 }
 
+void td_print_lines(FILE *out, const char *text, size_t len_bytes) {
+    size_t start = 0;
+    for (size_t i = 0; i < len_bytes; i++) {
+        if (text[i] != '\n' && text[i] != '\t')
+            continue;
+        print_escaped(out, text + start, i - start);
+        fputc(text[i], out);
+        start = i + 1;
+    }
+    print_escaped(out, text + start, len_bytes - start);
+}
+
 void td_note(const char *format, ...) {
     char text[2 * TD_ERROR_BYTES];
     va_list args;

@@ -9,6 +9,9 @@
 /* Writes control characters as \xNN, so that the text cannot steer the terminal. */
 void td_print_text(FILE *out, const char *text);
 
+/* The same, but line ends and tabs stay. */
+void td_print_lines(FILE *out, const char *text, size_t len_bytes);
+
 /* "tandem: ..." on standard error, escaped likewise; further lines are indented. */
 TD_PRINTF(1) void td_note(const char *format, ...);
 

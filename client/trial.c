@@ -6,6 +6,8 @@
 #include "base/json_builder.h"
 #include "client/system.h"
 #include "models/graph/numbers.h"
+#include "models/hub/decoders.h"
+#include "models/kind.h"
 #include "net/tls/tls.h"
 
 enum { MAX_THREADS = 64, MAX_MESSAGE_MB = 2047 }; /* that a configuration may ask for */
@@ -27,6 +29,14 @@ td_status td_trial_open_model(const char *path, const td_options *options, td_de
             strcmp(options->rounding, "fast") ? TD_ROUNDING_EXACT : TD_ROUNDING_FAST;
         (*model)->format_keys |= TD_FORMAT_KEY_ROUNDING;
     }
+    return TD_OK;
+}
+
+td_status td_trial_generates(const td_description *model, bool *generates) {
+    TD_AUTO(td_hub_folder_clear) td_hub_folder folder = {0};
+    if (td_kind_of(model->file) == TD_KIND_HUB)
+        TD_TRY(td_hub_folder_read(&folder, model->file));
+    *generates = td_hub_is_decoder(&folder);
     return TD_OK;
 }
 

@@ -47,6 +47,9 @@ const char *td_trial_party_title(td_trial_party party);
 /* Opens a MODEL argument and applies --rounding, --threads and --state. */
 TD_RESULT td_trial_open_model(const char *path, const td_options *options, td_description **model);
 
+/* Whether it is a folder that holds a decoder, which is told without loading it. */
+TD_RESULT td_trial_generates(const td_description *model, bool *generates);
+
 /* Gives a model that needs an "input_range" and has none that of 0 to 1, and says if it did. */
 bool td_trial_assume_range(td_description *model);
 

@@ -290,6 +290,30 @@ static td_status measure_ready(bench *b) {
     return TD_OK;
 }
 
+static int by_token_time(const void *a, const void *b) {
+    const td_token_figures *x = a, *y = b;
+    return isnan(x->token_s) ? ascending(&x->first_token_s, &y->first_token_s)
+                             : ascending(&x->token_s, &y->token_s);
+}
+
+static td_status measure_generation(bench *b) {
+    td_figures *figures = b->figures;
+    TD_AUTO(td_drop) td_token_figures *runs = NULL;
+    TD_ALLOC(runs, figures->repeat);
+    for (uint32_t i = 0; i < figures->repeat; i++) {
+        td_progress_set(b->progress, "generation %u of %u", i + 1, figures->repeat);
+        b->last_start = td_clock_seconds();
+        TD_TRY(td_conversations_time(b->daemons, b->model, figures->batch, figures->tokens,
+                                     b->options->generate, &runs[i]));
+        b->last_end = td_clock_seconds();
+        b->times[i] = runs[i].first_token_s;
+    }
+    qsort(runs, figures->repeat, sizeof *runs, by_token_time);
+    figures->generation = runs[figures->repeat / 2];
+    figures->generation.first_token_s = median(b->times, figures->repeat);
+    return TD_OK;
+}
+
 static td_status measure_all(bench *b, const char *name, unsigned wanted) {
     td_figures *figures = b->figures;
     const char *trace = b->options->trace;
@@ -298,6 +322,8 @@ static td_status measure_all(bench *b, const char *name, unsigned wanted) {
     TD_TRY(make_inputs(b, name));
     if (wanted & TD_MEASURE_COLD)
         TD_TRY(measure_cold(b));
+    if (b->options->generate)
+        TD_TRY(measure_generation(b));
     double cold_start = b->last_start, cold_end = b->last_end;
     if (wanted & TD_MEASURE_SUSTAINED)
         TD_TRY(measure_sustained(b));
@@ -321,6 +347,12 @@ static td_status measure_all(bench *b, const char *name, unsigned wanted) {
 
 td_status td_measure(const td_options *options, const td_description *model, uint32_t memory_mb,
                      td_figures *figures) {
+    bool generates;
+    TD_TRY(td_trial_generates(model, &generates));
+    TD_REQUIRE(generates || !options->generate, TD_EINVAL,
+               "--generate is for a model that generates text, and this is none");
+    TD_REQUIRE(!generates || !(options->only & TD_MEASURE_READY), TD_EINVAL,
+               "a conversation prepares as it goes, so there is no `ready` to measure");
     *figures = (td_figures){
         .batch = options->batch ? options->batch : 1,
         .repeat = options->repeat ? options->repeat : DEFAULT_REPEAT,
@@ -329,7 +361,7 @@ td_status td_measure(const td_options *options, const td_description *model, uin
         .ready_s = NAN,
         .sustained_s = NAN,
     };
-    unsigned wanted = options->only ? options->only : ~0u;
+    unsigned wanted = options->only ? options->only : generates ? TD_MEASURE_COLD : ~0u;
     TD_AUTO(bench_clear)
     bench b = {.options = options, .figures = figures, .partial = model->fitted.count};
     b.progress = options->verbose ? NULL : td_progress_new();

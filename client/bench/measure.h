@@ -3,7 +3,7 @@
 #ifndef TD_CLIENT_BENCH_MEASURE_H
 #define TD_CLIENT_BENCH_MEASURE_H
 
-#include "client/daemons.h"
+#include "client/bench/conversations.h"
 
 typedef struct {
     td_remote_state *state; /* its last Status */
@@ -18,6 +18,7 @@ typedef struct {
     double setup_s, session_s, first_s, cold_s, ready_s, sustained_s;
     td_remote_cost cost; /* of the last cold job, or without one of the first job measured */
     char *layer_costs;   /* that job's, as JSON */
+    td_token_figures generation; /* with --generate: the median run's, by token_s */
     td_party_usage parties[TD_TRIAL_PARTIES];
 } td_figures;
 

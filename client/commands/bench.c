@@ -31,6 +31,23 @@ static double time_at(const td_figures *figures, size_t index) {
     return *(const double *)((const char *)figures + times[index].offset);
 }
 
+static const struct {
+    const char *key, *meaning;
+    size_t offset;
+} token_figures[] = {
+    {"first_token_s", "to a conversation's first token", offsetof(td_token_figures, first_token_s)},
+    {"token_s", "each later token, preparation included", offsetof(td_token_figures, token_s)},
+    {"token_bytes", "its traffic", offsetof(td_token_figures, token_bytes)},
+    {"token_rounds", "its one-way flights", offsetof(td_token_figures, token_rounds)},
+    {"tokens_per_s", "later tokens of all conversations", offsetof(td_token_figures, tokens_per_s)},
+};
+
+static double token_figure_at(const td_figures *figures, size_t index) {
+    double value =
+        *(const double *)((const char *)&figures->generation + token_figures[index].offset);
+    return strstr(token_figures[index].key, "_s") ? round(value * 1e4) / 1e4 : round(value);
+}
+
 static const char *rounding_of(const td_description *model) {
     return model->format.rounding == TD_ROUNDING_FAST ? "fast" : "exact";
 }
@@ -69,6 +86,8 @@ static td_status print_json(const td_options *options, const td_description *mod
     for (size_t i = 0; i < TD_COUNT(times); i++) /* cJSON prints NaN as null */
         td_put_number(&json, root, times[i].key, round(time_at(figures, i) * 1e6) / 1e6);
     td_put_number(&json, root, "samples_per_s", figures->batch / figures->sustained_s);
+    for (size_t i = 0; options->generate && i < TD_COUNT(token_figures); i++)
+        td_put_number(&json, root, token_figures[i].key, token_figure_at(figures, i));
     td_put_count(&json, root, "bytes", figures->cost.bytes);
     td_put_count(&json, root, "online_bytes", figures->cost.online_bytes);
     td_put_count(&json, root, "rounds", figures->cost.rounds);
@@ -161,6 +180,10 @@ static void print_text(const td_options *options, const td_description *model,
     printf("%-12s %10s  evaluation alone\n", "online_bytes",
            td_bytes_text(figures->cost.online_bytes, text));
     printf("%-12s %10" PRIu64 "  evaluation's one-way flights\n", "rounds", figures->cost.rounds);
+    for (size_t i = 0; options->generate && i < TD_COUNT(token_figures); i++)
+        if (!isnan(token_figure_at(figures, i)))
+            printf("%-13s %9.10g  %s\n", token_figures[i].key, token_figure_at(figures, i),
+                   token_figures[i].meaning);
     for (int party = 0; party < TD_TRIAL_PARTIES; party++)
         print_party(party, &figures->parties[party]);
 }
@@ -173,8 +196,10 @@ static td_status open_model(const td_options *options, td_description **model,
     TD_TRY(td_trial_open_model(options->operands[0], options, model));
     td_trial_assume_range(*model);
     td_kind kind = td_kind_of((*model)->file);
-    *memory_mb = options->memory_mb;
-    if ((*model)->protocol != TD_PROTOCOL_CHEETAH || kind == TD_KIND_LIGHTGBM ||
+    bool generates;
+    TD_TRY(td_trial_generates(*model, &generates));
+    *memory_mb = generates ? td_budget_for_decoder(options) : options->memory_mb;
+    if (generates || (*model)->protocol != TD_PROTOCOL_CHEETAH || kind == TD_KIND_LIGHTGBM ||
         kind == TD_KIND_XGBOOST || kind == TD_KIND_UBJSON)
         return TD_OK;
     td_status status = td_operands_init(&operands, options, false);

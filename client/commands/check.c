@@ -7,7 +7,8 @@
 #include "client/commands/commands.h"
 #include "client/system.h"
 #include "client/trial.h"
-#include "engine/cost.h"
+#include "engine/generation/cost.h"
+#include "models/graph/lengths.h"
 #include "models/graph/numbers.h"
 #include "models/kind.h"
 
@@ -22,16 +23,45 @@ void td_check_put_outcome(td_json_builder *report, cJSON *parent, const td_drift
         td_put_count(report, parent, "agreeing", drift->agreeing);
 }
 
+static void put_figures(td_json_builder *report, cJSON *parent, td_cost cost) {
+    td_put_count(report, parent, "bytes", cost.bytes);
+    td_put_count(report, parent, "online_bytes", cost.online_bytes);
+    td_put_count(report, parent, "rounds", cost.rounds);
+    td_put_count(report, parent, "memory_bytes", cost.memory_bytes);
+}
+
 static td_status put_run(td_json_builder *report, cJSON *parent, const td_graph *graph,
                          td_plan_key key) {
     td_cost cost;
     TD_TRY(td_graph_cost(graph, key, &cost));
     if (td_graph_tokens(graph))
         td_put_count(report, parent, "tokens", td_graph_tokens(graph));
-    td_put_count(report, parent, "bytes", cost.bytes);
-    td_put_count(report, parent, "online_bytes", cost.online_bytes);
-    td_put_count(report, parent, "rounds", cost.rounds);
-    td_put_count(report, parent, "memory_bytes", cost.memory_bytes);
+    put_figures(report, parent, cost);
+    return TD_OK;
+}
+
+static td_status put_generation(td_json_builder *report, const td_model *model, td_plan_key key,
+                                uint32_t tokens) {
+    const td_offer *offer = model->offer;
+    td_generation_cost cost;
+    tokens = td_length_for(tokens, UINT32_MAX);
+    TD_TRY(td_generation_predict(offer, key, tokens, &cost));
+    td_put_count(report, report->root, "batch", 1);
+    td_put_count(report, report->root, "threads", key.threads);
+    td_put_count(report, report->root, "tokens", tokens);
+    put_figures(report, report->root, cost.prompt);
+    td_put_count(report, report->root, "weight_bytes",
+                 td_decoder_weight_count(offer->decoder) * sizeof(int32_t));
+    cJSON *later = td_put_object(report, report->root, "generation");
+    put_figures(report, later, cost.token);
+    td_put_count(report, later, "context", offer->decoder->is.context);
+    if (td_chat_form_check(&offer->text.chat).code)
+        td_put_text(report, later, "chat_problem", td_error_text());
+    else
+        td_put_text(report, later, "chat_form", offer->text.chat.texts[TD_CHAT_NAME]);
+    cJSON *warnings = td_put_array(report, report->root, "warnings");
+    for (uint32_t i = 0; i < model->warnings.count; i++)
+        td_put_text(report, warnings, NULL, model->warnings.items[i]);
     return TD_OK;
 }
 
@@ -107,7 +137,11 @@ static td_status gather(td_json_builder *report, td_operands *operands, const td
         TD_TRY(td_check_format(report, operands, options->write));
         td_check_alternative(report, operands, key);
     }
-    TD_TRY_IN(put_cost(report, operands->model->offer, key, tokens), "%s", description->file);
+    TD_TRY_IN(operands->model->offer->decoder
+                  ? put_generation(report, operands->model, key,
+                                   TD_MIN(tokens, operands->model->most_tokens))
+                  : put_cost(report, operands->model->offer, key, tokens),
+              "%s", description->file);
     td_check_put_disclosure(report, operands);
     return td_json_builder_check(report);
 }

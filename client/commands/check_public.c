@@ -90,10 +90,23 @@ static void say_network(td_json_builder *report, cJSON *list, const td_model *mo
             "output's weights");
 }
 
+static void say_decoder(td_json_builder *report, cJSON *list, const td_decoder *decoder) {
+    say(report, list,
+        "the architecture: the sizes of its %u blocks, its activation and its positions, but no "
+        "weight or bias",
+        decoder->is.blocks);
+    say(report, list,
+        "the number formats: powers of two that follow each layer's weights, and its sums on a "
+        "built-in text; none is of a single channel");
+    say(report, list, "the tokens that end a text, and the form of its chats");
+}
+
 static void say_structure(td_json_builder *report, cJSON *list, const td_model *model) {
     const td_tree_sizes *sizes = &model->ensemble;
     const td_graph *graph = model->offer->graph;
-    if (!sizes->trees || sizes->ensembles)
+    if (model->offer->decoder)
+        say_decoder(report, list, model->offer->decoder);
+    else if (!sizes->trees || sizes->ensembles)
         say_network(report, list, model);
     say_recipes(report, list, graph);
     if (!sizes->trees)
@@ -203,7 +216,9 @@ void td_check_put_disclosure(td_json_builder *report, const td_operands *operand
     say(report, list,
         "in the end the model, from enough results, as with any prediction API; "
         "a quota%s limits that",
-        operands->description->reveal == TD_REVEAL_LABEL ? "" : " or \"reveal\": \"label\"");
+        offer->decoder ? (offer->decoder->is.reveals_scores ? " or \"reveal\": \"token\"" : "")
+        : operands->description->reveal == TD_REVEAL_LABEL ? ""
+                                                           : " or \"reveal\": \"label\"");
 
     list = td_put_array(report, report->root, "model_owner_learns");
     say(report, list, "the number, size and timing of jobs, but no input and no result");
@@ -212,4 +227,8 @@ void td_check_put_disclosure(td_json_builder *report, const td_operands *operand
             "of each job, which of the %u lengths its longest text is padded to, but not that "
             "text's own length",
             operands->limits.length_count);
+    if (offer->decoder)
+        say(report, list,
+            "how many tokens are asked for and written, the temperature, and which turns share a "
+            "conversation");
 }

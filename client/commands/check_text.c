@@ -114,6 +114,18 @@ static void print_warnings(const cJSON *parent) {
     }
 }
 
+static void print_generation(const cJSON *report, const cJSON *later) {
+    printf("\nThat gives the first token. Each later one, of %.0f in all:\n",
+           number(later, "context"));
+    print_bytes(later, "bytes", "bytes", "both directions, preparation included");
+    printf("  %-8s %10.0f  one-way, in sequence\n", "flights", number(later, "rounds"));
+    print_bytes(later, "memory", "memory_bytes", "of a conversation that fills the context");
+    fputs(text(later, "chat_form") ? "  Its chats have the form of " : "  No chats: ", stdout);
+    td_print_text(stdout, text(later, text(later, "chat_form") ? "chat_form" : "chat_problem"));
+    puts(".");
+    print_warnings(report);
+}
+
 static void print_trees(const cJSON *report) {
     const cJSON *list;
     bool secret_texts = false;
@@ -276,6 +288,8 @@ void td_check_print(const cJSON *report) {
             puts("          or in their place text: BYTES [N], or [N, 2] for pairs");
         print_ports(item(report, "outputs"), "output");
         print_cost(report);
+        if (item(report, "generation"))
+            print_generation(report, item(report, "generation"));
         print_list(item(report, "data_owner_learns"), "The data owner learns:");
         print_list(item(report, "model_owner_learns"), "The model owner learns:");
     }

@@ -6,6 +6,7 @@
 
 TD_RESULT td_command_run(const td_options *options);
 TD_RESULT td_command_infer(const td_options *options);
+TD_RESULT td_command_generate(const td_options *options);
 TD_RESULT td_command_init(const td_options *options);
 TD_RESULT td_command_keygen(const td_options *options);
 TD_RESULT td_command_status(const td_options *options);

@@ -89,7 +89,8 @@ static td_status choose_memory(td_operands *operands, const td_options *options,
     uint32_t loaded = td_graph_tokens(operands->model->offer->graph);
     uint32_t needed = td_operands_length(operands);
     TD_TRY(td_budget_for(operands->model, 1, options, memory_mb));
-    if (options->memory_mb || needed == loaded || (needed < loaded && !*memory_mb))
+    if (options->memory_mb || operands->model->offer->decoder || needed == loaded ||
+        (needed < loaded && !*memory_mb))
         return TD_OK;
     TD_TRY(td_operands_set_length(operands, needed));
     return td_budget_for(operands->model, 1, options, memory_mb);

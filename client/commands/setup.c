@@ -65,7 +65,7 @@ static td_status check_format(td_operands *operands) {
 static td_status choose_memory(const td_operands *operands, td_trial *trial) {
     uint32_t tokens = td_graph_tokens(operands->model->offer->graph);
     TD_TRY(td_budget_for(operands->model, 1, trial->options, &trial->memory_mb));
-    if (trial->options->memory_mb)
+    if (trial->options->memory_mb || operands->model->offer->decoder)
         return TD_OK;
     uint32_t memory_mb = trial->memory_mb ? trial->memory_mb : td_default_memory_mb();
     if (tokens && (trial->memory_mb || tokens < td_longest_length(&operands->limits)))
@@ -128,6 +128,8 @@ td_status td_command_init(const td_options *options) {
     TD_REQUIRE(asprintf(&state, "%s/" STATE_FOLDER, options->operands[0]) > 0, TD_ENOMEM,
                "out of memory");
     TD_TRY(open_model(&trial, state, &description));
+    bool generates;
+    TD_TRY(td_trial_generates(description, &generates));
     TD_TRY(td_folder_make(options->operands[0]));
     TD_TRY(td_state_make(state));
     TD_TRY(td_trial_write_keys(&trial));
@@ -138,9 +140,9 @@ td_status td_command_init(const td_options *options) {
     for (int party = 0; party < TD_TRIAL_PARTIES; party++)
         printf("  tandemd --config %s &\n", trial.paths[party][TD_TRIAL_CONFIG]);
     printf("  tandem status --api 127.0.0.1:%u --wait 60\n", trial.api_port);
-    printf("  tandem infer --api 127.0.0.1:%u ", trial.api_port);
+    printf("  tandem %s --api 127.0.0.1:%u ", generates ? "generate" : "infer", trial.api_port);
     td_print_text(stdout, description->name);
-    puts(" INPUT...");
+    puts(generates ? " PROMPT" : " INPUT...");
     if (trial.http_port)
         printf("  curl http://127.0.0.1:%u/v2/models\n", trial.http_port);
     return TD_OK;

@@ -7,7 +7,7 @@
 
 #include "net/message.h"
 
-/* Each does what its namesake in net/grpc/server.h does. Only gRPC has `send`. */
+/* Each does what its namesake in net/grpc/server.h does. */
 typedef struct {
     void (*reply)(void *handle, const ProtobufCMessage *response);
     void (*fail)(void *handle, td_status status);

@@ -85,7 +85,8 @@ typedef td_status td_api_handler(td_api *api, td_api_call call, const ProtobufCM
 
 td_api_handler td_api_server_live, td_api_server_ready, td_api_server_metadata, td_api_model_ready,
     td_api_model_metadata, td_api_model_config, td_api_model_statistics, td_api_repository_index;
-td_api_handler td_api_model_infer, td_api_model_stream_infer, td_api_infer_with_progress;
+td_api_handler td_api_model_infer, td_api_model_stream_infer, td_api_infer_with_progress,
+    td_api_generate;
 
 /* The calls that only gRPC has. */
 typedef td_status td_api_grpc_handler(void *api, td_grpc_call *call,

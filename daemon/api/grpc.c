@@ -30,6 +30,7 @@ static const td_api_transport grpc = {reply, fail, defer, send_ahead};
 OVER_GRPC(model_infer)
 OVER_GRPC(model_stream_infer)
 OVER_GRPC(infer_with_progress)
+OVER_GRPC(generate)
 OVER_GRPC(server_live)
 OVER_GRPC(server_ready)
 OVER_GRPC(server_metadata)
@@ -67,5 +68,6 @@ const td_grpc_method td_api_methods[] = {
     {REFLECTION("v1"), td_api_reflect, true},
     {REFLECTION("v1alpha"), td_api_reflect, true},
     {INFERENCE("ModelStatistics", model_statistics), model_statistics, false},
+    {TANDEM("Generate", tandem__v1__generate), generate, false},
 };
 const size_t td_api_method_count = TD_COUNT(td_api_methods);

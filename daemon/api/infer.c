@@ -39,16 +39,8 @@ static void release(td_watch *tick) {
     free(TD_CONTAINER(tick, pending, tick));
 }
 
-static void drop_texts(pending *infer) {
-    if (!infer->texts)
-        return;
-    infer->api->text_requests--;
-    infer->api->text_bytes -= infer->texts->len_bytes;
-    td_api_texts_free(TD_TAKE(infer->texts));
-}
-
 static void pending_free(pending *infer) {
-    drop_texts(infer);
+    td_api_texts_free(infer->texts);
     free(infer->model_name);
     free(infer->id);
     free(infer->revision);
@@ -279,21 +271,17 @@ static td_status submit_tokens(pending *infer, const td_offer *offer, td_tokens 
     return submit(infer, offer, &inputs);
 }
 
-/* The session may have given way to another meanwhile. */
 static td_status submit_texts(pending *infer) {
     const td_offer *offer;
-    TD_TRY(td_api_find(infer->api, infer->model_name, infer->version.text, &offer));
+    TD_TRY(td_api_texts_find_model(infer->texts, infer->model_name, infer->version.text, &offer));
     TD_TRY(check_revision(infer, offer));
-    const td_offered_tokenizer *now = td_service_tokenizer(infer->api->service, offer);
-    TD_REQUIRE(now && td_offered_tokenizers_agree(now, infer->texts->tokenizer), TD_EUNAVAILABLE,
-               "the model was replaced while the texts were being read; send them again");
     return submit_tokens(infer, offer, &infer->texts->tokens);
 }
 
 static void on_tokenised(void *context, td_status status) {
     pending *infer = context;
     status = status.code ? status : submit_texts(infer);
-    drop_texts(infer);
+    td_api_texts_free(TD_TAKE(infer->texts));
     if (!status.code)
         return;
     fail(infer, status);
@@ -306,17 +294,8 @@ static td_status read_texts(const Inference__ModelInferRequest *request, const t
     td_offered_tokenizer *tokenizer = td_service_tokenizer(api->service, offer);
     TD_REQUIRE(tokenizer, TD_EINVAL, "the model has no tokeniser; send ids as \"%s\"",
                td_graph_token_port(offer->graph, TD_TOKENS_IDS)->name);
-    TD_REQUIRE(!api->text_requests || (api->text_requests < api->limits.queue &&
-                                       api->text_bytes < api->limits.queue_bytes),
-               TD_ELIMIT,
-               "the texts of %zu requests wait to be read (limits.queue, limits.queue_mb); try "
-               "again later",
-               api->text_requests);
     TD_TRY(td_api_texts_new(request, api->limits.batch, &infer->texts));
-    api->text_requests++;
-    api->text_bytes += infer->texts->len_bytes;
-    td_api_texts_tokenise(infer->texts, api->loop, tokenizer, on_tokenised, infer);
-    return TD_OK;
+    return td_api_texts_tokenise(infer->texts, api, tokenizer, on_tokenised, infer);
 }
 
 static td_status read_request(const Inference__ModelInferRequest *request, pending *infer) {

@@ -203,6 +203,23 @@ static bool reveals_label_only(const td_graph *graph) {
            port->type == TD_TYPE_INT64 && port->finish == TD_FINISH_NONE;
 }
 
+static char *reveal_of(const td_offer *offer) {
+    if (offer->decoder)
+        return offer->decoder->is.reveals_scores ? "scores" : "token";
+    return reveals_label_only(offer->graph) ? "label" : "scores";
+}
+
+static Tandem__V1__Generation *describe_generation(const td_offer *offer,
+                                                   Tandem__V1__Generation *m) {
+    if (!offer->decoder)
+        return NULL;
+    m->context = offer->decoder->is.context;
+    m->vocabulary = offer->decoder->is.vocabulary;
+    if (offer->text.chat.kind > TD_CHAT_UNKNOWN)
+        m->chat_form = offer->text.chat.texts[TD_CHAT_NAME];
+    return m;
+}
+
 td_status td_api_describe_model(void *context, td_grpc_call *call,
                                 const ProtobufCMessage *message) {
     const Tandem__V1__DescribeModelRequest *request = (const void *)message;
@@ -212,6 +229,7 @@ td_status td_api_describe_model(void *context, td_grpc_call *call,
     Tandem__V1__Preprocess preprocess = describe_preprocess(&offer->preprocess);
     td_token_limits limits = td_token_limits_of(offer);
     Tandem__V1__Texts texts = describe_texts(context, offer, &limits, request->with_tokenizer);
+    Tandem__V1__Generation generation = TANDEM__V1__GENERATION__INIT;
     port_entries ports;
     describe_ports(offer, &ports);
     TD_AUTO(td_drop) list_entry *lists = NULL;
@@ -242,7 +260,8 @@ td_status td_api_describe_model(void *context, td_grpc_call *call,
     response.n_outputs = offer->graph->output_count;
     response.texts = limits.length_count ? &texts : NULL;
     response.protocol = (char *)numbers->name;
-    response.reveal = reveals_label_only(offer->graph) ? "label" : "scores";
+    response.reveal = reveal_of(offer);
+    response.generation = describe_generation(offer, &generation);
     td_grpc_reply(call, &response.base);
     return TD_OK;
 }

@@ -62,16 +62,47 @@ td_status td_api_texts_new(const Inference__ModelInferRequest *request, uint32_t
     return TD_OK;
 }
 
+td_status td_api_texts_copy(const ProtobufCBinaryData *given, uint32_t count,
+                            td_api_texts **texts) {
+    TD_AUTO(td_api_texts_drop) td_api_texts *made = NULL;
+    TD_ALLOC(made, 1);
+    TD_ALLOC_SECRET(made->samples, made->count = count);
+    TD_TRY(copy_texts(given, count, false, made));
+    *texts = TD_TAKE(made);
+    return TD_OK;
+}
+
 /* ---- Tokenising ---- */
+
+static td_status encode_samples(td_api_texts *texts) {
+    TD_TRY_IN(td_tokens_encode(&texts->tokens, &texts->tokenizer->limits,
+                               texts->tokenizer->tokenizer, texts->samples, texts->count,
+                               &texts->abandoned),
+              "input \"" TD_TEXT_INPUT "\"");
+    return TD_OK;
+}
+
+/* A limit that is met here would be met again, so callers must not be told to retry. */
+static td_status encode_prompt(td_api_texts *texts) {
+    const td_tokenizer *tokenizer = texts->tokenizer->tokenizer;
+    const uint32_t most = texts->most_ids;
+    TD_ALLOC_SECRET(texts->ids, 2 * (size_t)most);
+    for (uint32_t i = 0; texts->messages && i < texts->count; i++)
+        texts->messages[i].content = texts->samples[i].first;
+    td_status status = texts->messages
+                           ? td_chat_encode(&texts->form, tokenizer, texts->messages, texts->count,
+                                            most, texts->ids, &texts->id_count)
+                           : td_tokenizer_encode(tokenizer, texts->samples->first, NULL, most,
+                                                 texts->ids, texts->ids + most, &texts->id_count);
+    if (status.code != TD_ELIMIT)
+        return status;
+    td_error_prefix("the prompt does not fit the model's context of %u tokens", most);
+    return (td_status){TD_EINVAL};
+}
 
 static void work(uv_work_t *request) {
     td_api_texts *texts = TD_CONTAINER(request, td_api_texts, work);
-    td_status status =
-        td_tokens_encode(&texts->tokens, &texts->tokenizer->limits, texts->tokenizer->tokenizer,
-                         texts->samples, texts->count, &texts->abandoned);
-    if (status.code)
-        td_error_prefix("input \"" TD_TEXT_INPUT "\"");
-    td_error_save(&texts->error, status);
+    td_error_save(&texts->error, texts->most_ids ? encode_prompt(texts) : encode_samples(texts));
 }
 
 static void after_work(uv_work_t *request, int cancelled) {
@@ -84,23 +115,49 @@ static void after_work(uv_work_t *request, int cancelled) {
         done(texts->context, td_error_raise(&texts->error));
 }
 
-void td_api_texts_tokenise(td_api_texts *texts, uv_loop_t *loop, td_offered_tokenizer *tokenizer,
-                           td_api_texts_done *done, void *context) {
+td_status td_api_texts_tokenise(td_api_texts *texts, td_api *api, td_offered_tokenizer *tokenizer,
+                                td_api_texts_done *done, void *context) {
+    TD_REQUIRE(!api->text_requests || (api->text_requests < api->limits.queue &&
+                                       api->text_bytes < api->limits.queue_bytes),
+               TD_ELIMIT,
+               "the texts of %zu requests wait to be read (limits.queue, limits.queue_mb); try "
+               "again later",
+               api->text_requests);
+    api->text_requests++;
+    api->text_bytes += texts->len_bytes;
+    texts->api = api;
     texts->tokenizer = td_offered_tokenizer_hold(tokenizer);
     texts->done = done;
     texts->context = context;
-    uv_queue_work(loop, &texts->work, work, after_work);
+    uv_queue_work(api->loop, &texts->work, work, after_work);
+    return TD_OK;
+}
+
+td_status td_api_texts_find_model(const td_api_texts *texts, const char *name, const char *version,
+                                  const td_offer **offer) {
+    TD_TRY(td_api_find(texts->api, name, version, offer));
+    const td_offered_tokenizer *now = td_service_tokenizer(texts->api->service, *offer);
+    TD_REQUIRE(now && td_offered_tokenizers_agree(now, texts->tokenizer), TD_EUNAVAILABLE,
+               "the model was replaced while the texts were being read; send them again");
+    return TD_OK;
 }
 
 void td_api_texts_free(td_api_texts *texts) {
     if (!texts)
         return;
+    if (texts->api) {
+        texts->api->text_requests--;
+        TD_TAKE(texts->api)->text_bytes -= texts->len_bytes;
+    }
     if (texts->done) {
         texts->abandoned = true;
         uv_cancel((uv_req_t *)&texts->work);
         return;
     }
     td_tokens_clear(&texts->tokens);
+    td_chat_form_clear(&texts->form);
+    td_secret_free(texts->messages);
+    td_secret_free(texts->ids);
     td_offered_tokenizer_release(texts->tokenizer);
     td_secret_free(texts->samples);
     td_secret_free(texts->bytes);

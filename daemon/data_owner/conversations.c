@@ -6,11 +6,12 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "daemon/data_owner/runs.h"
+#include "engine/generation/cost.h"
 
 /* A later turn goes on from a multiple of this many slots. */
 enum { BOUNDARY = 16 };
 
-enum { LEAST_SLOTS = 128, USUAL_BLOCK_ROWS = 32, LEAST_BLOCK_ROWS = 8, SHARED_ROWS = 8 };
+enum { LEAST_SLOTS = 128, LEAST_BLOCK_ROWS = 8 };
 
 /* Beside runs that were prepared ahead; about that of one which was just used. */
 static const double idle_worth = 1;
@@ -71,22 +72,6 @@ static td_status resume(td_job *job) {
 
 /* ---- A new one ---- */
 
-/* It can pass a block of its prompt at once, or a token each of several conversations. */
-static td_status find_work_bytes(const td_job *job, td_conversation_sizes *sizes) {
-    const td_generation *g = job->generation;
-    uint32_t rows = TD_MIN(sizes->block_rows, g->prompt_end);
-    uint32_t shared = TD_MIN(sizes->block_rows / 4, (uint32_t)SHARED_ROWS);
-    const td_block_order passes[] = {{g->prompt_end - rows, rows, 1},
-                                     {sizes->slots - shared, shared, shared}};
-    sizes->work_bytes = 0;
-    for (size_t i = 0; i < TD_COUNT(passes); i++) {
-        td_cost cost;
-        TD_TRY(td_pass_cost(job->served, key_of(job->session), passes[i], &cost));
-        sizes->work_bytes = TD_MAX(sizes->work_bytes, cost.memory_bytes);
-    }
-    return TD_OK;
-}
-
 /* Blocks are larger than usual only within a quarter of the share, and smaller only if they must.
  * One that is kept has slots for more turns, if there is room. */
 static td_status choose_sizes(td_job *job) {
@@ -99,19 +84,19 @@ static td_status choose_sizes(td_job *job) {
     td_conversation_sizes sizes = {
         g->order.keeps ? TD_MIN(slots, td_decoder_slots(d)) : needed,
         TD_MAX(TD_MIN(1u << td_ceil_log2(g->prompt_end), (uint32_t)TD_MAX_BLOCK_ROWS),
-               (uint32_t)USUAL_BLOCK_ROWS),
+               (uint32_t)TD_USUAL_BLOCK_ROWS),
         0};
     for (;;) {
-        TD_TRY(find_work_bytes(job, &sizes));
+        TD_TRY(td_conversation_find_room(job->served, key_of(job->session), g->prompt_end, &sizes));
         uint64_t len_bytes = td_conversation_bytes(d, sizes);
-        if (len_bytes <= (sizes.block_rows > USUAL_BLOCK_ROWS ? ample_bytes : most_bytes))
+        if (len_bytes <= (sizes.block_rows > TD_USUAL_BLOCK_ROWS ? ample_bytes : most_bytes))
             break;
         TD_REQUIRE(
             sizes.block_rows > LEAST_BLOCK_ROWS || sizes.slots > needed, TD_ELIMIT,
             "a conversation of %u tokens needs %.1f MiB at each party, and the smaller budget "
             "(memory_mb) is %.1f; ask for fewer tokens",
             needed, (double)len_bytes / (1 << 20), (double)most_bytes / (1 << 20));
-        if (sizes.block_rows <= USUAL_BLOCK_ROWS && sizes.slots > needed)
+        if (sizes.block_rows <= TD_USUAL_BLOCK_ROWS && sizes.slots > needed)
             sizes.slots = TD_MAX((uint32_t)td_round_up(sizes.slots / 2, BOUNDARY), needed);
         else
             sizes.block_rows /= 2;

@@ -17,7 +17,7 @@
 #include "engine/cost.h"
 #include "engine/run.h"
 
-enum { TD_MAX_BLOCK_ROWS = 128 };
+enum { TD_USUAL_BLOCK_ROWS = 32, TD_MAX_BLOCK_ROWS = 128 };
 
 #define TD_MAX_TEMPERATURE 2
 

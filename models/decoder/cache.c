@@ -23,11 +23,10 @@ void td_cache_multiply(const td_cache *cache, uint32_t block, td_product_form fo
         size_t shared = head / (is->heads / is->key_heads);
         if (form == TD_BY_KEYS)
             TD_DISPATCH(td_matrix_product)
-            ((td_matmul){1, 1, slots, is->head_size}, x + head * is->head_size,
-             head_of(cache, block, shared), out + head * slots);
-        else
-            TD_DISPATCH(td_mix_rows)
-            (x + head * slots, head_of(cache, block, is->key_heads + shared), slots, is->head_size,
-             out + head * is->head_size);
+        ((td_matmul){1, 1, slots, is->head_size}, x + head * is->head_size,
+         head_of(cache, block, shared), out + head * slots);
+        else TD_DISPATCH(td_mix_rows)(x + head * slots,
+                                      head_of(cache, block, is->key_heads + shared), slots,
+                                      is->head_size, out + head * is->head_size);
     }
 }

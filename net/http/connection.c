@@ -34,21 +34,57 @@ static td_status flush(td_http_connection *connection) {
     return TD_OK;
 }
 
-static td_status queue(td_http_connection *connection, const td_http_response *response) {
-    char head[RESPONSE_HEAD_BYTES];
-    size_t head_bytes = (size_t)snprintf(
-        head, sizeof head,
-        "HTTP/1.1 %u %s\r\nContent-Type: %s\r\nContent-Length: %zu\r\nCache-Control: no-store\r\n"
-        "X-Content-Type-Options: nosniff\r\n%s%s\r\n",
-        response->status, http_status_str(response->status), response->content_type,
-        response->body_bytes, response->headers ? response->headers : "",
-        connection->last ? "Connection: close\r\n" : "");
-    size_t body_bytes = connection->call.request.method == HTTP_HEAD ? 0 : response->body_bytes;
+static void put_head(td_http_connection *connection, const td_http_response *response, bool ends) {
+    td_http_call *call = &connection->call;
+    char head[RESPONSE_HEAD_BYTES], length[64] = "";
+    call->in_chunks = !ends && connection->parser.http_minor;
+    connection->last |= !ends && !call->in_chunks;
+    if (ends)
+        snprintf(length, sizeof length, "Content-Length: %zu\r\n", response->body_bytes);
+    int head_bytes =
+        snprintf(head, sizeof head,
+                 "HTTP/1.1 %u %s\r\nContent-Type: %s\r\n%sCache-Control: no-store\r\n"
+                 "X-Content-Type-Options: nosniff\r\n%s%s\r\n",
+                 response->status, http_status_str(response->status), response->content_type,
+                 call->in_chunks ? "Transfer-Encoding: chunked\r\n" : length,
+                 response->headers ? response->headers : "",
+                 connection->last ? "Connection: close\r\n" : "");
+    td_buffer_put(&connection->out, head, (size_t)head_bytes);
+}
+
+static void put_text(td_buffer *out, const char *text) {
+    td_buffer_put(out, text, strlen(text));
+}
+
+static td_status queue(td_http_connection *connection, const td_http_response *response,
+                       bool ends) {
+    td_http_call *call = &connection->call;
+    td_buffer *out = &connection->out;
+    size_t body_bytes = call->request.method == HTTP_HEAD ? 0 : response->body_bytes;
+    char size[32];
+    snprintf(size, sizeof size, "%zx\r\n", body_bytes);
     TD_TRY(td_http_hold(connection, body_bytes));
-    TD_TRY(td_buffer_reserve(&connection->out, head_bytes + body_bytes));
-    td_buffer_put(&connection->out, head, head_bytes);
-    td_buffer_put(&connection->out, response->body, body_bytes);
+    TD_TRY(td_buffer_reserve(out, RESPONSE_HEAD_BYTES + sizeof size + body_bytes));
+    if (!call->has_sent)
+        put_head(connection, response, ends);
+    call->has_sent = true;
+    put_text(out, call->in_chunks && body_bytes ? size : "");
+    td_buffer_put(out, response->body, body_bytes);
+    put_text(out, call->in_chunks && body_bytes ? "\r\n" : "");
+    put_text(out, call->in_chunks && ends ? "0\r\n\r\n" : "");
     return TD_OK;
+}
+
+bool td_http_send(td_http_call *call, const td_http_response *part) {
+    td_http_connection *connection = TD_CONTAINER(call, td_http_connection, call);
+    if (unsent(connection) || queue(connection, part, false).code)
+        return false;
+    td_watch_want(&connection->watch, UV_WRITABLE);
+    return true;
+}
+
+bool td_http_has_sent(const td_http_call *call) {
+    return call->has_sent;
 }
 
 bool td_http_reply(td_http_call *call, const td_http_response *response) {
@@ -57,7 +93,7 @@ bool td_http_reply(td_http_call *call, const td_http_response *response) {
     connection->phase = TD_HTTP_SENDING;
     td_http_moved(connection, 0);
     td_watch_want(&connection->watch, UV_WRITABLE);
-    td_status status = queue(connection, response);
+    td_status status = queue(connection, response, true);
     if (status.code && response->status == HTTP_STATUS_OK)
         td_http_request_refuse(connection, status);
     else if (status.code)
@@ -183,8 +219,11 @@ static void end_call(td_http_connection *connection) {
 }
 
 static td_status advance(td_http_connection *connection) {
-    TD_REQUIRE(connection->phase != TD_HTTP_WORKING, TD_EUNAVAILABLE, "the caller hung up");
+    TD_REQUIRE(connection->phase != TD_HTTP_WORKING || unsent(connection), TD_EUNAVAILABLE,
+               "the caller hung up");
     TD_TRY(flush(connection));
+    if (connection->phase == TD_HTTP_WORKING && !unsent(connection))
+        td_http_release(connection);
     if (connection->phase == TD_HTTP_SENDING && !unsent(connection))
         end_call(connection);
     bool greeted = connection->greeted;
@@ -193,9 +232,9 @@ static td_status advance(td_http_connection *connection) {
         td_watch_set_timer(&connection->watch, connection->server->options.limits.idle_seconds);
     TD_TRY(flush(connection));
     bool sending = connection->phase == TD_HTTP_SENDING || unsent(connection);
-    td_watch_want(&connection->watch, connection->phase == TD_HTTP_WORKING ? UV_DISCONNECT
-                                      : sending                            ? UV_WRITABLE
-                                                                           : UV_READABLE);
+    td_watch_want(&connection->watch, sending                                ? UV_WRITABLE
+                                      : connection->phase == TD_HTTP_WORKING ? UV_DISCONNECT
+                                                                             : UV_READABLE);
     return TD_OK;
 }
 

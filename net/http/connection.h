@@ -45,6 +45,7 @@ struct td_http_call {
     td_buffer body;
     size_t announced_bytes; /* 0 if it comes in chunks */
     bool whole;
+    bool has_sent, in_chunks; /* a part of its answer; HTTP/1.0 has no chunks */
     enum http_status refusal; /* for a failure whose code does not say enough */
     void (*cancelled)(void *context);
     void *context;

@@ -83,6 +83,12 @@ typedef struct {
     size_t body_bytes;
 } td_http_response;
 
+/* Sends a part of the body ahead, of a deferred call. The first part brings the status and the
+ * headers, and td_http_reply the last. Sends nothing, and returns false, while the one before has
+ * not left or there is no room. */
+bool td_http_send(td_http_call *call, const td_http_response *part);
+bool td_http_has_sent(const td_http_call *call);
+
 /* Copies the response. If there is no room for it, it has the call refused and returns false. The
  * call is gone afterwards. */
 bool td_http_reply(td_http_call *call, const td_http_response *response);

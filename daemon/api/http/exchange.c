@@ -6,6 +6,7 @@
 #include "net/grpc/wire.h"
 
 #define JSON "application/json"
+#define EVENTS "text/event-stream"
 
 /* ---- Errors ---- */
 
@@ -34,13 +35,15 @@ static void send_error(td_api *api, td_http_call *call, bool openai, enum td_cod
     int kind = td_grpc_status(code);
     response.status = response.status ? response.status : failures[kind].status;
     TD_AUTO(td_api_writer_clear) td_api_writer body = {0};
-    td_api_write(&body, openai ? "{\"error\":{" : "{");
+    td_api_write(&body, td_http_has_sent(call) ? "data: {\"error\":{"
+                        : openai               ? "{\"error\":{"
+                                               : "{");
     td_api_write_text(&body, openai ? "message" : "error", td_error_text());
     td_api_write_text(&body, "code", failures[kind].name);
     if (openai)
         td_api_write(&body, "\"type\":\"%s\",\"param\":null}",
                      response.status < 500 ? "invalid_request_error" : "server_error");
-    td_api_write_end(&body, "}\n");
+    td_api_write_end(&body, td_http_has_sent(call) ? "}\n\n" : "}\n");
     response.content_type = JSON;
     response.body = body.text.bytes;
     response.body_bytes = body.failed ? 0 : body.text.end;
@@ -73,17 +76,18 @@ static void fail(void *exchange, td_status status) {
 
 static td_status send_answer(td_api_exchange *exchange, const ProtobufCMessage *response) {
     TD_TRY(exchange->answer(exchange, response));
-    if (!exchange->json_bytes)
+    if (!exchange->json_bytes && !exchange->streams)
         td_api_write_end(&exchange->body, "\n");
     TD_REQUIRE(!exchange->body.failed, TD_ENOMEM, "out of memory");
     char length[64];
     snprintf(length, sizeof length, TD_API_JSON_LENGTH ": %zu\r\n", exchange->json_bytes);
-    bool sent =
-        td_http_reply(exchange->call,
-                      &(td_http_response){exchange->status,
-                                          exchange->json_bytes ? "application/octet-stream" : JSON,
-                                          exchange->json_bytes ? length : NULL,
-                                          exchange->body.text.bytes, exchange->body.text.end});
+    bool sent = td_http_reply(
+        exchange->call, &(td_http_response){exchange->status,
+                                            exchange->streams      ? EVENTS
+                                            : exchange->json_bytes ? "application/octet-stream"
+                                                                   : JSON,
+                                            exchange->json_bytes ? length : NULL,
+                                            exchange->body.text.bytes, exchange->body.text.end});
     exchange->api->http_calls[0] += sent;
     return TD_OK;
 }
@@ -94,6 +98,18 @@ static void reply(void *exchange, const ProtobufCMessage *response) {
         td_api_exchange_fail(exchange, status);
     else
         exchange_free(exchange);
+}
+
+static bool send_ahead(void *handle, const ProtobufCMessage *response) {
+    td_api_exchange *exchange = handle;
+    if (!exchange->streams)
+        return false;
+    td_api_writer *body = &exchange->body;
+    bool sent = !exchange->answer(exchange, response).code && !body->failed &&
+                td_http_send(exchange->call, &(td_http_response){exchange->status, EVENTS, NULL,
+                                                                 body->text.bytes, body->text.end});
+    td_api_writer_clear(body);
+    return sent;
 }
 
 static void on_cancelled(void *context) {
@@ -120,7 +136,7 @@ td_status td_api_exchange_new(td_api *api, td_http_call *call, const char *path,
 
 td_status td_api_exchange_ask(td_api_exchange *exchange, td_api_handler *handler,
                               const ProtobufCMessage *request, td_api_answer *answer) {
-    static const td_api_transport http = {reply, fail, defer, NULL};
+    static const td_api_transport http = {reply, fail, defer, send_ahead};
     exchange->answer = answer;
     return handler(exchange->api, (td_api_call){&http, exchange, exchange->as_json}, request);
 }

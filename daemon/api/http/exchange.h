@@ -28,6 +28,13 @@ struct td_api_exchange {
     td_names exceptions; /* the outputs that go the other way */
     bool as_json;        /* as in td_api_call */
 
+    bool streams; /* `answer` writes server-sent events, for each response of the handler */
+    struct {
+        bool chats, scores, tells_usage;
+        uint64_t id;
+        int64_t created;
+    } completion;
+
     td_api_writer body;
     enum http_status status;
     size_t json_bytes; /* 0 unless tensors follow the JSON */
@@ -63,7 +70,8 @@ bool td_api_first_of_its_name(const Inference__RepositoryIndexResponse *index, s
 td_api_route td_api_kserve_live, td_api_kserve_ready, td_api_kserve_server, td_api_kserve_index,
     td_api_kserve_models, td_api_kserve_model, td_api_kserve_model_ready, td_api_kserve_config,
     td_api_kserve_statistics, td_api_kserve_infer;
-td_api_route td_api_openai_models, td_api_openai_model, td_api_openai_embeddings;
-td_api_answer td_api_kserve_result;
+td_api_route td_api_openai_models, td_api_openai_model, td_api_openai_embeddings,
+    td_api_openai_completions, td_api_openai_chat;
+td_api_answer td_api_kserve_result, td_api_openai_completion;
 
 #endif

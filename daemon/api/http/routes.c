@@ -31,6 +31,8 @@ static const struct {
     {HTTP_GET, "/v1/models", td_api_openai_models},
     {HTTP_GET, "/v1/models/*", td_api_openai_model},
     {HTTP_POST, "/v1/embeddings", td_api_openai_embeddings},
+    {HTTP_POST, "/v1/completions", td_api_openai_completions},
+    {HTTP_POST, "/v1/chat/completions", td_api_openai_chat},
 };
 
 /* On a match it cuts what the star stands for out of the path. */
@@ -86,8 +88,8 @@ static td_status dispatch(td_api *api, td_http_call *call, const td_http_request
     while (i < TD_COUNT(routes) && !match(routes[i].pattern, path, &visit.model))
         i++;
     TD_REQUIRE(i < TD_COUNT(routes), TD_ENOTFOUND,
-               "there is no route %.128s; KServe's are under /v2, and OpenAI's are /v1/models and "
-               "/v1/embeddings",
+               "there is no route %.128s; KServe's are under /v2, and OpenAI's are /v1/models, "
+               "/v1/embeddings, /v1/completions and /v1/chat/completions",
                request->path);
     TD_REQUIRE(routes[i].serve, TD_EUNSUPPORTED,
                "loading models, shared memory, tracing and logging are not supported");
