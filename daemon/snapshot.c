@@ -32,7 +32,7 @@ static bool same_source(const td_loaded_model *a, const td_loaded_model *b) {
 /* From the longest down, since a plan that does not fit is the quicker to make. */
 static void warn_of_lengths(td_served *model, uint64_t budget_bytes) {
     td_token_limits limits = td_token_limits_of(model->offer);
-    uint32_t fitting = limits.length_count;
+    uint32_t fitting = model->offer->decoder ? 0 : limits.length_count;
     td_error why = {0};
     for (; fitting > 1; fitting--) {
         td_status status = td_served_check_budget(
