@@ -6,6 +6,7 @@ models      whole networks with random weights, on cuda and on cpu
 links       ResNet-50 over the shaped links, with fast rounding, and with one party's GPU
 batches     ResNet-50 on ten images, and a tiny MLP on 1 and 100 rows
 encoders    BERT-base, MiniLM and ViT-B/16 with random weights
+decoders    GPT-2, SmolLM2 and Llamas with random weights; the Llamas only with a GPU
 auto        auto beside the fixed choices, from a tiny MLP up; scripts/draw_crossover.py plots it
 peers       scripts/bench_peers.py
 
@@ -38,6 +39,7 @@ from bench_common import (
     table,
     tandem_bench,
 )
+from bench_decoders import GPT2, LLAMA_1B, LLAMA_7B, SMOLLM2
 from bench_encoders import Encoder
 
 SCRIPTS = Path(__file__).resolve().parent
@@ -250,6 +252,30 @@ def run_encoders(suite: Suite) -> str:
     )
 
 
+def run_decoders(suite: Suite) -> str:
+    usual = "--generate 64"
+    plans = {
+        GPT2: (usual, f"{usual} --batch 8", f"{usual} --link lan", "--generate 2 --link wan"),
+        SMOLLM2: (usual,),
+        **({} if suite.no_gpu else {LLAMA_1B: (usual,), LLAMA_7B: (usual,)}),
+    }
+    header = ["model", "set-up", "first token", "each later one", "its MB", "its flights"]
+    header += ["tokens/s", "host, MiB", "GPU, MiB"]
+    rows = []
+    for decoder, variants in plans.items():
+        model = decoder.save(suite.scratch)
+        for flags in variants:
+            case = suite.job("decoders", model, suite.best_device, "cold", 1, f"--tokens 32 {flags}")
+            row: list[object] = [f"{decoder.name} {flags}"]
+            if figures := case.get("figures"):
+                row += [duration(figures[f"{key}_s"]) for key in ("setup", "first_token", "token")]
+                row += [f"{figures['token_bytes'] / 1e6:.1f}", figures["token_rounds"]]
+                row.append(f"{figures['tokens_per_s']:.3g}")
+                row += [round(figures[f"peak_{key}_bytes"] / 2**20) for key in ("rss", "gpu")]
+            rows.append(row + [outcome(case)] * (len(header) - len(row)))
+    return table(header, rows)
+
+
 def run_auto(suite: Suite) -> str:
     ladder = [network.save(suite.scratch) for network in (MLP, *CONVOLUTIONS)]
     ladder += [suite.network(name) for name in suite.options.models if "resnet" in name]
@@ -289,6 +315,7 @@ SECTIONS = {
     "links": run_links,
     "batches": run_batches,
     "encoders": run_encoders,
+    "decoders": run_decoders,
     "auto": run_auto,
     "peers": run_peers,
 }

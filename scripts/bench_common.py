@@ -97,6 +97,16 @@ def tandem_bench(programs: Path, model: Path, *options: object) -> Record:
     return figures
 
 
+def safetensors_head(shapes: dict[str, tuple[int, ...]], dtype: str) -> bytes:
+    """What goes before the values of these tensors, in their order."""
+    header, size = {}, 0
+    for name, shape in shapes.items():
+        span = [size, size := size + math.prod(shape) * int(dtype[-2:]) // 8]
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": span}
+    text = json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text
+
+
 def key_switch_seconds(printed: str) -> float:
     """From what bench_he prints."""
     if not (found := re.search(r"^key switch +([\d.]+) us$", printed, re.MULTILINE)):

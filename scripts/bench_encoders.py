@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bench_common import Floats
+from bench_common import Floats, safetensors_head
 
 Weights = dict[str, Floats]
 EPSILON = 1e-12
@@ -63,7 +63,7 @@ class Encoder:
         return made
 
     def save(self, parent: Path) -> Path:
-        folder, header, size = parent / self.name, {}, 0
+        folder = parent / self.name
         folder.mkdir(exist_ok=True)
         config = {
             "model_type": "bert" if self.vocabulary else "vit",
@@ -77,12 +77,8 @@ class Encoder:
         if not self.vocabulary:
             (folder / "preprocessor_config.json").write_text(json.dumps({"size": 224}))
         weights = self.weights()
-        for name, values in weights.items():
-            span = [size, size := size + values.nbytes]
-            header[name] = {"dtype": "F32", "shape": values.shape, "data_offsets": span}
-        text = json.dumps(header).encode()
         with (folder / "model.safetensors").open("wb") as file:
-            file.writelines([len(text).to_bytes(8, "little"), text])
+            file.write(safetensors_head({k: v.shape for k, v in weights.items()}, "F32"))
             file.writelines(values.tobytes() for values in weights.values())
         return folder
 

@@ -19,7 +19,9 @@ static const struct {
              {"/v2/models/kinds/infer", ""},
              {"/v2/models/words/infer", ""},
              {"/v1/embeddings", ""},
-             {"/v2/models/pair/infer", "Content-Encoding: gzip\r\n"}};
+             {"/v2/models/pair/infer", "Content-Encoding: gzip\r\n"},
+             {"/v1/completions", ""},
+             {"/v1/chat/completions", ""}};
 
 static int dial(const char *text) {
     td_address address;

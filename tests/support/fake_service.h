@@ -3,7 +3,8 @@
  *
  * The model "pair" gives sum = a + b and difference = a - b. "kinds" takes three integers of three
  * types, and gives them back together with the largest one's place as a number and as a word.
- * "words" is sample_words_new, and "sentences" the same with an embedding as its output. */
+ * "words" is sample_words_new, and "sentences" the same with an embedding as its output.
+ * "talker" has that tokeniser too, and generates with its prompt's ids as logits. */
 #ifndef TD_TESTS_FAKE_SERVICE_H
 #define TD_TESTS_FAKE_SERVICE_H
 
@@ -56,6 +57,7 @@ static td_graph kinds_graph = {
 static const td_offer kinds = {.name = "kinds", STAMP, .graph = &kinds_graph};
 
 static td_offer *words, *sentences;
+static td_offer talker;
 static td_offered_tokenizer *words_tokenizer;
 
 static uv_loop_t *service_loop;
@@ -69,6 +71,7 @@ struct td_job {
     td_job_done *done;
     void *context;
     uint32_t samples;
+    td_generation_order generation;
     uint64_t values[];
 };
 
@@ -83,6 +86,16 @@ static td_offer *sentences_new(void) {
     return offer;
 }
 
+static td_status set_up_talker(void) {
+    static td_decoder decoder = {.is = {.vocabulary = 8, .context = 200, .reveals_scores = true}};
+    talker = *words;
+    talker.name = "talker";
+    talker.decoder = &decoder;
+    decoder.is.vocabulary = td_tokenizer_id_count(words_tokenizer->tokenizer);
+    return td_chat_form_recognise("'<|im_start|>'+message.role+'\\n'+message.content+'<|im_end|>' '<|im_start|>assistant\\n'", "", "",
+                                  &talker.text.chat);
+}
+
 td_status td_service_find(td_service *service, const char *name, uint32_t version,
                           const td_offer **offer) {
     (void)service;
@@ -93,10 +106,12 @@ td_status td_service_find(td_service *service, const char *name, uint32_t versio
         td_offer_stamp(words, pair.version, pair.revision);
         td_offer_stamp(sentences, pair.version, pair.revision);
         TD_TRY(td_offered_tokenizer_new(words, words->text.tokenizer, 1, &words_tokenizer));
+        TD_TRY(set_up_talker());
     }
     *offer = !strcmp(name, "kinds")       ? &kinds
              : !strcmp(name, "words")     ? words
              : !strcmp(name, "sentences") ? sentences
+             : !strcmp(name, "talker") ? &talker
                                           : &pair;
     TD_REQUIRE(!strcmp(name, (*offer)->name) || !strcmp(name, "vendor/pair"), TD_ENOTFOUND,
                "nobody offers %s", name);
@@ -106,7 +121,7 @@ td_status td_service_find(td_service *service, const char *name, uint32_t versio
 
 td_offered_tokenizer *td_service_tokenizer(td_service *service, const td_offer *offer) {
     (void)service;
-    return offer == words || offer == sentences ? words_tokenizer : NULL;
+    return offer == words || offer == sentences || offer == &talker ? words_tokenizer : NULL;
 }
 
 static void free_job(uv_handle_t *timer) {
@@ -116,7 +131,8 @@ static void free_job(uv_handle_t *timer) {
 static void finish_job(uv_timer_t *timer) {
     static const td_layer_cost layers[] = {{3, "linear", 0.5, 0.25, UINT64_C(5) << 32, 7, 1}};
     td_job *job = (td_job *)timer;
-    if (stuck)
+    uint32_t token;
+    if (stuck || (job->generation.next && job->generation.next(job->context, job->values, &token)))
         return;
     const uint64_t *second = job->values + (job->offer == &pair ? (size_t)2 * job->samples : 0);
     TD_AUTO(td_drop) bool *in_range = malloc(job->samples);
@@ -158,6 +174,21 @@ td_status td_service_submit(td_service *service, const td_offer *offer, uint32_t
     memcpy(job->values, values[0], tokens * samples * sizeof **values);
     uv_timer_init(service_loop, &job->timer);
     uv_timer_start(&job->timer, finish_job, 0, 5);
+    return TD_OK;
+}
+
+td_status td_service_generate(td_service *service, const td_offer *offer,
+                              const td_generation_order *order, td_job **out) {
+    (void)service;
+    TD_REQUIRE(!full, TD_ELIMIT, "the queue is full");
+    const size_t count = offer->decoder->is.vocabulary;
+    td_job *job = *out = malloc(sizeof *job + count * sizeof *job->values);
+    TD_REQUIRE(job, TD_ENOMEM, "out of memory");
+    *job = (td_job){.offer = offer, order->done, order->context, 1, *order};
+    for (size_t i = 0; i < count; i++)
+        job->values[i] = order->prompt[i % order->prompt_tokens];
+    uv_timer_init(service_loop, &job->timer);
+    uv_timer_start(&job->timer, finish_job, 0, 1);
     return TD_OK;
 }
 
