@@ -3,9 +3,6 @@
 #include "daemon/data_owner/generation.h"
 #include "daemon/data_owner/runs.h"
 
-/* Blocks after the prompt start at this size and double, so that a short answer wastes little. */
-enum { FIRST_BLOCK_ROWS = 16 };
-
 static td_run *conversation_of(const td_job *job) {
     return job->generation->conversation->schedule.run;
 }
@@ -16,11 +13,12 @@ static bool is_under_way(const td_job *job) {
 
 /* ---- Blocks ---- */
 
+/* Those after the prompt start at the usual size and double, so a short answer wastes little. */
 static td_status open_block(td_job *job, uint32_t first, uint32_t most_rows) {
     const td_generation *g = job->generation;
     bool in_prompt = first < g->prompt_end;
     uint32_t rows = in_prompt ? g->prompt_end - first
-                              : TD_MIN(first - g->prompt_end + FIRST_BLOCK_ROWS, g->end - first);
+                              : TD_MIN(first - g->prompt_end + TD_USUAL_BLOCK_ROWS, g->end - first);
     Tandem__Peer__Block block = TANDEM__PEER__BLOCK__INIT;
     block.conversation = g->conversation->id;
     block.first = first;
