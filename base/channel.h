@@ -2,6 +2,7 @@
 #ifndef TD_BASE_CHANNEL_H
 #define TD_BASE_CHANNEL_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/status.h"
@@ -17,6 +18,7 @@ struct td_channel {
     /* A transfer that waits to send keeps up to this much that it was not asked for. Parties that
      * send that far ahead of what they read then cannot deadlock. */
     size_t lead_bytes;
+    bool hurried; /* all waits for its flights, so one is worth a spare core's attention */
 };
 
 /* For messages that travel beside those of a flight. */

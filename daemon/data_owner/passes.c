@@ -86,10 +86,11 @@ static td_status plan_pass(td_seat *seats, uint32_t *count, td_plan **plan) {
     }
 }
 
-static td_status open_pass(td_seat *seats, uint32_t count) {
+static td_status open_pass(td_seat *seats, uint32_t *taken) {
     td_job *first = seats->job;
     td_plan *plan;
-    TD_TRY(plan_pass(seats, &count, &plan));
+    TD_TRY(plan_pass(seats, taken, &plan));
+    const uint32_t count = *taken;
     Tandem__Peer__Segment segments[TD_MAX_BLOCK_ROWS], *list[TD_MAX_BLOCK_ROWS];
     for (uint32_t i = 0; i < count; i++) {
         tandem__peer__segment__init(list[i] = &segments[i]);
@@ -112,36 +113,41 @@ static td_status open_pass(td_seat *seats, uint32_t count) {
     return td_runs_seat_as(first->session, run, seats, count);
 }
 
-static bool tokens_are_passing(const td_job *job) {
+static uint32_t count_token_passes(const td_job *job) {
+    uint32_t count = 0;
     for (const td_session_run *run = job->session->base.runs; run; run = run->next)
-        for (uint32_t i = 0; run->served == job->served && i < run->seat_count; i++)
-            if (td_run_kind_of(run->plan) == TD_RUN_PASS && is_token(&run->seats[i]))
-                return true;
-    return false;
+        count += run->served == job->served && run->seat_count &&
+                 td_run_kind_of(run->plan) == TD_RUN_PASS && is_token(run->seats);
+    return count;
 }
 
-/* For the job and the later ones of its model, in as many passes as they take. */
-static td_status pass_tokens(td_job *job) {
-    if (tokens_are_passing(job))
+/* A model's conversations share a few passes, which do not wait for each other. This opens one for
+ * the job and later ones, unless there are enough. */
+static td_status pass_tokens(const td_data_owner *owner, td_job *job) {
+    const uint32_t most_passes = TD_MAX(job->session->base.threads / 2, 1u);
+    if (count_token_passes(job) >= most_passes)
         return TD_OK;
-    for (;;) {
-        td_seat seats[TD_MAX_BLOCK_ROWS];
-        uint32_t count = 0;
-        for (td_job *each = job; each && count < TD_MAX_BLOCK_ROWS; each = each->next) {
-            seats[count] = each->served == job->served ? next_rows(each) : (td_seat){0};
-            count += seats[count].samples && is_token(&seats[count]);
-        }
-        if (!count)
-            return TD_OK;
-        TD_TRY(open_pass(seats, count));
+    uint32_t talking = 0, count = 0;
+    for (const td_job *each = owner->jobs; each; each = each->next)
+        talking += each->served == job->served && is_under_way(each);
+    td_seat seats[TD_MAX_BLOCK_ROWS];
+    const size_t most_rows = TD_MIN(td_ceil_div(talking, most_passes), TD_COUNT(seats));
+    for (td_job *each = job; each && count < most_rows; each = each->next) {
+        seats[count] = each->served == job->served ? next_rows(each) : (td_seat){0};
+        count += seats[count].samples && is_token(&seats[count]);
     }
+    for (uint32_t first = 0, taken; first < count; first += taken) {
+        taken = count - first;
+        TD_TRY(open_pass(seats + first, &taken));
+    }
+    return TD_OK;
 }
 
 td_status td_passes_start(td_data_owner *owner, td_job **failed) {
     for (td_job *job = owner->jobs; (*failed = job); job = job->next) {
         td_seat seat = next_rows(job);
         if (seat.samples)
-            TD_TRY(is_token(&seat) ? pass_tokens(job) : open_pass(&seat, 1));
+            TD_TRY(is_token(&seat) ? pass_tokens(owner, job) : open_pass(&seat, &(uint32_t){1}));
         if (is_under_way(job))
             TD_TRY(open_blocks(job));
     }

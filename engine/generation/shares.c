@@ -150,9 +150,11 @@ td_status td_shares_run_stage(td_worker *w, const td_run *run, const td_stage_wo
     td_machine *m = &s.tuned.machine;
     m->adds_public = w->party.role == TD_MODEL_OWNER;
     m->adds_private = w->party.role == TD_DATA_OWNER;
+    w->party.channel->hurried = true;
     td_words results = td_stage_run(m, work->state);
     if (!m->status.code && results.at)
         m->status = open_results(&s, work, results);
+    w->party.channel->hurried = false;
     td_wipe(w->room.bytes, room_bytes);
     return m->status;
 }

@@ -1,9 +1,11 @@
 /* A lane's connection: TLS with no framing, blocking in poll(2). A transfer that returns has handed
  * all its output to the kernel, and one fails with TD_EPEER if the peer breaks TLS. */
 #include <poll.h>
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "base/clock.h"
+#include "base/cpu.h"
 #include "net/peer/handover.h"
 
 /* 256 kB to a system call: few calls, and still inside the L2 cache. */
@@ -17,7 +19,30 @@ typedef struct {
     td_error error;
 } tls_lane;
 
+/* Waking a thread takes about as long as a near peer's answer. So a few lanes, one for every four
+ * CPUs, look for it a little while before they sleep. */
+static const double attention_seconds = 100e-6;
+static atomic_int attentive_lanes_left;
+
+static void count_spare_cpus(void) {
+    attentive_lanes_left = (int)td_usable_cpus() / 4;
+}
+
+static bool arrives_soon(tls_lane *lane) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, count_spare_cpus);
+    bool moved = false, failed = false;
+    if (attentive_lanes_left-- > 0)
+        for (double end = td_clock_seconds() + attention_seconds;
+             !moved && !failed && td_clock_seconds() < end;)
+            failed = td_socket_receive(lane->stream->fd, &lane->stream->in, &moved).code;
+    attentive_lanes_left++;
+    return moved;
+}
+
 static td_status wait_for(tls_lane *lane, short events) {
+    if (events == POLLIN && lane->base.channel.hurried && arrives_soon(lane))
+        return TD_OK;
     if (lane->base.waiting)
         lane->base.waiting(lane->base.context, true);
     double deadline =

@@ -10,6 +10,7 @@ from ._errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
+from ._generation import Generation, TokenScore
 from ._model import Categories, Input, Model, Output, Preprocess
 from ._result import Cost, Result
 
@@ -21,6 +22,7 @@ __all__ = [
     "Cost",
     "DeadlineExceededError",
     "Error",
+    "Generation",
     "Input",
     "InvalidArgumentError",
     "Model",
@@ -30,5 +32,6 @@ __all__ = [
     "Preprocess",
     "ResourceExhaustedError",
     "Result",
+    "TokenScore",
     "UnavailableError",
 ]

@@ -5,8 +5,10 @@ from contextlib import closing
 
 from ._connection import Connection, Deadline, File
 from ._errors import InvalidArgumentError, UnavailableError
+from ._generation import Generation, Prompt, prompt_fields
 from ._inputs import Inputs
 from ._jobs import Jobs
+from ._messages import CLASSES
 from ._model import Model, Output, read_model
 from ._progress import Progress
 from ._result import Result, gather
@@ -130,3 +132,57 @@ class Client:
             result = gather(described, chosen, partial, jobs.run(batch_size))
         result.files = inputs.files
         return result
+
+    def generate(
+        self,
+        model: str,
+        prompt: Prompt,
+        *,
+        max_tokens: int | None = None,
+        temperature: float = 0,
+        stop: str | Sequence[str] = (),
+        stream: bool = False,
+        conversation: str | None = None,
+        ignore_end: bool = False,
+        top_p: float = 1,
+        logprobs: int | None = None,
+        seed: int | None = None,
+        version: int | None = None,
+        timeout: float | None = None,
+    ) -> Generation:
+        """Has a language model go on from a text, from ids, or from a chat's messages.
+
+        max_tokens: by default 16, or 512 in a chat.
+        stream: return at the first token; iterate over the result for the rest.
+        conversation: "new" keeps the cache; pass the result's `conversation` with the next turn.
+        ignore_end: go on past the token that ends a text.
+        top_p, logprobs, seed: for a model that reveals scores. `logprobs` is how many of the
+            likeliest tokens to give beside each chosen one.
+        """
+        if (max_tokens is not None and max_tokens < 1) or not top_p > 0:
+            raise InvalidArgumentError("max_tokens and top_p are above 0")
+        try:
+            request = CLASSES["GenerateRequest"](
+                model=model,
+                version="" if version is None else str(version),
+                max_tokens=max_tokens,
+                temperature=temperature,
+                stop=[text.encode() for text in ([stop] if isinstance(stop, str) else stop)],
+                conversation=conversation,
+                ignore_end=ignore_end,
+                top_p=top_p,
+                logprobs=logprobs is not None,
+                top_logprobs=logprobs,
+                has_seed=seed is not None,
+                seed=(seed or 0) % 2**64,
+                **prompt_fields(prompt),
+            )
+        except InvalidArgumentError:
+            raise
+        except (TypeError, ValueError):
+            raise InvalidArgumentError(
+                "a prompt is a text of valid Unicode, a list of ids from 0 or a list of messages, "
+                "and counts are whole numbers from 0"
+            ) from None
+        answer = Generation(self._connection.generate(request, Deadline(timeout)))
+        return answer if stream else answer.wait()

@@ -6,14 +6,14 @@ import re
 import ssl
 import time
 import urllib.parse
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
 
 import grpc
 
 from ._errors import DeadlineExceededError, Error, InvalidArgumentError, from_daemon
-from ._messages import CALLS, CLASSES
+from ._messages import CALLS, CLASSES, STREAMS
 
 File = str | os.PathLike[str]
 
@@ -88,7 +88,7 @@ class Connection:
             credentials = _credentials(ca, certificate, key)
             self._channel = grpc.secure_channel(_target(address), credentials, options)
         self._stubs = {
-            name: (self._channel.unary_stream if name == "Infer" else self._channel.unary_unary)(
+            name: (self._channel.unary_stream if name in STREAMS else self._channel.unary_unary)(
                 f"/{service}/{name}",
                 CLASSES[request].SerializeToString,
                 CLASSES[response].FromString,
@@ -106,6 +106,16 @@ class Connection:
             return self._stubs[call](request, timeout=_PROMPT_SECONDS if left is None else left)
         except grpc.RpcError as error:
             raise _failure(error) from None
+
+    def generate(self, request: Any, deadline: Deadline) -> Generator[Any, None, None]:
+        """Its responses. Closing this cancels the call."""
+        responses = self._stubs["Generate"](request, timeout=deadline.left())
+        try:
+            yield from responses
+        except grpc.RpcError as error:
+            raise _failure(error) from None
+        finally:
+            responses.cancel()
 
     def infer(
         self, request: Any, first: int, deadline: Deadline, watch: Callable[[str, float], None]

@@ -94,6 +94,46 @@ FIELDS = {
         "repeated Tensor outputs 5",
         "repeated bytes raw_output_contents 6",
     ],
+    "GenerateRequest": [
+        "string model 1",
+        "string version 2",
+        "bytes prompt 3",
+        "repeated uint32 prompt_ids 4",
+        "repeated ChatMessage messages 5",
+        "uint32 max_tokens 6",
+        "double temperature 7",
+        "repeated bytes stop 8",
+        "bool ignore_end 9",
+        "string conversation 10",
+        "double top_p 11",
+        "bool logprobs 12",
+        "uint32 top_logprobs 13",
+        "bool has_seed 14",
+        "uint64 seed 15",
+    ],
+    "ChatMessage": ["string role 1", "bytes content 2"],
+    "GenerateResponse": [
+        "bytes text 1",
+        "repeated uint32 tokens 2",
+        "repeated TokenScore logprobs 3",
+        "GenerationSummary summary 4",
+        "string revision 6",
+    ],
+    "TokenScore": [
+        "uint32 token 1",
+        "bytes spelling 2",
+        "double logprob 3",
+        "repeated TokenScore likeliest 4",
+    ],
+    "GenerationSummary": [
+        "string finish_reason 1",
+        "uint32 prompt_tokens 2",
+        "uint32 cached_tokens 3",
+        "string conversation 5",
+        "double seconds 6",
+        "uint64 bytes 7",
+        "uint64 rounds 8",
+    ],
 }
 
 _INFERENCE, _TANDEM = "inference.GRPCInferenceService", "tandem.v1.Tandem"
@@ -103,10 +143,11 @@ CALLS = {
     name: (service, f"{name}Request", f"{name}Response")
     for service, names in [
         (_INFERENCE, ["ServerReady", "ModelReady", "RepositoryIndex", "ModelMetadata"]),
-        (_TANDEM, ["Status", "DescribeModel"]),
+        (_TANDEM, ["Status", "DescribeModel", "Generate"]),
     ]
     for name in names
 } | {"Infer": (_TANDEM, "ModelInferRequest", "InferResponse")}
+STREAMS = ("Infer", "Generate")
 
 
 def _make_classes() -> dict[str, Any]:
