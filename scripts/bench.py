@@ -265,7 +265,9 @@ def run_decoders(suite: Suite) -> str:
     for decoder, variants in plans.items():
         model = decoder.save(suite.scratch)
         for flags in variants:
-            case = suite.job("decoders", model, suite.best_device, "cold", 1, f"--tokens 32 {flags}")
+            case = suite.job(
+                "decoders", model, suite.best_device, "cold", 1, f"--tokens 32 {flags}"
+            )
             row: list[object] = [f"{decoder.name} {flags}"]
             if figures := case.get("figures"):
                 row += [duration(figures[f"{key}_s"]) for key in ("setup", "first_token", "token")]

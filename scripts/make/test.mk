@@ -46,7 +46,8 @@ $(BUILD)/tests/mark_secrets: private TD_LDFLAGS += \
 $(BUILD)/tests/silent_ot: private TD_LDFLAGS += -Wl,--wrap=td_iknp_run
 
 WITNESSED := getrandom SHA256 td_seed_derive td_random_stream td_cpu_secret_new td_bfv_secret_new \
-	td_bfv_flood td_reshare td_mask_expand BN_priv_rand_range td_aes_init td_iknp_run td_ferret_take
+	td_bfv_flood td_reshare td_mask_expand td_slot_mask \
+	BN_priv_rand_range td_aes_init td_iknp_run td_ferret_take
 test-programs: $(BUILD)/tests/witness_tandemd
 $(BUILD)/tests/witness_tandemd: $(BUILD)/obj/tests/faults/witness_tandemd.o \
 		$(BUILD)/obj/daemon/main.o $(LIBRARY)

@@ -7,9 +7,12 @@
 #include <openssl/bn.h>
 #include <openssl/sha.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "engine/generation/protocol.h"
 #include "he/bfv/bfv.h"
 #include "he/cheetah/cpu.h"
 #include "mpc/ot/ferret.h"
@@ -123,6 +126,18 @@ WRAP(td_mask_expand);
 void __wrap_td_mask_expand(const td_mask *mask, size_t first, uint64_t *r, size_t count) {
     note("mask", (facts){{1, first, count}, {BYTES_OF(&mask->seed)}});
     __real_td_mask_expand(mask, first, r, count);
+}
+
+/* Preparation reads them too, but only evaluation puts values under them. */
+WRAP(td_slot_mask);
+void __wrap_td_slot_mask(const td_conversation *c, uint32_t slot, uint32_t product,
+                         uint32_t operand, size_t first, size_t count, uint64_t *mask) {
+    char thread[16] = "";
+    __real_td_slot_mask(c, slot, product, operand, first, count, mask);
+    prctl(PR_GET_NAME, thread);
+    if (strstr(thread, "evaluate"))
+        note("row-mask",
+             (facts){{slot}, {BYTES_OF(&c->seeds[slot]), {mask, count * sizeof *mask}}});
 }
 
 /* ---- Oblivious transfer ---- */

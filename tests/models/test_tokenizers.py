@@ -5,7 +5,15 @@ import json
 import re
 
 import pytest
-from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, processors
+from tokenizers import (
+    AddedToken,
+    Tokenizer,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 
 from pretrained import download
 from programs import ROOT, SOAK, run_program
@@ -481,3 +489,29 @@ def test_a_tokeniser_that_would_take_long_is_stopped(tool, form, text):
     stopped, fine = tool.encode(form, [text, "ab"])
     assert re.fullmatch("limit reached: the tokeniser.* needs too much work for this text", stopped)
     assert isinstance(fine, list)
+
+
+@pytest.mark.parametrize("scheme", ["normaliser", "first", "always", "never"])
+def test_a_decoders_sentencepiece_gives_the_packages_ids(tool, tmp_path, scheme):
+    learner = Tokenizer(models.BPE())
+    learner.pre_tokenizer = pre_tokenizers.Metaspace()
+    fallback = ["<unk>", "<s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    trainer = trainers.BpeTrainer(
+        vocab_size=900, limit_alphabet=150, special_tokens=fallback, show_progress=False
+    )
+    learner.train_from_iterator([text.replace("\0", "") for text in FEW], trainer)
+    learnt = json.loads(learner.to_str())["model"]
+    merges = [*map(tuple, learnt["merges"])]
+    options = {"unk_token": "<unk>", "fuse_unk": True, "byte_fallback": True}
+    reference = Tokenizer(models.BPE(learnt["vocab"], merges, **options))
+    if scheme == "normaliser":
+        steps = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+        reference.normalizer = normalizers.Sequence(steps)
+    else:
+        reference.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
+    reference.add_special_tokens(["<s>"])
+    reference.post_processor = processors.TemplateProcessing("<s> $A", "$A $B", [("<s>", 1)])
+    reference.save(str(path := tmp_path / "llama.spelling"))
+    inputs = [*TEXTS[400:1000], "", " ", "a<s>b <s> c", "<s>a", "▁a▁ b", " a", "<0x41>"]
+    for text, (ids, _) in zip(inputs, tool.encode(path, inputs), strict=True):
+        assert ids == reference.encode(text).ids, text

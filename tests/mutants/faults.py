@@ -28,6 +28,7 @@ PRIVACY = "tests/engine/test_privacy.c"
 PEER = "tests/daemon/test_peer_offers.c"
 
 DRAW_SEED = "TD_TRY(td_random_bytes(&seed, sizeof seed));"
+DRAW_MASK = "td_matmul_operand_count(w->shape, 1) * sizeof *w->mask);"
 DRAW_PIECE = "return td_random_bytes(&c->seed, sizeof c->seed);"
 
 CHEETAH = [
@@ -464,15 +465,15 @@ TRANSFORMERS = [
         MATMUL,
     ),
     Fault(
-        "a matrix mask has only its lowest digit",
+        "two words of a matrix mask have four bits",
         TRIPLES,
-        {"*weight = *random++ >> (32 - bits);": "*weight = j ? 0 : *random++ >> (32 - bits);"},
+        {DRAW_MASK: f"{DRAW_MASK} w->mask[0] &= 15; w->mask[1] &= 15;"},
         MATMUL,
     ),
     Fault(
-        "all vectors of a matrix have one mask",
+        "two vectors of a matrix have one mask",
         TRIPLES,
-        {"v++, mask += m.inner)": "v++, mask += m.inner, random = w->random)"},
+        {DRAW_MASK: f"{DRAW_MASK} memcpy(w->mask + w->shape.inner, w->mask, 8 * w->shape.inner);"},
         MATMUL,
     ),
     Fault(
@@ -546,7 +547,69 @@ SERVICE = [
     ),
 ]
 
-FAULTS = CHEETAH + LEVELLED + OBLIVIOUS_TRANSFER + EVALUATION + TRANSFORMERS + SERVICE
+BLOCK = "engine/generation/block.c"
+DRAW_SLOTS = "return td_random_bytes(c->seeds + order.first, order.rows * sizeof *c->seeds);"
+ROWS = f"{SECRETS} -k rows_mask"
+
+GENERATION = [
+    Fault("the rows' masks have seeds of zeros", BLOCK, {DRAW_SLOTS: "return TD_OK;"}, ROWS),
+    Fault(
+        "a row mask is reused when a conversation goes back",
+        BLOCK,
+        {DRAW_SLOTS: f"if (*(uint64_t *)&c->seeds[order.first]) return TD_OK; {DRAW_SLOTS}"},
+        ROWS,
+    ),
+    Fault(
+        "a row mask is reused by the next row",
+        "engine/generation/conversation.c",
+        {"&c->seeds[slot]": "&c->seeds[slot & ~1u]"},
+        ROWS,
+    ),
+    Fault(
+        "a row mask is reused by a product's other operand",
+        "engine/generation/conversation.c",
+        {"2 * (uint64_t)product + operand": "product + 0 * operand"},
+        ROWS,
+    ),
+    Fault(
+        "the masks of a block's layers have a seed of zeros",
+        BLOCK,
+        {"TD_TRY(td_random_bytes(&b->seed, sizeof b->seed));": ""},
+        f"{SECRETS} -k layers_input",
+    ),
+    Fault(
+        "a pass that was broken off can be repeated",
+        "engine/generation/pass.c",
+        {"c->spoiled |= run->evaluations_begun && !whole;": ""},
+        "tests/engine/test_conversation.c",
+    ),
+    Fault(
+        "the data owner adds the noise of sampling",
+        "engine/generation/shares.c",
+        {"party_of(m)->role == TD_MODEL_OWNER &&": "party_of(m)->role == TD_DATA_OWNER &&"},
+        f"{SECRETS} -k tokens_noise",
+    ),
+    Fault(
+        "a conversation's id is zeros",
+        "daemon/data_owner/conversations.c",
+        {"return td_random_bytes(g->id, sizeof g->id);": "return TD_OK;"},
+        f"{SECRETS} -k tokens_noise",
+    ),
+    Fault(
+        "a token's id is an index",
+        "models/decoder/stages.c",
+        {"(uint64_t)(i == token) +": "(i == token ? ones.at[token % size] + 1 : 0) +"},
+        "tests/system/test_constant_time.py -k decoder-avx2",
+    ),
+    Fault(
+        "the OTs of a few products are not wiped",
+        "mpc/few_products.c",
+        {"td_wipe(material, td_supply_planes(&supply) * sizeof *material);": ""},
+        "tests/mpc/test_few_products.c",
+    ),
+]
+
+FAULTS = CHEETAH + LEVELLED + OBLIVIOUS_TRANSFER + EVALUATION + TRANSFORMERS + SERVICE + GENERATION
 
 
 def planted(fault: Fault, source: str) -> str:

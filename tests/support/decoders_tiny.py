@@ -164,7 +164,9 @@ def forward(folder, ids):
 
     def norm(name, x):
         x = x - gpt2 * x.mean(-1, keepdims=True)
-        return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * w[f"{name}.weight"] + plus(name)
+        return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * w[f"{name}.weight"] + plus(
+            name
+        )
 
     if gpt2:
         x = w["wte.weight"][ids] + w["wpe.weight"][: len(ids)]

@@ -92,8 +92,9 @@ static td_status set_up_talker(void) {
     talker.name = "talker";
     talker.decoder = &decoder;
     decoder.is.vocabulary = td_tokenizer_id_count(words_tokenizer->tokenizer);
-    return td_chat_form_recognise("'<|im_start|>'+message.role+'\\n'+message.content+'<|im_end|>' '<|im_start|>assistant\\n'", "", "",
-                                  &talker.text.chat);
+    return td_chat_form_recognise(
+        "'<|im_start|>'+message.role+'\\n'+message.content+'<|im_end|>' '<|im_start|>assistant\\n'",
+        "", "", &talker.text.chat);
 }
 
 td_status td_service_find(td_service *service, const char *name, uint32_t version,
@@ -111,7 +112,7 @@ td_status td_service_find(td_service *service, const char *name, uint32_t versio
     *offer = !strcmp(name, "kinds")       ? &kinds
              : !strcmp(name, "words")     ? words
              : !strcmp(name, "sentences") ? sentences
-             : !strcmp(name, "talker") ? &talker
+             : !strcmp(name, "talker")    ? &talker
                                           : &pair;
     TD_REQUIRE(!strcmp(name, (*offer)->name) || !strcmp(name, "vendor/pair"), TD_ENOTFOUND,
                "nobody offers %s", name);

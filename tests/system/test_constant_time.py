@@ -22,7 +22,9 @@ def memcheck(build, case, isa):
 
 # Valgrind cannot run AVX-512.
 @pytest.mark.parametrize("isa", ["portable", "avx2"])
-@pytest.mark.parametrize("case", ["randomness", "linear", "levelled", "nonlinear", "matrices"])
+@pytest.mark.parametrize(
+    "case", ["randomness", "linear", "levelled", "nonlinear", "matrices", "decoder"]
+)
 def test_secrets_steer_nothing(build, case, isa):
     code, report = memcheck(build, case, isa)
     assert code == 0, report

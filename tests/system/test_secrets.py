@@ -13,10 +13,12 @@ import numpy as np
 import onnx
 import pytest
 
+from decoders_tiny import make
 from graphs import Graph
 from inference import infer
 from programs import Pair
 from squares import HE
+from tandem import Client
 
 pytestmark = pytest.mark.native
 
@@ -251,3 +253,58 @@ def test_no_pads_or_choice_bits_repeat_in_any_lane_direction_or_session(ledger):
     choices = [event.second for event in ledger["receive"]]
     assert len(set(choices)) == len(choices) == len(ledger["send"])
     assert_fair_bits(choices)
+
+
+# ---- Generation ----
+
+
+@pytest.fixture(scope="module")
+def chat_ledger(build, tmp_path_factory):
+    """Of two conversations with equal tokens, whose later turns go back to slots 16 and 0."""
+    folder = tmp_path_factory.mktemp("chat")
+    model = make(folder / "m", layers=1, width=8, heads=2, key_heads=1, inner=8, vocabulary=9)
+    pair = Pair(build, folder, {"file": model})
+    daemons = {"model owner": pair.model_owner, "data owner": pair.data_owner}
+    for party, daemon in daemons.items():
+        daemon.program = build / "tests" / "witness_tandemd"
+        daemon.environment["TANDEM_LEDGER"] = str(folder / party)
+    with pair, Client(pair.api) as client:
+        options = {"max_tokens": 3, "temperature": 1, "ignore_end": True}
+        first = client.generate("m", [0] * 32, conversation="new", **options)
+        for prompt, cached in ([0] * 20, 16), ([1], 0):
+            turn = client.generate("m", prompt, conversation=first.conversation, **options)
+            assert turn.cached_tokens == cached
+        assert client.generate("m", [0], conversation="new", **options).conversation
+    events = defaultdict(list)
+    for party in daemons:
+        for event in read_ledger(folder / party, party, 0):
+            events[event.kind].append(event)
+    return events, bytes.fromhex(first.conversation)
+
+
+def test_no_word_of_a_rows_mask_is_used_twice_even_after_going_back(chat_ledger):
+    events = chat_ledger[0]["row-mask"]
+    words = np.frombuffer(b"".join(event.second for event in events), "V8")
+    assert len(np.unique(words)) == len(words) > 5000
+    assert_fair_bits([word.tobytes() for word in words])
+    drawn = {(e.party, seed) for e in chat_ledger[0]["draw"] for seed in seeds_in(e.first)}
+    used = {(event.party, event.first) for event in events}
+    assert used <= drawn and len(used) == 2 * (34 + 18 + 18 + 18)
+
+
+def test_each_row_of_each_layers_input_has_a_mask_of_its_own(chat_ledger):
+    events, _ = chat_ledger
+    assert_disjoint(events["mask"], lambda event: event.first)
+    parents = {event.second: event.first for event in events["derive"]}
+    assert {parents.get(seed, seed) for seed in firsts(events["mask"])} <= firsts(events["draw"])
+
+
+def test_the_model_owner_draws_each_tokens_noise_and_the_daemon_each_id(chat_ledger):
+    events, conversation = chat_ledger
+    noise = [e for e in events["read"] if (e.stream, e.count) == (0, 256 * 8)]
+    evaluators = {(event.party, event.thread) for event in events["row-mask"]}
+    noise = [event for event in noise if (event.party, event.thread) in evaluators]
+    draws = {(event.party, event.first) for event in events["draw"]}
+    assert len(firsts(noise)) == len(noise) == 4 * 3
+    assert {("model owner", event.first) for event in noise} <= draws
+    assert ("data owner", conversation) in draws

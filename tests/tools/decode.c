@@ -2,6 +2,7 @@
  *
  *   decode MODEL score OUTPUT.bin IDS.bin...   for each text, the result at every position
  *   decode MODEL continue COUNT IDS.bin        prints the next tokens, each the likeliest
+ *   decode MODEL chat MESSAGE...               prints a chat's ids; "uHi" is the user's "Hi"
  *   decode MODEL formats                       prints each stage's formats
  *
  * Ids are uint32. Results are float32: logits, or with "reveal": "token" the token.
@@ -66,10 +67,25 @@ static void print_formats(const td_decoder *d) {
     }
 }
 
+static td_status print_chat(const td_text_rules *text, char **words, size_t count) {
+    TD_AUTO(td_tokenizer_drop) td_tokenizer *tokenizer = NULL;
+    TD_AUTO(td_drop) td_chat_message *messages = NULL;
+    uint32_t ids[TD_MAX_CONTEXT], id_count;
+    TD_TRY(td_tokenizer_parse(text->tokenizer, text->tokenizer_bytes, &tokenizer));
+    TD_ALLOC(messages, count);
+    for (size_t i = 0; i < count; i++)
+        messages[i] = (td_chat_message){(td_chat_role)strcspn("sua", (char[]){*words[i], 0}),
+                                        {words[i] + 1, strlen(words[i] + 1)}};
+    TD_TRY(td_chat_encode(&text->chat, tokenizer, messages, count, TD_COUNT(ids), ids, &id_count));
+    for (uint32_t i = 0; i < id_count; i++)
+        printf("%u\n", ids[i]);
+    return TD_OK;
+}
+
 static td_status decode(int argc, char **argv) {
     TD_AUTO(td_description_drop) td_description *description = NULL;
     TD_AUTO(td_model_drop) td_model *model = NULL;
-    TD_REQUIRE(argc == 3 || argc >= 5, TD_EINVAL, "see tests/tools/decode.c");
+    TD_REQUIRE(argc >= 3, TD_EINVAL, "see tests/tools/decode.c");
     TD_TRY(td_description_open(argv[1], &description));
     TD_TRY(td_model_load(description, &model));
     TD_REQUIRE(model->offer->decoder, TD_EINVAL, "it is no decoder");
@@ -77,6 +93,9 @@ static td_status decode(int argc, char **argv) {
         print_formats(model->offer->decoder);
         return TD_OK;
     }
+    if (!strcmp(argv[2], "chat"))
+        return print_chat(&model->offer->text, argv + 3, (size_t)argc - 3);
+    TD_REQUIRE(argc >= 5, TD_EINVAL, "see tests/tools/decode.c");
     if (!strcmp(argv[2], "continue"))
         return run(model, argv[4], NULL, (uint32_t)strtoul(argv[3], NULL, 10));
     FILE *out = fopen(argv[3], "wb");

@@ -24,6 +24,7 @@
 #include "tests/support/layer.h"
 #include "tests/support/matrices.h"
 #include "tests/support/pair.h"
+#include "tests/support/sample_decoder.h"
 
 #define MARK_SECRET(bytes, len_bytes) (void)VALGRIND_MAKE_MEM_UNDEFINED(bytes, len_bytes)
 #define MARK_PUBLIC(bytes, len_bytes) (void)VALGRIND_MAKE_MEM_DEFINED(bytes, len_bytes)
@@ -466,6 +467,52 @@ static td_status check_matrices(void) {
     return check_tokens();
 }
 
+/* ---- A decoder's pass ---- */
+
+static td_status run_pass(td_worker *worker, td_run *conversation) {
+    uint32_t secrets[2];
+    uint8_t counts[8];
+    TD_AUTO(sample_run_clear) sample_run pass = {0};
+    TD_TRY(td_random_bytes(secrets, sizeof secrets));
+    TD_TRY(td_random_bytes(counts, sizeof counts));
+    TD_TRY(sample_block(conversation, (td_block_order){0, 2, 1}));
+    TD_TRY(td_pass_plan(&(td_segment){conversation, 2, 1}, 1, &pass.plan));
+    TD_TRY(td_run_new(conversation->served, pass.plan, NULL, &pass.run));
+    for (uint32_t row = 0; row < 2; row++)
+        td_pass_set_row(pass.run, row, secrets[0], secrets[1], counts);
+    for (uint32_t task = 0; task < pass.plan->task_count[TD_TASK_EVALUATE]; task++) {
+        TD_TRY(td_task_run(worker, pass.run, TD_TASK_OT, task));
+        TD_TRY(td_task_run(worker, pass.run, TD_TASK_EVALUATE, task));
+    }
+    td_conversation *c = conversation->own;
+    return require_marked(c->caches[worker->party.role == TD_DATA_OWNER].words, 1, "a key");
+}
+
+static td_status decoder_party(td_party *me, void *context) {
+    TD_AUTO(td_devices_clear) td_devices cpu = {0};
+    TD_AUTO(td_served_drop) td_served *served = NULL;
+    TD_AUTO(td_budget_clear) td_budget budget = {.limit_bytes = UINT32_MAX};
+    TD_AUTO(sample_run_clear) sample_run conversation = {0};
+    TD_AUTO(td_ot_source_drop) td_ot_source *ots = NULL;
+    side s = {.channel.transfer = publish, .inner = me->channel};
+    (void)context;
+    TD_TRY(td_devices_init(&cpu, &(td_device_request){.choice = TD_DEVICE_CPU, .threads = 1}));
+    TD_TRY(sample_decoder_new(&cpu, &served));
+    TD_TRY(sample_conversation(served, &budget, &conversation));
+    TD_TRY(td_ot_sources_new(&s.channel, 0, NULL, &ots, 1));
+    td_worker worker = {{.role = me->role, .channel = &s.channel}, .devices = &cpu, .ots = ots};
+    td_status status = run_pass(&worker, conversation.run);
+    td_scratch_clear(&worker.room);
+    td_scratch_clear(&worker.party.scratch);
+    return status;
+}
+
+static td_status check_decoder(void) {
+    test_pair_report report;
+    test_pair_run(decoder_party, NULL, false, &report);
+    return test_pair_status(&report);
+}
+
 /* ---- The program ---- */
 
 static const struct {
@@ -475,7 +522,7 @@ static const struct {
     {"randomness", check_randomness}, {"linear", check_linear},
     {"levelled", check_levelled},     {"nonlinear", check_nonlinear},
     {"matrices", check_matrices},     {"leak-by-branch", leak_by_branch},
-    {"leak-by-index", leak_by_index},
+    {"leak-by-index", leak_by_index}, {"decoder", check_decoder},
 };
 
 static td_status run(const char *name, const char *isa_name) {

@@ -2,9 +2,10 @@
  *
  *     tokenize TOKENIZER MOST TEXTS [SAVED.form]
  *
- * TOKENIZER is a tokenizer.json, a folder, or a public form whose name ends in .form. A line of the
- * file TEXTS is a text in hexadecimal, or a pair with a space between. Prints the kind and the
- * counts of ids and types, and then for each line "IDS; TYPES", or "! CODE: MESSAGE". */
+ * TOKENIZER is a tokenizer.json, a folder, or a public form whose name ends in .form. A file
+ * whose name ends in .spelling is read as a decoder's tokenizer.json. A line of the file TEXTS is a
+ * text in hexadecimal, or a pair with a space between. Prints the kind and the counts of ids and
+ * types, and then for each line "IDS; TYPES", or "! CODE: MESSAGE". */
 #include <stdio.h>
 #include <string.h>
 
@@ -21,7 +22,8 @@ static td_status load(const char *path, td_tokenizer **tokenizer) {
         return td_tokenizer_parse(form, len_bytes, tokenizer);
     }
     TD_AUTO(td_tokenizer_drop) td_tokenizer *owners = NULL;
-    TD_TRY(td_tokenizer_read(path, &owners));
+    bool spells = ending && !strcmp(ending, ".spelling");
+    TD_TRY((spells ? td_tokenizer_read_spelling : td_tokenizer_read)(path, &owners));
     const uint8_t *form = td_tokenizer_bytes(owners, &len_bytes);
     return td_tokenizer_parse(form, len_bytes, tokenizer);
 }
