@@ -83,18 +83,19 @@ TESTS := $(addprefix $(BUILD)/tests/,$(basename $(notdir $(TEST_SOURCES))))
 TOOLS := $(patsubst tests/tools/%.c,$(BUILD)/tests/%,$(wildcard tests/tools/*.c))
 BENCHMARKS := $(patsubst tests/bench/%.c,$(BUILD)/tests/%,$(wildcard tests/bench/*.c))
 
-.PHONY: all help programs test-programs demo lint format bundle clean FORCE
+.PHONY: all help programs test-programs demo demo-chat lint format bundle clean FORCE
 all: programs
 	@echo "Built $(PROGRAMS) $(if $(NVCC),with CUDA for sm $(CUDA_ARCHS),without CUDA: $(NO_CUDA))"
 
 # The fragments in scripts/make/ add their own lines.
 HELP := "make|build tandemd and tandem, with CUDA if nvcc is found" \
 	"make demo|install what is missing, build, and classify some pictures" \
+	"make demo-chat|the same, but download a chat model and ask it a question" \
 	"make lint|run clang-format, clang-tidy, ruff and mypy, and check the layers" \
 	"make format|reformat the code" \
 	"make bundle|gather programs, tests and their libraries in $(BUILD)/bundle"
 help:
-	@printf '%s\n' $(HELP) | awk -F '|' '{ printf "%-14s %s\n", $$1, $$2 }'
+	@printf '%s\n' $(HELP) | awk -F '|' '{ printf "%-15s %s\n", $$1, $$2 }'
 
 programs: $(PROGRAMS)
 test-programs: $(PROGRAMS) $(TESTS) $(TOOLS) $(BENCHMARKS)
@@ -104,6 +105,11 @@ demo:
 	@scripts/setup.sh build
 	@$(MAKE) --no-print-directory all
 	@scripts/demo.sh $(BUILD)
+
+demo-chat:
+	@scripts/setup.sh chat $(BUILD)
+	@$(MAKE) --no-print-directory all
+	@scripts/demo.sh $(BUILD) chat
 
 lint format:
 	@scripts/setup.sh lint $(BUILD)

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Installs what is missing, and nothing else: scripts/setup.sh PURPOSE [BUILD]
-# `test` and `lint` also keep their Python packages in BUILD/venv.
+# `chat`, `test` and `lint` also keep their Python packages in BUILD/venv.
 set -euo pipefail
 
 here=$(dirname "$0")
 purpose=${1:-}
 venv=${2:-build}/venv
-purposes='build|deb|bundle|fuzz|test|lint'
+purposes='build|chat|deb|bundle|fuzz|test|lint'
 missing=()
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -44,7 +44,7 @@ find_missing() {
     if [[ $purpose == deb || $purpose == test ]]; then
         need dpkg-dev command -v dpkg-shlibdeps
     fi
-    if [[ $purpose != build && $purpose != deb ]]; then
+    if [[ $purpose != build && $purpose != chat && $purpose != deb ]]; then
         need libcmocka-dev pkg-config --exists cmocka
         need valgrind pkg-config --exists valgrind
     fi
@@ -65,7 +65,7 @@ find_missing() {
     if [[ $purpose == bundle ]]; then
         need patchelf command -v patchelf
     fi
-    if [[ $purpose == test || $purpose == lint ]]; then
+    if [[ -f $here/requirements/$purpose.txt ]]; then
         need python3-venv python3 -c 'import ensurepip, venv'
     fi
     if [[ $purpose == lint ]]; then
@@ -103,7 +103,7 @@ install_missing() {
 # The stamp records which lists the venv has, and where it was made: a venv cannot move.
 install_python_packages() {
     local stamp=$venv/$purpose.stamp wanted
-    wanted=$(realpath -m "$venv" && cat "$here"/requirements/{test,lint}.txt)
+    wanted=$(realpath -m "$venv" && cat "$here"/requirements/*.txt)
     if [[ -f $stamp && $(<"$stamp") == "$wanted" && -x $venv/bin/python ]]; then
         return
     fi
@@ -122,7 +122,7 @@ find_missing
 if ((${#missing[@]})); then
     install_missing
 fi
-if [[ $purpose == test || $purpose == lint ]]; then
+if [[ -f $here/requirements/$purpose.txt ]]; then
     install_python_packages
 fi
 if [[ $purpose == test ]]; then

@@ -37,7 +37,8 @@ static td_session_run *find_idle(const td_job *job) {
     return found;
 }
 
-/* From the last boundary before the prompt leaves the history, or before its own last token. */
+/* From the last boundary before the prompt leaves the history, or before its own last token. One
+ * within an earlier prompt would tell how much of that was padding. */
 static void place_after_history(td_job *job, const td_session_run *run) {
     const td_generation_order *order = &job->generation->order;
     const uint32_t filled = td_conversation_describe(run->schedule.run).filled;
@@ -48,7 +49,7 @@ static void place_after_history(td_job *job, const td_session_run *run) {
             (same + 1 == order->prompt_tokens || run->chat->tokens[slot] != order->prompt[same]))
             break;
         same += counts;
-        if (++slot % BOUNDARY == 0)
+        if (++slot % BOUNDARY == 0 && (slot == filled || !run->chat->in_prompt[slot]))
             first = slot, cached = same;
     }
     td_generation_place(job, first, cached);
@@ -106,12 +107,13 @@ static td_status choose_sizes(td_job *job) {
 }
 
 static td_status chat_new(uint32_t slots, const uint8_t *id, td_chat **made) {
-    td_chat *chat = *made = td_secret_alloc(1, sizeof *chat + slots * (2 * sizeof(uint32_t) + 1));
+    td_chat *chat = *made = td_secret_alloc(1, sizeof *chat + slots * (2 * sizeof(uint32_t) + 2));
     TD_REQUIRE(chat, TD_ENOMEM, "out of memory");
     memcpy(chat->id, id, sizeof chat->id);
     chat->tokens = (uint32_t *)(chat + 1);
     chat->positions = chat->tokens + slots;
     chat->counts = (uint8_t *)(chat->positions + slots);
+    chat->in_prompt = chat->counts + slots;
     return TD_OK;
 }
 
@@ -163,7 +165,7 @@ td_status td_conversation_take(td_job *job, uint64_t passing_bytes, td_attempt *
 
 /* ---- Afterwards ---- */
 
-td_status td_conversation_rest(td_job *job) {
+td_status td_conversation_rest(td_job *job, bool in_range) {
     td_generation *g = job->generation;
     td_session *s = &job->session->base;
     td_session_run *run = g->conversation;
@@ -173,10 +175,11 @@ td_status td_conversation_rest(td_job *job) {
     rest.run = run->id;
     TD_TRY(td_control_send(s->control, TD_CONTROL(REST, rest, &rest)));
     run->seat_count = 0;
-    run->ahead = g->kept = true;
+    run->ahead = true;
+    g->kept = in_range;
     run->worth = idle_worth;
     run->chat->idle_since = td_clock_seconds();
-    return TD_OK;
+    return in_range ? TD_OK : td_random_bytes(run->chat->id, sizeof run->chat->id);
 }
 
 void td_conversations_expire(td_data_owner_session *session) {

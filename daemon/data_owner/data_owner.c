@@ -242,8 +242,10 @@ static void collect_generated(td_data_owner_session *session, td_session_run *ru
         if (!job)
             continue;
         td_status status = td_generation_collect(&run->seats[i], run);
-        if (!status.code && job->finished == job->samples)
-            status = td_conversation_rest(job);
+        if (job->finished == job->samples) {
+            td_status rested = td_conversation_rest(job, !status.code);
+            status = rested.code ? rested : status;
+        }
         if (status.code || job->finished == job->samples)
             finish(job, status);
     }

@@ -68,6 +68,7 @@ void td_generation_write_prompt(const td_job *job) {
     td_chat *chat = g->conversation->chat;
     const uint32_t start = g->prompt_end - (g->order.prompt_tokens - g->cached_tokens);
     for (uint32_t slot = g->first; slot < g->prompt_end; slot++) {
+        chat->in_prompt[slot] = slot > g->first;
         chat->counts[slot] = slot >= start;
         chat->positions[slot] = g->cached_tokens + (slot - start) * chat->counts[slot];
         chat->tokens[slot] = g->order.prompt[chat->positions[slot]];
@@ -106,21 +107,25 @@ static td_status keep_result(td_job *job, const uint64_t *result, bool in_range)
     return TD_OK;
 }
 
+/* Where the context is full would tell the prompt's exact length, so padding then follows the last
+ * token up to the public end. */
 static td_status go_on(td_job *job, const uint64_t *result, bool in_range, uint32_t slot) {
     td_generation *g = job->generation;
     td_chat *chat = g->conversation->chat;
-    TD_REQUIRE(in_range, TD_ERANGE,
-               "at token %u, a value left the range of the model's fixed-point numbers",
-               slot - g->prompt_end + 1);
-    uint32_t token = 0, position = chat->positions[slot - 1] + 1;
-    bool wanted = g->order.next(g->order.context, result, &token);
-    if (!wanted || slot == g->end || position == decoder_of(job)->is.context) {
-        job->in_range[job->finished++] = true;
+    const bool pads = !chat->counts[slot - 1];
+    uint32_t token = chat->tokens[slot - 1], position = chat->positions[slot - 1];
+    bool wanted = pads || (in_range && g->order.next(g->order.context, result, &token));
+    if (!wanted || slot == g->end) {
+        job->in_range[job->finished++] = in_range || pads;
+        TD_REQUIRE(in_range || pads, TD_ERANGE,
+                   "at token %u, a value left the range of the model's fixed-point numbers",
+                   slot - g->prompt_end + 1);
         return TD_OK;
     }
-    chat->counts[slot] = 1;
-    chat->positions[slot] = position;
+    chat->counts[slot] = position + 1 < decoder_of(job)->is.context;
+    chat->positions[slot] = position + chat->counts[slot];
     chat->tokens[slot] = token;
+    chat->in_prompt[slot] = false;
     return TD_OK;
 }
 

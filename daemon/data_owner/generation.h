@@ -12,6 +12,7 @@ typedef struct td_chat {
     double idle_since;
     uint32_t *tokens, *positions;
     uint8_t *counts;
+    uint8_t *in_prompt; /* after its first slot; not a secret */
 } td_chat;
 
 typedef struct td_generation {

@@ -36,6 +36,9 @@ static td_status admit_guest(td_model_owner_session *session, const td_pending_g
         segments[i] = guest->parts[i].segment;
         segments[i].conversation = host->schedule.run;
     } while (i);
+    /* Its caller hung up, and the release of the run before it has overtaken it. */
+    if (td_conversation_describe(host->schedule.run).broken && guest->is_block)
+        return td_grants_refuse(session, guest->run, "its conversation was broken off");
     td_plan *plan;
     TD_AUTO(td_session_run_drop) td_session_run *run = NULL;
     TD_TRY(guest->is_block ? td_block_plan(host->schedule.run, guest->block, &plan)

@@ -229,7 +229,7 @@ td_status td_grants_tick(td_model_owner_session *session) {
     double now = td_clock_seconds(), limit = s->host->config->limits.stall_seconds;
     bool holds = false;
     for (const td_session_run *run = s->runs; run; run = run->next)
-        holds |= run->granted;
+        holds |= run->granted && (!run->ahead || session->owed_bytes);
     if (!session->all->starved || !holds)
         session->last_uncontended = now;
     TD_REQUIRE(now - TD_MAX(session->last_uncontended, s->last_moved) <= limit, TD_EPEER,

@@ -79,6 +79,11 @@ void td_session_free_run(td_session *s, td_session_run *run) {
         counts->unspent_runs++;
         counts->unspent_samples += run->plan->key.batch;
     }
+    uint32_t wasted = run->schedule.run ? td_conversation_take_wasted(run->schedule.run) : 0;
+    if (wasted) {
+        td_session_counts(s, run->served)->unspent_runs++;
+        td_session_counts(s, run->served)->unspent_samples += wasted;
+    }
     td_session_run_free(run);
 }
 

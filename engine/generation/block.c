@@ -225,6 +225,7 @@ static td_status start(td_run *run) {
     if (!order.first)
         c->digest = 0;
     c->planned = order.first + order.rows;
+    c->unpassed += order.rows;
     td_conversation_block *b = own->block = &c->blocks[c->blocks[0].state != TD_BLOCK_EMPTY];
     b->order = order;
     b->state = TD_BLOCK_PREPARING;
@@ -270,6 +271,18 @@ td_status td_block_plan(td_run *conversation, td_block_order order, td_plan **ma
     TD_TRY(td_plan_number_tasks(plan));
     *made = TD_TAKE(plan);
     return TD_OK;
+}
+
+uint32_t td_conversation_take_wasted(td_run *run) {
+    const td_run_kind kind = td_run_kind_of(run->plan);
+    if (kind != TD_RUN_BLOCK && kind != TD_RUN_CONVERSATION)
+        return 0;
+    td_conversation *c =
+        kind == TD_RUN_BLOCK ? ((const block_plan *)run->plan->own)->conversation->own : run->own;
+    uint32_t ahead = kind == TD_RUN_BLOCK && c->planned != UINT32_MAX ? c->planned - c->filled : 0;
+    uint32_t wasted = c->unpassed - TD_MIN(ahead, c->unpassed);
+    c->unpassed -= wasted;
+    return wasted;
 }
 
 td_status td_block_bytes(const td_served *served, td_plan_key key, td_block_order order,

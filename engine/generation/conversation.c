@@ -88,9 +88,13 @@ td_conversation_block *td_conversation_block_at(td_conversation *c, uint32_t slo
 td_conversation_state td_conversation_describe(const td_run *conversation) {
     td_conversation *c = conversation->own;
     const td_conversation_block *b = td_conversation_block_at(c, c->filled);
-    return (td_conversation_state){
-        c->sizes,   c->filled,  b ? b->order.first + b->order.rows : c->filled,
-        c->planned, c->passing, !c->blocks[0].state || !c->blocks[1].state};
+    return (td_conversation_state){c->sizes,
+                                   c->filled,
+                                   b ? b->order.first + b->order.rows : c->filled,
+                                   c->planned,
+                                   c->passing,
+                                   !c->blocks[0].state || !c->blocks[1].state,
+                                   c->spoiled || c->planned == UINT32_MAX};
 }
 
 void td_slot_mask(const td_conversation *c, uint32_t slot, uint32_t product, uint32_t operand,

@@ -43,6 +43,7 @@ typedef struct {
     uint32_t planned; /* the end of the last block */
     bool passing;     /* a pass has some of its rows */
     bool takes_block; /* one that follows the last */
+    bool broken;      /* a pass or a block of it was broken off */
 } td_conversation_state;
 
 td_conversation_state td_conversation_describe(const td_run *conversation);
@@ -54,6 +55,10 @@ typedef struct {
 
 TD_RESULT td_block_plan(td_run *conversation, td_block_order order, td_plan **plan);
 
+/* For a conversation that ends, or a block: the rows that were prepared and can no longer be
+ * passed, since this last told of them. 0 for any other run. */
+uint32_t td_conversation_take_wasted(td_run *run);
+
 /* The next rows of a conversation, within a block that is prepared. */
 typedef struct {
     td_run *conversation;
@@ -61,7 +66,8 @@ typedef struct {
     double temperature;
 } td_segment;
 
-/* The scored rows must come last. Fails with TD_ELIMIT if the first conversation lacks the room. */
+/* The scored rows must come last, one to a segment. Fails with TD_ELIMIT if the first conversation
+ * lacks the room. */
 TD_RESULT td_pass_plan(const td_segment *segments, size_t count, td_plan **plan);
 
 /* At the data owner, before the pass is active. `counts` is as in td_token_row, and lasts as long

@@ -95,7 +95,10 @@ static void end(td_run *run) {
         p->segments[i].conversation->guests--;
         c->passing = false;
         c->spoiled |= run->evaluations_begun && !whole;
-        c->filled += whole ? p->segments[i].rows : 0;
+        uint32_t rows = whole ? p->segments[i].rows : 0;
+        c->filled += rows;
+        c->passed += rows;
+        c->unpassed -= TD_MIN(rows, c->unpassed);
         if (c->filled < block->order.first + block->order.rows)
             continue;
         block->state = TD_BLOCK_EMPTY;
@@ -201,7 +204,8 @@ static td_status add_segment(pass_plan *p, td_segment segment) {
     p->segments[p->segment_count++] = segment;
     for (uint32_t slot = c->filled; slot < c->filled + segment.rows; slot++) {
         bool scored = slot + block->order.scored >= block->order.first + block->order.rows;
-        TD_REQUIRE(scored || !p->scored, TD_EPEER, "the peer put a scored row before another");
+        TD_REQUIRE(scored ? slot + 1 == c->filled + segment.rows : !p->scored, TD_EPEER,
+                   "the peer put a scored row before another");
         p->scored += scored;
         p->rows[p->row_count++] = (td_token_row){slot, home, .temperature = segment.temperature};
     }

@@ -57,6 +57,7 @@ typedef struct {
     td_conversation_block blocks[2];
     uint8_t *work;
     uint32_t filled, planned;
+    uint32_t passed, unpassed; /* rows, in all its turns */
     bool passing;
     bool spoiled;            /* a pass of it was broken off */
     _Atomic uint64_t digest; /* of all its rows (mpc/guard.h) */

@@ -38,11 +38,12 @@ td_plane *td_shares_spend(td_share_machine *s, const td_circuit *circuit, size_t
     return spend_supplies(s, supplies, circuit->gate_count);
 }
 
-/* A row's flags go into its conversation's digest. */
+/* A row's flags go into its conversation's digest, under a name that no other turn repeats. */
 static td_status absorb(td_machine *m, const td_token_row *row, const td_plane *flags,
                         uint32_t bits, size_t begin, size_t end) {
     const td_row_home *home = row->conversation;
-    const uint64_t name[] = {(uint64_t)m->stage << 32 | shares_of(m)->guards, row->slot};
+    const uint64_t name[] = {(uint64_t)m->stage << 32 | shares_of(m)->guards,
+                             (uint64_t)home->conversation->passed << 32 | row->slot};
     return td_guard_absorb_named(&home->conversation->digest, flags, bits, name, begin, end);
 }
 

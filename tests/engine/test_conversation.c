@@ -30,7 +30,7 @@ TEST(a_pass_takes_only_prepared_rows_and_each_once) {
     assert_ok(sample_conversation(served, &budget, &c));
     const td_segment one = {c.run, 1, 0};
     assert_refused(plan_pass(&one, 1), TD_EPEER, "not prepared");
-    assert_ok(sample_block(c.run, (td_block_order){0, 4, 4}));
+    assert_ok(sample_block(c.run, (td_block_order){0, 4, 1}));
     assert_refused(plan_pass(&(td_segment){c.run, 5, 0}, 1), TD_EPEER, "not prepared");
     assert_refused(plan_pass(&(td_segment){c.run, 1, NAN}, 1), TD_EPEER, "not prepared");
     assert_refused(plan_pass((td_segment[]){one, one}, 2), TD_EPEER, "spent");
@@ -44,10 +44,10 @@ TEST(a_pass_takes_only_prepared_rows_and_each_once) {
 TEST(a_pass_that_is_broken_off_ends_its_conversation) {
     TD_AUTO(sample_run_clear) sample_run c = {0};
     assert_ok(sample_conversation(served, &budget, &c));
-    assert_ok(sample_block(c.run, (td_block_order){0, 4, 4}));
-    pass(c.run, 1, 1);
+    assert_ok(sample_block(c.run, (td_block_order){0, 4, 1}));
+    pass(c.run, 4, 1);
     assert_refused(plan_pass(&(td_segment){c.run, 1, 0}, 1), TD_EPEER, "spent");
-    assert_refused(sample_block(c.run, (td_block_order){0, 4, 4}), TD_EPEER, "cannot take");
+    assert_refused(sample_block(c.run, (td_block_order){0, 4, 1}), TD_EPEER, "cannot take");
 }
 
 TEST(a_block_follows_the_last_or_goes_back_with_new_seeds) {
@@ -68,6 +68,16 @@ TEST(a_block_follows_the_last_or_goes_back_with_new_seeds) {
         assert_int_equal(!memcmp(&before[slot], &seeds[slot], sizeof *seeds), slot < 2);
     td_conversation_state now = td_conversation_describe(c.run);
     assert_true(now.filled == 2 && now.ready == 4 && now.planned == 4);
+}
+
+TEST(a_segment_has_one_result_and_rows_that_are_dropped_are_counted) {
+    TD_AUTO(sample_run_clear) sample_run c = {0};
+    assert_ok(sample_conversation(served, &budget, &c));
+    assert_ok(sample_block(c.run, (td_block_order){0, 4, 4}));
+    assert_refused(plan_pass(&(td_segment){c.run, 2, 0}, 1), TD_EPEER, "scored row before");
+    pass(c.run, 1, UINT32_MAX);
+    assert_ok(sample_block(c.run, (td_block_order){0, 2, 1}));
+    assert_int_equal(td_conversation_take_wasted(c.run), 3 + 2);
 }
 
 TEST(a_conversation_leaves_nothing_in_its_memory) {
@@ -140,6 +150,7 @@ int main(void) {
         cmocka_unit_test(a_pass_takes_only_prepared_rows_and_each_once),
         cmocka_unit_test(a_pass_that_is_broken_off_ends_its_conversation),
         cmocka_unit_test(a_block_follows_the_last_or_goes_back_with_new_seeds),
+        cmocka_unit_test(a_segment_has_one_result_and_rows_that_are_dropped_are_counted),
         cmocka_unit_test(a_conversation_leaves_nothing_in_its_memory),
         cmocka_unit_test(an_offer_with_any_size_or_format_changed_is_refused_or_can_be_planned),
         cmocka_unit_test(gumbel_noise_has_its_distribution_on_every_instruction_set),

@@ -499,7 +499,8 @@ def test_a_decoders_sentencepiece_gives_the_packages_ids(tool, tmp_path, scheme)
     trainer = trainers.BpeTrainer(
         vocab_size=900, limit_alphabet=150, special_tokens=fallback, show_progress=False
     )
-    learner.train_from_iterator([text.replace("\0", "") for text in FEW], trainer)
+    singles = [text for text in TEXTS[:1000] if isinstance(text, str)]
+    learner.train_from_iterator([text.replace("\0", "") for text in singles[:300]], trainer)
     learnt = json.loads(learner.to_str())["model"]
     merges = [*map(tuple, learnt["merges"])]
     options = {"unk_token": "<unk>", "fuse_unk": True, "byte_fallback": True}
@@ -512,6 +513,6 @@ def test_a_decoders_sentencepiece_gives_the_packages_ids(tool, tmp_path, scheme)
     reference.add_special_tokens(["<s>"])
     reference.post_processor = processors.TemplateProcessing("<s> $A", "$A $B", [("<s>", 1)])
     reference.save(str(path := tmp_path / "llama.spelling"))
-    inputs = [*TEXTS[400:1000], "", " ", "a<s>b <s> c", "<s>a", "▁a▁ b", " a", "<0x41>"]
+    inputs = [*singles[300:], "", " ", "a<s>b <s> c", "<s>a", "▁a▁ b", " a", "<0x41>"]
     for text, (ids, _) in zip(inputs, tool.encode(path, inputs), strict=True):
         assert ids == reference.encode(text).ids, text

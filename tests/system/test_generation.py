@@ -1,5 +1,6 @@
 """Generation between two daemons, against the plain reference."""
 
+import contextlib
 import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from operating import save_scaler, with_metrics
 from programs import Pair, Trial
 from tandem import (
     Client,
+    DeadlineExceededError,
     InvalidArgumentError,
     OutOfRangeError,
     ResourceExhaustedError,
@@ -100,9 +102,10 @@ def test_every_route_gives_only_the_token_by_default(build, pair, client, folder
 
 def test_a_full_context_ends_the_answer(build, client, folders):
     prompt = ids(38)
-    answer = go_on(client, "gpt2", prompt, 100)
+    answer = go_on(client, "gpt2", prompt, 9)
     assert answer.tokens == plain_tokens(build, folders["gpt2"], prompt, 3)
     assert answer.finish_reason == "length"
+    assert answer.rounds == go_on(client, "gpt2", ids(40), 9).rounds  # which hides the length
 
 
 @pytest.mark.threads
@@ -139,10 +142,11 @@ def test_a_later_turn_reuses_the_cache_under_its_id_alone(build, client, folders
     assert second.cached_tokens == 30 + 16  # two slots of padding, and three boundaries
     assert second.tokens == plain_tokens(build, folders["small"], history, 3)
 
-    history[20] = 0
-    edited = go_on(client, "small", history, 3, conversation=second.conversation)
-    assert edited.cached_tokens == 14
-    assert edited.tokens == plain_tokens(build, folders["small"], history, 3)
+    for place, cached in (40, 30), (20, 0):  # never from within a prompt
+        history[place] = 0
+        edited = go_on(client, "small", history, 3, conversation=second.conversation)
+        assert edited.cached_tokens == cached
+        assert edited.tokens == plain_tokens(build, folders["small"], history, 3)
     other_model = go_on(client, "open", history, 1, conversation=second.conversation)
     assert other_model.cached_tokens == 0
 
@@ -181,6 +185,19 @@ def test_a_caller_that_hangs_up_stops_the_work_and_loses_its_cache(build, own_pa
             build, folders["small"], [7], 2
         )
         assert own_pair.metrics[1]("tandem_sessions_begun_total") == 1
+
+
+@pytest.mark.threads
+def test_callers_that_hang_up_at_any_moment_disturb_no_other(build, pair, client, folders):
+    def hang_up(seconds):
+        with contextlib.suppress(DeadlineExceededError):
+            go_on(client, "small", ids(150), 100, timeout=seconds)
+
+    steady = go_on(client, "small", ids(4), 30, stream=True)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(hang_up, np.linspace(0.005, 0.2, 24)))
+    assert steady.wait().tokens == plain_tokens(build, folders["small"], ids(4), 30)
+    assert pair.metrics[1]("tandem_sessions_begun_total") == 1
 
 
 def test_a_lost_peer_ends_the_answer_in_an_error(own_pair):
@@ -308,9 +325,10 @@ def test_a_value_out_of_range_is_an_error(make_pair, tmp_path):
     weights = {name: np.array(tensor) for name, tensor in read_weights(folder).items()}
     weights["model.embed_tokens.weight"][1999] *= 1e-4
     write_weights(folder, weights)
-    with Client(make_pair({"file": folder}).start().api) as client:
+    with Client((pair := make_pair({"file": folder})).start().api) as client:
         with pytest.raises(OutOfRangeError, match="at token 1, a value left the range"):
-            client.generate("faint", [4, 1999, 5])
+            client.generate("faint", [4, 1999, 5], conversation="new")
+        assert pair.status()["material_bytes"]  # the model owner sees a turn like any other
         assert len(go_on(client, "faint", [4, 6, 5], 1).tokens) == 1
 
 

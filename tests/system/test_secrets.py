@@ -270,7 +270,7 @@ def chat_ledger(build, tmp_path_factory):
         daemon.environment["TANDEM_LEDGER"] = str(folder / party)
     with pair, Client(pair.api) as client:
         options = {"max_tokens": 3, "temperature": 1, "ignore_end": True}
-        first = client.generate("m", [0] * 32, conversation="new", **options)
+        first = client.generate("m", [0] * 16, conversation="new", **options)
         for prompt, cached in ([0] * 20, 16), ([1], 0):
             turn = client.generate("m", prompt, conversation=first.conversation, **options)
             assert turn.cached_tokens == cached
@@ -289,7 +289,7 @@ def test_no_word_of_a_rows_mask_is_used_twice_even_after_going_back(chat_ledger)
     assert_fair_bits([word.tobytes() for word in words])
     drawn = {(e.party, seed) for e in chat_ledger[0]["draw"] for seed in seeds_in(e.first)}
     used = {(event.party, event.first) for event in events}
-    assert used <= drawn and len(used) == 2 * (34 + 18 + 18 + 18)
+    assert used <= drawn and len(used) == 2 * 4 * 18
 
 
 def test_each_row_of_each_layers_input_has_a_mask_of_its_own(chat_ledger):
