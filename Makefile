@@ -34,7 +34,7 @@ WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvl
 TD_CFLAGS := -std=gnu11 $(OPTIMISE) -g -pthread -fstack-protector-strong -ffp-contract=off \
 	$(WARNINGS) $(SANITIZER)
 TD_LDFLAGS := -pthread $(SANITIZER) -Wl,--as-needed -Wl,-z,relro,-z,now
-TD_LDLIBS := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lhttp_parser -lm
+TD_LDLIBS := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lhttp_parser -lm -ldl
 
 # A *.simd.c file is compiled once for each instruction set; base/cpu.c picks one at run time.
 ISAS := portable $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),avx2 avx512)
@@ -44,9 +44,9 @@ ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %.simd.c %/main.c,$(1))) \
 	$(foreach isa,$(ISAS),$(patsubst %.simd.c,$(BUILD)/obj/%.$(isa).o,$(filter %.simd.c,$(1))))
-# Examples are programs of their own, and absent.c stands in for CUDA code.
+# Examples and the MPI plug-in are built by themselves, and absent.c stands in for CUDA code.
 SOURCES := $(sort $(shell find base net models he gpu mpc engine daemon client -name example -prune -o \
-	-name '*.c' -print -o -name '*.cu' -print))
+	-name mpi -prune -o -name '*.c' -print -o -name '*.cu' -print))
 
 PROTOS := $(wildcard proto/*.proto)
 GENERATED := $(PROTOS:%.proto=$(BUILD)/gen/%.pb-c.h)
@@ -76,7 +76,7 @@ NVCC_FLAGS := -std=c++17 -O3 -I. --threads 0 -Xfatbin -compress-all \
 endif
 
 LIBRARY := $(BUILD)/libtandem-internal.a
-PROGRAMS := $(BUILD)/bin/tandemd $(BUILD)/bin/tandem
+PROGRAMS := $(BUILD)/bin/tandemd $(BUILD)/bin/tandem $(BUILD)/bin/tandem-worker
 TEST_SUPPORT := $(BUILD)/libtest-support.a
 TEST_SOURCES := $(wildcard tests/*/test_*.c)
 TESTS := $(addprefix $(BUILD)/tests/,$(basename $(notdir $(TEST_SOURCES))))
@@ -85,10 +85,11 @@ BENCHMARKS := $(patsubst tests/bench/%.c,$(BUILD)/tests/%,$(wildcard tests/bench
 
 .PHONY: all help programs test-programs demo demo-chat lint format bundle clean FORCE
 all: programs
-	@echo "Built $(PROGRAMS) $(if $(NVCC),with CUDA for sm $(CUDA_ARCHS),without CUDA: $(NO_CUDA))"
+	@echo "Built $(PROGRAMS) $(if $(NVCC),with CUDA for sm $(CUDA_ARCHS),without CUDA: $(NO_CUDA));" \
+		"$(if $(MPI),with,without) MPI"
 
 # The fragments in scripts/make/ add their own lines.
-HELP := "make|build tandemd and tandem, with CUDA if nvcc is found" \
+HELP := "make|build tandemd, tandem and tandem-worker, with CUDA and MPI if they are found" \
 	"make demo|install what is missing, build, and classify some pictures" \
 	"make demo-chat|the same, but download a chat model and ask it a question" \
 	"make lint|run clang-format, clang-tidy, ruff and mypy, and check the layers" \
@@ -114,7 +115,7 @@ demo-chat:
 lint format:
 	@scripts/setup.sh lint $(BUILD)
 	@$(MAKE) --no-print-directory --silent $(GENERATED)
-	@CPPFLAGS="$(TD_CPPFLAGS)" ISA_FLAGS="$(ISA_FLAGS_$(lastword $(ISAS)))" \
+	@CPPFLAGS="$(TD_CPPFLAGS) $(MPI_INCLUDES)" ISA_FLAGS="$(ISA_FLAGS_$(lastword $(ISAS)))" \
 		ISA=$(lastword $(ISAS)) scripts/lint.sh $@ $(BUILD)
 
 bundle: test-programs
@@ -174,6 +175,8 @@ $(TEST_SUPPORT): $(call objects,$(wildcard tests/support/*.c))
 LINK = @mkdir -p $(@D); echo "LINK $@"; \
 	$(CC) $(TD_LDFLAGS) $(LDFLAGS) $(filter %.o,$^) $(filter-out %.o,$^) -o $@ $(TD_LDLIBS)
 $(BUILD)/bin/tandemd: $(BUILD)/obj/daemon/main.o $(LIBRARY)
+	$(LINK)
+$(BUILD)/bin/tandem-worker: $(BUILD)/obj/daemon/worker/main.o $(LIBRARY)
 	$(LINK)
 $(BUILD)/bin/tandem: $(BUILD)/obj/client/main.o $(LIBRARY)
 	$(LINK)

@@ -173,6 +173,18 @@ void td_throttle_resume(void) {
     self.since = td_clock_seconds();
 }
 
+unsigned td_throttle_waiting(td_throttle *throttle) {
+    unsigned count = 0;
+    if (!throttle)
+        return 0;
+    pthread_mutex_lock(&throttle->lock);
+    for (rank at = 0; at < RANKS; at++)
+        for (const visitor *v = throttle->waiting[at]; v; v = v->next)
+            count++;
+    pthread_mutex_unlock(&throttle->lock);
+    return count;
+}
+
 bool td_throttle_is_passing(void) {
     const td_throttle *throttle = self.throttle;
     return throttle && self.rank == BRIEF && throttle->held[BACKGROUND] > throttle->held[BRIEF];

@@ -38,6 +38,9 @@ bool td_throttle_is_passing(void);
 
 void td_throttle_leave(void);
 
+/* How many threads wait for a slot; 0 for NULL. */
+unsigned td_throttle_waiting(td_throttle *throttle);
+
 /* Bracket a wait. */
 void td_throttle_pause(void);
 void td_throttle_resume(void);

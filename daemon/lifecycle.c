@@ -11,6 +11,7 @@
 #include "daemon/api/api.h"
 #include "daemon/notify.h"
 #include "daemon/snapshot.h"
+#include "engine/cluster/launch.h"
 #include "net/background.h"
 
 enum { PULSE_MS = 1000, STATUS_BYTES = 160 };
@@ -47,7 +48,7 @@ static void stop(daemon_state *d) {
     d->phase = STOPPED;
     td_api_close(TD_TAKE(d->api));
     if (d->service)
-        td_service_stop(d->service);
+        td_service_stop(d->service, d->error.code == TD_EDEVICE ? d->error.text : NULL);
     while (d->signal_count)
         uv_close((uv_handle_t *)&d->signals[--d->signal_count], NULL);
     signal(SIGHUP, SIG_IGN);
@@ -89,6 +90,7 @@ static void drain(daemon_state *d) {
     uv_prepare_start(&d->drain_check, check_drained);
     uv_timer_start(&d->drain_limit, on_drain_limit,
                    (uint64_t)(1e3 * d->config->limits.drain_seconds), 0);
+    stop_if_failed(d, td_service_check_devices(d->service));
 }
 
 /* ---- The service manager ---- */
@@ -225,12 +227,14 @@ static td_status start(daemon_state *d) {
     uv_prepare_init(&d->loop, &d->drain_check);
     d->pulse.data = d->drain_limit.data = d->drain_check.data = d;
     TD_TRY(td_address_space_check(&d->loop));
+    td_transport *transport;
+    TD_TRY(td_launch_join_as_daemon(&transport));
     TD_TRY(watch_signals(d, 1));
     signal(SIGTERM, on_early_signal);
     signal(SIGINT, on_early_signal);
     if (d->config->model_count)
         td_notify("STATUS=Loading its models");
-    TD_TRY(td_service_new(&d->loop, d->config, &d->service));
+    TD_TRY(td_service_new(&d->loop, d->config, transport, &d->service));
     TD_TRY(watch_signals(d, TD_COUNT(signal_numbers)));
     TD_TRY(td_api_new(&d->loop, d->config, d->service, &d->api));
     double watchdog_ms = 1e3 * td_watchdog_seconds();

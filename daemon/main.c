@@ -1,16 +1,14 @@
 /* tandemd: one party's daemon. */
 #include <getopt.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "daemon/accounts/accounts.h"
 #include "daemon/api/api.h"
 #include "daemon/lifecycle.h"
+#include "daemon/process.h"
 #include "daemon/snapshot.h"
 #include "daemon/state.h"
 #include "engine/protocol.h"
@@ -117,22 +115,6 @@ static int parse_arguments(int argc, char **argv, arguments *given) {
     return given->config ? KEEP_GOING : wrong_usage("--config is missing", "");
 }
 
-/* A core dump would put keys, weights and inputs on disk; the limit alone does not stop one that is
- * piped to a collector. Every lane and caller needs a file descriptor, and the usual soft limit of
- * 1024 is there only for select(2). */
-static void set_process_limits(void) {
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-    prctl(PR_SET_DUMPABLE, 0);
-    struct rlimit files;
-    if (!getrlimit(RLIMIT_NOFILE, &files)) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
-    signal(SIGHUP, SIG_IGN); /* until there is something to reload */
-}
-
 static td_status act(const arguments *given, bool *as_json) {
     TD_AUTO(td_config_drop) td_config *config = NULL;
     TD_TRY(td_config_load(given->config, &config));
@@ -150,7 +132,7 @@ int main(int argc, char **argv) {
     int code = parse_arguments(argc, argv, &given);
     if (code != KEEP_GOING)
         return code;
-    set_process_limits();
+    td_process_set_limits();
     bool as_json = false;
     if (!act(&given, &as_json).code)
         return EXIT_SUCCESS;

@@ -1,6 +1,7 @@
 #include "daemon/service.h"
 
 #include <malloc.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/trace.h"
@@ -159,8 +160,7 @@ static void give_memory_back(td_service *service) {
         return;
     bool any = td_budget_trim(&host->budgets[TD_MODEL_OWNER].base, TRIM_BYTES);
     any |= td_budget_trim(&host->budgets[TD_DATA_OWNER].base, TRIM_BYTES);
-    any |=
-        host->devices.backends[TD_ON_CPU] && td_backend_cpu_trim(host->devices.backends[TD_ON_CPU]);
+    any |= host->devices.cpu && td_backend_cpu_trim(host->devices.cpu);
     if (any)
         malloc_trim(0);
 }
@@ -174,7 +174,8 @@ static void on_tick(uv_timer_t *timer) {
     td_data_owner_schedule(&service->data_owner);
 }
 
-td_status td_service_new(uv_loop_t *loop, const td_config *config, td_service **made) {
+td_status td_service_new(uv_loop_t *loop, const td_config *config, td_transport *transport,
+                         td_service **made) {
     TD_ALLOC(*made, 1);
     td_service *service = *made;
     td_host *host = service->model_owner.sessions.host = &service->host;
@@ -188,9 +189,13 @@ td_status td_service_new(uv_loop_t *loop, const td_config *config, td_service **
 
     if (config->trace)
         TD_TRY(td_trace_start());
-    TD_TRY(td_devices_init(&host->devices,
-                           &(td_device_request){config->device, config->threads, config->cards,
-                                                config->card_count, config->ot_device}));
+    const td_ranks_options ranks = {
+        transport,          config->device == TD_DEVICE_CPU,     config->log_level,
+        config->log_format, config->limits.peer_timeout_seconds, config->limits.stall_seconds};
+    TD_TRY(
+        td_devices_init(&host->devices, &(td_device_request){config->device, config->threads,
+                                                             config->cards, config->card_count,
+                                                             config->ot_device, .ranks = ranks}));
     TD_AUTO(td_snapshot_drop) td_snapshot *snapshot = NULL;
     TD_TRY(td_snapshot_new(config, NULL, &host->devices,
                            host->budgets[TD_MODEL_OWNER].base.limit_bytes, &snapshot));
@@ -201,6 +206,8 @@ td_status td_service_new(uv_loop_t *loop, const td_config *config, td_service **
     return config->listen ? td_model_owner_listen(&service->model_owner) : TD_OK;
 }
 
+static const double doomed_seconds = 0.9;
+
 void td_service_drain(td_service *service) {
     service->host.draining = true;
     td_model_owner_drain(&service->model_owner);
@@ -210,8 +217,10 @@ bool td_service_idle(const td_service *service) {
     return !service->data_owner.jobs && !service->model_owner.sessions.first;
 }
 
+/* A launcher that has lost a rank sends the others SIGTERM, and SIGKILL a second later. */
 td_status td_service_check_devices(const td_service *service) {
     const td_devices *devices = &service->host.devices;
+    TD_TRY(td_ranks_check(devices->ranks, service->host.draining ? doomed_seconds : INFINITY));
     td_device list[TD_MAX_DEVICES];
     bool any = td_devices_list(devices, list);
     TD_REQUIRE(any &&
@@ -222,10 +231,10 @@ td_status td_service_check_devices(const td_service *service) {
     return TD_OK;
 }
 
-void td_service_stop(td_service *service) {
+void td_service_stop(td_service *service, const char *failure) {
     uv_close((uv_handle_t *)&service->tick, NULL);
     td_data_owner_stop(&service->data_owner);
-    td_model_owner_stop(&service->model_owner);
+    td_model_owner_stop(&service->model_owner, failure);
     td_accounts_tick(&service->host.accounts);
 }
 

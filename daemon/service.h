@@ -16,19 +16,22 @@ typedef struct td_job td_job;
 typedef struct td_snapshot td_snapshot;
 
 /* Loads the models, opens the devices, listens, and starts to connect. `config` outlives it.
- * A service that is set must be stopped and freed even if this fails. */
-TD_RESULT td_service_new(uv_loop_t *loop, const td_config *config, td_service **service);
+ * `transport` leads to its workers, or is NULL. A service that is set must be stopped and freed
+ * even if this fails. */
+TD_RESULT td_service_new(uv_loop_t *loop, const td_config *config, td_transport *transport,
+                         td_service **service);
 
 /* Takes no new jobs, and asks peers to send none. It is idle once it has no job and no peer to
  * serve. */
 void td_service_drain(td_service *service);
 bool td_service_idle(const td_service *service);
 
-/* Fails once no device is left. Only a new process can use a failed GPU again. */
+/* Fails once no device is left, or a rank is lost. Only a new process can mend either. */
 TD_RESULT td_service_check_devices(const td_service *service);
 
-/* Fails every job, ends every session and closes the service's handles. */
-void td_service_stop(td_service *service);
+/* Fails every job, ends every session and closes the service's handles. Data owners are told the
+ * `failure`, unless that is NULL. */
+void td_service_stop(td_service *service, const char *failure);
 
 /* Call after td_service_stop, once the loop has run dry. */
 void td_service_free(td_service *service);

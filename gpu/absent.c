@@ -17,6 +17,11 @@ td_status td_backend_cuda_new(unsigned device, uint64_t budget_bytes, td_backend
     return absent();
 }
 
+td_status td_gpu_make_current(unsigned device) {
+    (void)device;
+    return absent();
+}
+
 td_status td_gpu_measure(td_backend *backend, const td_he_keys *keys, td_gpu_rates *rates) {
     (void)backend;
     (void)keys;

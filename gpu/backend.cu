@@ -4,6 +4,12 @@
 #include "gpu/device.cuh"
 #include "gpu/ot/ot.cuh"
 
+td_status td_gpu_make_current(unsigned device) {
+    TD_CUDA(cudaSetDevice((int)device));
+    TD_CUDA(cudaFree(NULL));
+    return TD_OK;
+}
+
 td_status td_gpu_count(unsigned *count) {
     int found = 0;
     cudaError_t error = cudaGetDeviceCount(&found);

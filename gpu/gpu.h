@@ -13,6 +13,9 @@ TD_RESULT td_gpu_count(unsigned *count);
  * card may be opened more than once. */
 TD_RESULT td_backend_cuda_new(unsigned device, uint64_t budget_bytes, td_backend **backend);
 
+/* For a thread that hands the card's memory to another library. */
+TD_RESULT td_gpu_make_current(unsigned device);
+
 /* Seconds of device time for one operation in a large batch. */
 typedef struct {
     double ntt, key_switch;

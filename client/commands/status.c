@@ -1,4 +1,6 @@
 /* `tandem status`. */
+#include <inttypes.h>
+
 #include "base/clock.h"
 #include "base/json_builder.h"
 #include "client/commands/commands.h"
@@ -55,6 +57,19 @@ static void put_peer(td_json_builder *json, cJSON *object, const Tandem__V1__Pee
     }
 }
 
+static void put_rank(td_json_builder *json, cJSON *object, const Tandem__V1__RankState *rank) {
+    PUT_COUNT(json, object, rank, rank);
+    PUT_TEXT(json, object, rank, host);
+    cJSON *devices = td_put_array(json, object, "devices");
+    for (size_t i = 0; i < rank->n_devices; i++)
+        td_put_text(json, devices, NULL, rank->devices[i]);
+    PUT_COUNT(json, object, rank, calls);
+    PUT_COUNT(json, object, rank, sent_bytes);
+    PUT_COUNT(json, object, rank, received_bytes);
+    td_put_number(json, object, "link_bits_a_second", rank->link_bits_a_second);
+    td_put_number(json, object, "link_round_trip_seconds", rank->link_round_trip_seconds);
+}
+
 static td_status print_json(const td_remote_state *state) {
     TD_AUTO(td_json_builder_clear) td_json_builder json = td_json_builder_start();
     cJSON *root = json.root;
@@ -75,6 +90,9 @@ static td_status print_json(const td_remote_state *state) {
     cJSON *peers = td_put_array(&json, root, "peers");
     for (size_t i = 0; i < state->n_peers; i++)
         put_peer(&json, td_put_object(&json, peers, NULL), state->peers[i]);
+    cJSON *ranks = td_put_array(&json, root, "ranks");
+    for (size_t i = 0; i < state->n_ranks; i++)
+        put_rank(&json, td_put_object(&json, ranks, NULL), state->ranks[i]);
     return td_json_builder_print(&json);
 }
 
@@ -109,6 +127,20 @@ static void print_peer(const Tandem__V1__PeerState *peer) {
     }
 }
 
+static void print_rank(const Tandem__V1__RankState *rank) {
+    char sent[TD_BYTES_TEXT_BYTES], received[TD_BYTES_TEXT_BYTES];
+    printf("rank      %u", rank->rank);
+    print_field(" on ", rank->host, "");
+    for (size_t i = 0; i < rank->n_devices; i++)
+        print_field(i ? ", " : ": ", rank->devices[i], "");
+    printf("; %" PRIu64 " calls", rank->calls);
+    if (rank->link_bits_a_second > 0)
+        printf("; %s sent and %s received, at %.0f Mbit/s and %.2f ms",
+               td_bytes_text(rank->sent_bytes, sent), td_bytes_text(rank->received_bytes, received),
+               rank->link_bits_a_second / 1e6, 1e3 * rank->link_round_trip_seconds);
+    putchar('\n');
+}
+
 static void print_text(const td_remote_state *state) {
     char used[TD_BYTES_TEXT_BYTES], budget[TD_BYTES_TEXT_BYTES];
     print_field("tandemd   ", state->version, state->ready ? ", ready\n" : ", not ready\n");
@@ -119,6 +151,8 @@ static void print_text(const td_remote_state *state) {
            state->queued_jobs, state->max_queue);
     printf("material  %s of %s\n", td_bytes_text(state->material_bytes, used),
            td_bytes_text(state->budget_bytes, budget));
+    for (size_t i = 0; i < state->n_ranks; i++)
+        print_rank(state->ranks[i]);
     for (size_t i = 0; i < state->n_peers; i++)
         print_peer(state->peers[i]);
 }

@@ -221,6 +221,28 @@ static void put_cards(sheet s, const td_devices *devices) {
     }
 }
 
+static void put_ranks(sheet s, const td_devices *devices) {
+    char number[16];
+    family(&s, "tandem_rank_calls_total", "counter", "Calls to a rank's devices.");
+    if (devices->ranks) {
+        snprintf(number, sizeof number, "%u", td_ranks_own_number(devices->ranks));
+        PUT(with(s, "rank", number), td_devices_own_calls(devices));
+    }
+    for (size_t i = 0; i < td_ranks_count(devices->ranks); i++) {
+        td_rank *rank = td_ranks_at(devices->ranks, i);
+        snprintf(number, sizeof number, "%u", rank->number);
+        PUT(with(s, "rank", number), td_rank_count(rank).calls);
+    }
+    family(&s, "tandem_rank_bytes_total", "counter", "Payload to and from a worker.");
+    for (size_t i = 0; i < td_ranks_count(devices->ranks); i++) {
+        td_rank *rank = td_ranks_at(devices->ranks, i);
+        const td_rank_counts counts = td_rank_count(rank);
+        snprintf(number, sizeof number, "%u", rank->number);
+        PUT(with(with(s, "rank", number), "direction", "sent"), counts.sent_bytes);
+        PUT(with(with(s, "rank", number), "direction", "received"), counts.received_bytes);
+    }
+}
+
 static void put_daemon(sheet s, const td_api *api, const td_service_state *state) {
     static const char *const refusals[] = {TD_REFUSAL_NAMES};
     family(&s, "tandem_build_info", "gauge", "The version, in a label.");
@@ -240,6 +262,7 @@ static void put_daemon(sheet s, const td_api *api, const td_service_state *state
     family(&s, "tandem_device_info", "gauge", "The device that computes, in labels.");
     PUT(with(with(s, "device", state->device), "name", state->device_name), 1);
     put_cards(s, state->devices);
+    put_ranks(s, state->devices);
     SINGLE(s, "tandem_gpu_peak_bytes", "gauge", "The most GPU memory held.", state->peak_gpu_bytes);
 
     family(&s, "tandem_refusals_total", "counter", "Peers' connections and jobs turned away.");

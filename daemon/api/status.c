@@ -1,6 +1,7 @@
 /* The service tandem.v1.Tandem. */
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "daemon/api/calls.h"
 #include "daemon/api/cells.h"
@@ -54,6 +55,39 @@ static void describe_peer(const td_peer_state *peer, peer_entry *entry,
     message->n_models = peer->model_count;
 }
 
+typedef struct {
+    Tandem__V1__RankState message;
+    char host[sizeof((td_rank_offer *)0)->host + 1], *devices[TD_MOST_RANK_DEVICES];
+} rank_entry;
+
+/* The daemon's own for NULL. */
+static Tandem__V1__RankState *describe_rank(const td_service_state *state, td_rank *rank,
+                                            rank_entry *entry) {
+    Tandem__V1__RankState *m = &entry->message;
+    tandem__v1__rank_state__init(m);
+    m->host = entry->host;
+    m->devices = entry->devices;
+    if (!rank) {
+        gethostname(entry->host, sizeof entry->host - 1);
+        m->rank = td_ranks_own_number(state->devices->ranks);
+        m->devices[m->n_devices++] = (char *)state->device_name;
+        m->calls = td_devices_own_calls(state->devices);
+    } else {
+        const td_rank_counts counts = td_rank_count(rank);
+        memcpy(entry->host, rank->offer.host, sizeof rank->offer.host);
+        m->rank = rank->number;
+        for (; m->n_devices < rank->offer.device_count; m->n_devices++)
+            m->devices[m->n_devices] = rank->offer.devices[m->n_devices].name;
+        m->calls = counts.calls;
+        m->sent_bytes = counts.sent_bytes;
+        m->received_bytes = counts.received_bytes;
+        m->link_bits_a_second = 8 / rank->byte_seconds;
+        m->link_round_trip_seconds = rank->call_seconds;
+    }
+    td_utf8_repair(entry->host);
+    return m;
+}
+
 td_status td_api_status(void *context, td_grpc_call *call, const ProtobufCMessage *request) {
     (void)request;
     td_api *api = context;
@@ -76,7 +110,18 @@ td_status td_api_status(void *context, td_grpc_call *call, const ProtobufCMessag
         peer_list[i] = &peers[i].message;
     }
 
+    td_ranks *workers = state.devices->ranks;
+    const size_t rank_count = workers ? 1 + td_ranks_count(workers) : 0;
+    TD_AUTO(td_drop) rank_entry *ranks = NULL;
+    TD_AUTO(td_drop) Tandem__V1__RankState **rank_list = NULL;
+    TD_ALLOC(ranks, rank_count);
+    TD_ALLOC(rank_list, rank_count);
+    for (size_t i = 0; i < rank_count; i++)
+        rank_list[i] = describe_rank(&state, i ? td_ranks_at(workers, i - 1) : NULL, &ranks[i]);
+
     Tandem__V1__StatusResponse response = TANDEM__V1__STATUS_RESPONSE__INIT;
+    response.ranks = rank_list;
+    response.n_ranks = rank_count;
     response.version = TD_VERSION;
     response.ready = state.ready;
     response.peers = peer_list;

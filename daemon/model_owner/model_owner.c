@@ -172,11 +172,12 @@ void td_model_owner_drain(td_model_owner *owner) {
     }
 }
 
-void td_model_owner_stop(td_model_owner *owner) {
+void td_model_owner_stop(td_model_owner *owner, const char *failure) {
     close_doors(owner);
     while (owner->sessions.first)
         td_session_end(&owner->sessions.first->base,
-                       td_fail(TD_ECANCELLED, "the model owner is stopping"));
+                       td_fail(TD_ECANCELLED, "the model owner is stopping%s%s",
+                               failure ? ", since " : "", failure ? failure : ""));
 }
 
 const td_session *td_model_owner_ready_session(const td_model_owner *owner, const td_peer *peer) {

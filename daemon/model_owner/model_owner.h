@@ -17,7 +17,7 @@ TD_RESULT td_model_owner_listen(td_model_owner *owner);
 
 /* Frees the port, and asks every peer to finish its jobs and leave. */
 void td_model_owner_drain(td_model_owner *owner);
-void td_model_owner_stop(td_model_owner *owner);
+void td_model_owner_stop(td_model_owner *owner, const char *failure);
 
 /* After the host has a new snapshot. */
 void td_model_owner_review(td_model_owner *owner, bool new_identity);

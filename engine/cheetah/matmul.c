@@ -212,9 +212,9 @@ static td_status apply_side(const side_work *w) {
     for (uint32_t i = 0; i < w->tiling->pieces; i++) {
         td_piece piece = td_tiling_piece(w->tiling, i);
         td_place place = td_devices_place_piece(w->worker->devices, TD_MODEL_OWNER, &piece);
-        td_backend *b = w->worker->devices->backends[place];
         if (!weights[place])
-            TD_TRY(b->weights_new(b, &w->tiling->layer, w->weights, &weights[place]));
+            TD_TRY(td_devices_brief_weights_new(w->worker->devices, place, &w->tiling->layer,
+                                                w->weights, &weights[place]));
         TD_TRY(td_piece_apply(w->worker, place, weights[place], &piece, w->share));
     }
 

@@ -1,5 +1,6 @@
 /* Chooses between the CPU and the cards by a call's size, from the timings of calibration.c. */
 #include "engine/devices/devices.h"
+#include "engine/devices/pool.h"
 
 void td_piece_sizes(td_role role, const td_piece *piece, double sizes[2]) {
     td_piece_work work = td_piece_count(piece);
@@ -30,6 +31,9 @@ static td_place faster(const td_devices *d, const td_timing *cpu, const td_timin
 }
 
 td_place td_devices_place_piece(const td_devices *d, td_role role, const td_piece *piece) {
+    if (role == TD_MODEL_OWNER && d->pool && d->backends[TD_ON_CPU] &&
+        !td_pool_takes(d->pool, piece))
+        return TD_ON_CPU;
     double sizes[2];
     td_piece_sizes(role, piece, sizes);
     return faster(d, &d->calibration[TD_ON_CPU].encrypted[role],

@@ -157,7 +157,7 @@ static void fit(td_timing *timing, const point *smallest, const point *large, in
 
 td_status td_devices_try(td_devices *devices, td_backend *card, bool timed,
                          td_calibration measured[TD_PLACES]) {
-    td_backend *backends[TD_PLACES] = {devices->backends[TD_ON_CPU], card};
+    td_backend *backends[TD_PLACES] = {devices->cpu, card};
     TD_AUTO(trial_clear) trial t = {devices, .repeats = 1};
     for (td_place place = 0; place < TD_PLACES; place++)
         t.sides[place].backend = backends[place];
@@ -190,5 +190,16 @@ td_status td_devices_try(td_devices *devices, td_backend *card, bool timed,
                c->encrypted[1].fixed * 1e6, c->encrypted[1].each[0] * 1e6, c->product.fixed * 1e6,
                c->product.each[0] * 1e9, c->product.each[1] * 1e9);
     }
+    return TD_OK;
+}
+
+td_status td_devices_rate_cpu(td_devices *devices, double *speed) {
+    TD_AUTO(trial_clear) trial t = {devices, .repeats = TIMED_REPEATS};
+    t.sides[TD_ON_CPU].backend = t.sides[TD_ON_GPU].backend = devices->cpu;
+    point points[TD_PLACES][2] = {0};
+    TD_TRY(td_random_bytes(&t.seed, sizeof t.seed));
+    TD_TRY(try_encrypted(&t, square(16, 54, 3), RING_BITS, points));
+    const point *first = &points[0][TD_MODEL_OWNER], *second = &points[1][TD_MODEL_OWNER];
+    *speed = first->sizes[0] / fmin(first->seconds, second->seconds);
     return TD_OK;
 }

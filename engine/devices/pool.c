@@ -7,12 +7,18 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "engine/devices/gauge.h"
+#include "engine/devices/slices.h"
+
+/* A usual piece has this many bytes for each unit of its work. */
+static const double usual_bytes_a_unit = 40;
 
 typedef struct {
     td_backend *backend;
     td_gauge gauge;
     uint64_t room_bytes, home_bytes;
     td_pool_use use;
+    enum { LOCAL, NEAR, DISTANT } reach;
+    double backlog_bytes; /* on its link */
 } member;
 
 typedef struct held held;
@@ -22,6 +28,7 @@ typedef struct {
     pthread_mutex_t placing; /* taken before `lock`; only its holder adds or removes weights */
     pthread_mutex_t lock;
     held *layers;
+    uint64_t largest_room_bytes;
     size_t count;
     member members[TD_MAX_DEVICES];
 } pool;
@@ -37,6 +44,7 @@ struct held {
     const int32_t *values;
     uint64_t len_bytes;
     member *home;
+    bool brief;
 };
 
 /* ---- Members ---- */
@@ -46,7 +54,7 @@ size_t td_pool_describe(td_backend *b, td_pool_use *uses) {
     size_t working = 0;
     pthread_mutex_lock(&p->lock);
     for (size_t i = 0; i < p->count; i++) {
-        working += !p->members[i].use.dropped;
+        working += !p->members[i].use.dropped && p->members[i].reach == LOCAL;
         if (uses)
             uses[i] = p->members[i].use;
     }
@@ -126,7 +134,7 @@ static td_status key_new(td_backend *b, const td_he_params *params, const td_see
     for (size_t i = 0; i < p->count; i++) {
         td_backend *m = p->members[i].backend;
         td_resident **copy = &((held *)made)->copies[i];
-        if (works(p, i))
+        if (works(p, i) && (wire || m->secret_new))
             TD_TRY(survive(p, i,
                            wire ? m->keys_import(m, params, seed, wire, copy)
                                 : m->secret_new(m, params, seed, copy)));
@@ -173,23 +181,35 @@ static td_status copy_to(pool *p, size_t index, held *layer) {
     return TD_OK;
 }
 
-/* Under `placing`. Gives the layer a home on a member that works, unless it has one. */
+/* The one with the most room, among the nearest that have enough. */
+static td_status find_home(pool *p, const held *layer, size_t *best) {
+    uint64_t most_bytes = 0;
+    bool found = false;
+    for (unsigned reach = LOCAL; reach <= (layer->brief ? LOCAL : DISTANT); reach++) {
+        for (size_t i = 0; i < p->count; i++) {
+            uint64_t free_bytes = p->members[i].room_bytes - p->members[i].home_bytes;
+            if (p->members[i].reach == reach && works(p, i) && free_bytes >= most_bytes + found) {
+                found = true;
+                *best = i;
+                most_bytes = free_bytes;
+            }
+        }
+        if (found && layer->len_bytes <= most_bytes)
+            return TD_OK;
+    }
+    return td_fail(
+        TD_ELIMIT,
+        "a layer's weights need %.1f MiB, and no device has more than %.1f left for them",
+        (double)layer->len_bytes / (1 << 20), (double)most_bytes / (1 << 20));
+}
+
+/* Under `placing`. Gives the layer a home on a member that works, unless it has one. A brief one
+ * lives in its members' working memory. */
 static td_status settle(pool *p, held *layer) {
     while (!layer->home || !works(p, (size_t)(layer->home - p->members))) {
         TD_TRY(require_member(p));
         size_t best = 0;
-        uint64_t most_bytes = 0;
-        for (size_t i = 0; i < p->count; i++) {
-            uint64_t free_bytes = p->members[i].room_bytes - p->members[i].home_bytes;
-            if (works(p, i) && free_bytes > most_bytes) {
-                best = i;
-                most_bytes = free_bytes;
-            }
-        }
-        TD_REQUIRE(
-            layer->len_bytes <= most_bytes, TD_ELIMIT,
-            "a layer's weights need %.1f MiB, and no device has more than %.1f left for them",
-            (double)layer->len_bytes / (1 << 20), (double)most_bytes / (1 << 20));
+        TD_TRY(find_home(p, layer, &best));
         if (!layer->copies[best]) {
             evict_for(p, best, layer);
             TD_TRY(copy_to(p, best, layer));
@@ -202,26 +222,45 @@ static td_status settle(pool *p, held *layer) {
     return TD_OK;
 }
 
-static td_status weights_new(td_backend *b, const td_conv *conv, const int32_t *values,
-                             td_he_weights **weights) {
+static td_status layer_new(td_backend *b, const td_conv *conv, const int32_t *values, bool brief,
+                           td_he_weights **weights) {
     pool *p = (pool *)b;
     TD_AUTO(td_resident_drop) td_resident *made = NULL;
     TD_TRY(held_new(b, &made));
     held *layer = (held *)made;
     layer->conv = *conv;
     layer->values = values;
-    layer->len_bytes = conv->out_channels * td_conv_fan_in(conv) * sizeof *values;
+    layer->brief = brief;
+    layer->len_bytes = brief ? 0 : conv->out_channels * td_conv_fan_in(conv) * sizeof *values;
     pthread_mutex_lock(&p->placing);
     layer->next = p->layers;
     p->layers = layer;
     td_status status = settle(p, layer);
     for (size_t i = 0; !status.code && i < p->count; i++)
-        if (!layer->copies[i] && works(p, i) && has_room(&p->members[i], layer))
+        if (!layer->copies[i] && p->members[i].reach <= (brief ? LOCAL : NEAR) && works(p, i) &&
+            has_room(&p->members[i], layer))
             status = copy_to(p, i, layer);
     pthread_mutex_unlock(&p->placing);
     TD_TRY(status);
     *weights = TD_TAKE(made);
     return TD_OK;
+}
+
+static td_status weights_new(td_backend *b, const td_conv *conv, const int32_t *values,
+                             td_he_weights **weights) {
+    uint32_t rows = td_slice_rows(conv, ((pool *)b)->largest_room_bytes);
+    return rows ? td_slices_new(b, conv, values, rows, weights)
+                : layer_new(b, conv, values, false, weights);
+}
+
+td_status td_pool_brief_weights_new(td_backend *b, const td_conv *conv, const int32_t *values,
+                                    td_he_weights **weights) {
+    return layer_new(b, conv, values, true, weights);
+}
+
+bool td_pool_takes(const td_backend *b, const td_piece *piece) {
+    return td_slices_suit(td_slice_rows(&piece->t.layer, ((const pool *)b)->largest_room_bytes),
+                          piece);
 }
 
 /* ---- Calls ---- */
@@ -231,7 +270,7 @@ typedef struct {
     pool *pool;
     const held *key;
     held *layer;
-    double work;
+    double work, len_bytes; /* the latter over a link */
     td_status status;
     size_t index; /* of the member that has it now, with what it holds */
     td_backend *backend;
@@ -245,14 +284,25 @@ static call call_new(td_backend *b, const td_resident *key, const td_he_weights 
         .pool = (pool *)b, .key = (const held *)key, .layer = (held *)weights, .work = work};
 }
 
+static bool can_take(const call *c, size_t index) {
+    return !c->pool->members[index].use.dropped && !c->tried[index] &&
+           (!c->layer || c->layer->copies[index]) && (!c->key || c->key->copies[index]);
+}
+
+static double delay_on(const member *m, const call *c, double now) {
+    double work = c->work * (1 + td_throttle_waiting(m->use.member.throttle));
+    return td_gauge_delay(&m->gauge, work, now) +
+           td_link_delay(&m->use.member, m->backlog_bytes + c->len_bytes);
+}
+
 static bool choose(call *c) {
     pool *p = c->pool;
     td_soonest soonest = {0};
     pthread_mutex_lock(&p->lock);
     double now = td_clock_seconds();
     for (size_t i = 0; i < p->count; i++)
-        if (!p->members[i].use.dropped && !c->tried[i] && (!c->layer || c->layer->copies[i]))
-            td_soonest_consider(&soonest, i, td_gauge_delay(&p->members[i].gauge, c->work, now));
+        if (can_take(c, i))
+            td_soonest_consider(&soonest, i, delay_on(&p->members[i], c, now));
     if (soonest.found) {
         member *best = &p->members[soonest.index];
         c->index = soonest.index;
@@ -264,6 +314,7 @@ static bool choose(call *c) {
             c->layer->users[c->index]++;
         }
         best->use.calls++;
+        best->backlog_bytes += c->len_bytes;
         td_gauge_begin(&best->gauge, c->work, now);
     }
     pthread_mutex_unlock(&p->lock);
@@ -274,6 +325,7 @@ static void release(call *c) {
     pool *p = c->pool;
     pthread_mutex_lock(&p->lock);
     td_gauge_end(&p->members[c->index].gauge, c->work, td_clock_seconds());
+    p->members[c->index].backlog_bytes -= c->len_bytes;
     if (c->layer)
         c->layer->users[c->index]--;
     pthread_mutex_unlock(&p->lock);
@@ -326,7 +378,13 @@ static td_status encrypt_piece(td_backend *b, const td_he_secret *secret, const 
 static td_status apply(td_backend *b, const td_he_keys *keys, const td_he_weights *weights,
                        const td_piece *piece, const td_seed *seed, const uint64_t *request,
                        uint64_t *reply, td_he_share share) {
-    call c = call_new(b, keys, weights, td_piece_count(piece).to_apply);
+    if (td_slices_are(weights))
+        return td_slices_apply(
+            b, &(td_compact_call){keys, weights, piece, seed, request, share.fractions != NULL},
+            reply, share);
+    const td_piece_work work = td_piece_count(piece);
+    call c = call_new(b, keys, weights, work.to_apply);
+    c.len_bytes = work.bytes + (double)(td_piece_output_count(piece) * sizeof *share.values);
     while (next_try(&c))
         c.status = c.backend->apply(c.backend, c.its_key, c.its_weights, piece, seed, request,
                                     reply, share);
@@ -343,9 +401,12 @@ static td_status decrypt(td_backend *b, const td_he_secret *secret, const td_pie
 
 static td_status product(td_backend *b, const td_he_weights *weights, uint32_t ring_bits,
                          uint32_t shift, uint32_t batch, const uint64_t *x, uint64_t *y) {
+    if (td_slices_are(weights))
+        return td_slices_product(b, weights, ring_bits, shift, batch, x, y);
     const td_conv *conv = &((const held *)weights)->conv;
     double multiplications = (double)td_conv_out_count(conv) * (double)td_conv_fan_in(conv) * batch;
     call c = call_new(b, NULL, weights, multiplications * 1e-4);
+    c.len_bytes = (double)(batch * (td_conv_in_count(conv) + td_conv_out_count(conv)) * sizeof *x);
     while (c.status.code != TD_EDEVICE && next_try(&c)) {
         c.status = c.backend->product(c.backend, c.its_weights, ring_bits, shift, batch, x, y);
         if (c.status.code == TD_EDEVICE)
@@ -358,7 +419,7 @@ static td_status product(td_backend *b, const td_he_weights *weights, uint32_t r
 static td_status pin(td_backend *b, void *block, size_t len_bytes, td_resident **made) {
     pool *p = (pool *)b;
     size_t index = 0;
-    while (index + 1 < p->count && !works(p, index))
+    while (index + 1 < p->count && p->members[index + 1].reach == LOCAL && !works(p, index))
         index++;
     td_backend *first = p->members[index].backend;
     return first->pin(first, block, len_bytes, made);
@@ -403,11 +464,17 @@ td_status td_backend_pool_new(const td_device *members, size_t count, td_backend
              first->name, count - 1);
     pthread_mutex_init(&p->lock, NULL);
     pthread_mutex_init(&p->placing, NULL);
-    for (; p->count < count; p->count++, members++)
-        p->members[p->count] = (member){.backend = members->backend,
-                                        .gauge.rated_speed = members->speed,
-                                        .room_bytes = members->free_bytes,
-                                        .use.member = *members};
+    for (const td_device *d = members; d < members + count; d++) {
+        bool pays = usual_bytes_a_unit * d->link.byte_seconds < 2 / members->speed;
+        p->members[p->count++] = (member){.backend = d->backend,
+                                          .gauge.rated_speed = d->speed,
+                                          .room_bytes = d->free_bytes,
+                                          .use.member = *d,
+                                          .reach = !td_device_is_remote(d) ? LOCAL
+                                                   : pays                  ? NEAR
+                                                                           : DISTANT};
+        p->largest_room_bytes = TD_MAX(p->largest_room_bytes, d->free_bytes);
+    }
     *made = &p->base;
     return TD_OK;
 }

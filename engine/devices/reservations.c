@@ -31,7 +31,8 @@ void td_reservations_free(td_reservations *all) {
 
 typedef struct {
     uint64_t bytes;
-    double work;
+    double work, link_bytes;
+    unsigned count;
 } claim;
 
 /* Of the reservations before `end`. */
@@ -43,6 +44,8 @@ static claim claims_on(const td_reservations *all, const td_reservation *end,
             if (r->claims[i].backend == backend) {
                 sum.bytes += r->claims[i].bytes;
                 sum.work += r->work / (double)r->claim_count;
+                sum.link_bytes += r->len_bytes;
+                sum.count++;
             }
         }
     }
@@ -52,11 +55,13 @@ static claim claims_on(const td_reservations *all, const td_reservation *end,
 static td_status choose(td_reservation *r, const td_reservations *all, const td_device *devices,
                         size_t count) {
     td_soonest soonest = {0};
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        const claim before = claims_on(all, NULL, devices[i].backend);
         if (!r->place(r, &devices[i], 1).code)
             td_soonest_consider(&soonest, i,
-                                td_finish_delay(claims_on(all, NULL, devices[i].backend).work,
-                                                r->work, devices[i].speed));
+                                td_finish_delay(before.work, r->work, devices[i].speed) +
+                                    td_link_delay(&devices[i], before.link_bytes + r->len_bytes));
+    }
     return soonest.found ? r->place(r, &devices[soonest.index], 1) : r->place(r, devices, count);
 }
 
@@ -112,4 +117,23 @@ void td_reservation_end(td_reservation *r) {
     *link_to(all, r) = TD_TAKE(r->next);
     pthread_cond_broadcast(&all->left);
     pthread_mutex_unlock(&all->lock);
+}
+
+bool td_reservation_borrow(td_reservation *r, td_reservations *all, const td_backend *backend,
+                           uint64_t len_bytes) {
+    pthread_mutex_lock(&all->lock);
+    const bool idle = !claims_on(all, NULL, backend).count;
+    if (idle) {
+        *r = (td_reservation){.claims = {{backend, len_bytes}}, .claim_count = 1, .among = all};
+        *link_to(all, NULL) = r;
+    }
+    pthread_mutex_unlock(&all->lock);
+    return idle;
+}
+
+bool td_reservation_is_contested(const td_reservation *r) {
+    pthread_mutex_lock(&r->among->lock);
+    const bool contested = claims_on(r->among, NULL, r->claims->backend).count > 1;
+    pthread_mutex_unlock(&r->among->lock);
+    return contested;
 }

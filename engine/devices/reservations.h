@@ -12,10 +12,10 @@ TD_RESULT td_reservations_new(td_reservations **reservations);
 void td_reservations_free(td_reservations *all);
 TD_DEFINE_DROP(td_reservations)
 
-/* Its owner sets the first three fields, and zeroes the rest. */
+/* Its owner sets the first four fields, and zeroes the rest. */
 typedef struct td_reservation td_reservation;
 struct td_reservation {
-    double work;
+    double work, len_bytes; /* as a td_device counts it; and what a link would carry */
     /* Sets the claims that it would make on these devices, or fails if it does not fit them. */
     td_status (*place)(td_reservation *reservation, const td_device *devices, size_t count);
     /* Called now and then during a wait, which a failure ends. */
@@ -36,5 +36,11 @@ struct td_reservation {
 TD_RESULT td_reservation_begin(td_reservation *reservation, td_reservations *among,
                                const td_device *devices, size_t count);
 void td_reservation_end(td_reservation *reservation);
+
+/* Reserves a device for a zeroed reservation if it has no other, to help with one's own work. */
+bool td_reservation_borrow(td_reservation *reservation, td_reservations *among,
+                           const td_backend *backend, uint64_t len_bytes);
+/* Whether another has come for the borrowed device, which should then be given back. */
+bool td_reservation_is_contested(const td_reservation *reservation);
 
 #endif

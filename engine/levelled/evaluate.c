@@ -3,7 +3,8 @@
 #include <assert.h>
 
 #include "base/random.h"
-#include "engine/levelled/network.h"
+#include "engine/levelled/helpers.h"
+#include "engine/levelled/limbs.h"
 #include "engine/levelled/residues.h"
 
 typedef struct {
@@ -30,12 +31,25 @@ typedef struct {
     td_evaluation *report;
 
     device devices[TD_MAX_DEVICES];
+    td_helpers helpers;
+    td_limb_split *split; /* unless NULL, it takes the place of those and of the streams' rings */
     stream streams[TD_MAX_STAGES];
     uint32_t at; /* the stage that last called on a device */
     td_scratch scratch;
 } evaluator;
 
+/* What a stage makes next: `count` places from `first` on, into `out` or at `at` of a split ring.
+ */
+typedef struct {
+    uint32_t stage, first, count, at;
+    td_bfv_cts out;
+} tile;
+
 static void evaluator_clear(evaluator *e) {
+    td_helpers_clear(&e->helpers);
+    if (e->split)
+        td_limb_split_clear(e->split);
+    free(e->split);
     for (uint32_t s = 0; s < e->program->stage_count; s++)
         td_secret_free(e->streams[s].bias);
     for (device *d = e->devices; d < e->devices + e->placement->part_count; d++) {
@@ -74,7 +88,8 @@ static td_status open_stream(evaluator *e, uint32_t s) {
     const td_layer *layer = &e->run->network->model->layers[stage->node];
     stream *own = &e->streams[s];
     device *d = device_of(e, s), *reader = device_of(e, s + (stage->kind != TD_STAGE_REPLY));
-    own->ring = carve(e, reader, stage, e->placement->tiles.ring[s]);
+    if (!e->split)
+        own->ring = carve(e, reader, stage, e->placement->tiles.ring[s]);
     if (reader != d)
         own->outbox = carve(e, d, stage, e->placement->tiles.tile[s]);
     if (stage->kind == TD_STAGE_SUM && layer->bias) {
@@ -86,13 +101,26 @@ static td_status open_stream(evaluator *e, uint32_t s) {
     return TD_OK;
 }
 
-/* ---- A tile of each kind of stage, from the place `first` on ---- */
+/* ---- A tile of each kind of stage ---- */
 
-static td_status load(evaluator *e, td_bfv_cts out) {
-    size_t each_bytes = td_bfv_seeded_bytes(&e->program->spec, out.limbs);
+static td_status load_chunk(const evaluator *e, const tile *t, size_t at, size_t count,
+                            size_t each_bytes) {
+    const uint64_t *wire = (const uint64_t *)e->scratch.bytes;
+    if (!e->split)
+        return td_bfv_load_seeded(td_bfv_slice(t->out, at, count), wire);
+    const td_bfv_cts whole = td_limb_split_whole(e->split, e->program->stages, false);
+    for (size_t i = 0; i < count; i++) {
+        TD_TRY(td_bfv_load_seeded(whole, wire + i * each_bytes / sizeof *wire));
+        TD_TRY(td_limb_split_put(e->split, 0, t->at + at + i, whole));
+    }
+    return TD_OK;
+}
+
+static td_status load(evaluator *e, const tile *t) {
+    size_t each_bytes = td_bfv_seeded_bytes(&e->program->spec, e->program->stages->limbs);
     TD_TRY(td_scratch_reserve(&e->scratch, TD_REQUEST_CHUNK * each_bytes));
-    for (size_t at = 0; at < out.count; at += TD_REQUEST_CHUNK) {
-        size_t count = TD_MIN(out.count - at, TD_REQUEST_CHUNK);
+    for (size_t at = 0; at < t->count; at += TD_REQUEST_CHUNK) {
+        size_t count = TD_MIN(t->count - at, TD_REQUEST_CHUNK);
         for (size_t i = 0; i < count; i++) {
             uint64_t follows;
             TD_TRY(td_channel_receive(e->run->channel, &follows, sizeof follows));
@@ -101,7 +129,7 @@ static td_status load(evaluator *e, td_bfv_cts out) {
             TD_TRY(
                 td_channel_receive(e->run->channel, e->scratch.bytes + i * each_bytes, each_bytes));
         }
-        TD_TRY(td_bfv_load_seeded(td_bfv_slice(out, at, count), (uint64_t *)e->scratch.bytes));
+        TD_TRY(load_chunk(e, t, at, count, each_bytes));
     }
     return TD_OK;
 }
@@ -119,20 +147,31 @@ static int32_t *locate(const evaluator *e, uint32_t s, uint32_t column, uint32_t
     return sources;
 }
 
+/* Into the tile from its place `at` on. */
+static td_status combine(const evaluator *e, const tile *t, uint32_t at, const td_bfv_layer *call) {
+    const td_limb_split *split = e->split;
+    if (!split)
+        return td_bfv_combine(td_bfv_slice(t->out, at, t->count - at),
+                              e->streams[t->stage - 1].ring, call);
+    td_bfv_spread out =
+        td_bfv_spread_slice(&split->team, &split->rings[t->stage], t->at + at, t->count - at);
+    return td_bfv_team_combine(&split->team, &out, &split->rings[t->stage - 1], call);
+}
+
 /* A call takes a group of filters over all of the tile's columns, or over one if their biases
  * differ. */
-static td_status convolve(evaluator *e, uint32_t s, uint32_t first, td_bfv_cts out) {
-    uint32_t index = e->program->stages[s].node;
+static td_status convolve(evaluator *e, const tile *t) {
+    uint32_t s = t->stage, first = t->first, index = e->program->stages[s].node;
     const td_layer *layer = &e->run->network->model->layers[index];
     const td_columns *c = &e->run->network->columns[index];
     td_sums sums = td_levelled_sums(&e->program->graph->nodes[index]);
-    uint32_t columns = (uint32_t)out.count / c->channels;
+    uint32_t columns = t->count / c->channels;
     uint32_t together = layer->bias_run == sums.positions ? columns : 1;
     TD_TRY(td_scratch_reserve(&e->scratch, sums.filters * sizeof(int64_t) +
                                                (size_t)together * sums.terms * sizeof(int32_t)));
     int64_t *bias = (int64_t *)e->scratch.bytes;
     int32_t *sources = (int32_t *)(bias + sums.filters);
-    for (uint32_t at = 0; at < out.count; at += together * c->channels) {
+    for (uint32_t at = 0; at < t->count; at += together * c->channels) {
         for (uint32_t channel = 0; channel < c->channels; channel += sums.filters) {
             uint32_t place = first + at + channel;
             int32_t *next = sources;
@@ -150,8 +189,7 @@ static td_status convolve(evaluator *e, uint32_t s, uint32_t first, td_bfv_cts o
                                  .weights = layer->weights + (size_t)channel * sums.terms,
                                  .bias = bias,
                                  .plain = e->plain};
-            TD_TRY(td_bfv_combine(td_bfv_slice(out, at + channel, out.count - at - channel),
-                                  e->streams[s - 1].ring, &call));
+            TD_TRY(combine(e, t, at + channel, &call));
         }
     }
     return TD_OK;
@@ -162,12 +200,12 @@ static uint32_t scale_at(const td_node *node, const td_columns *c, uint32_t plac
 }
 
 /* A pool or a move. A call takes a run of places with one scale. */
-static td_status gather(evaluator *e, uint32_t s, uint32_t first, td_bfv_cts out) {
-    uint32_t index = e->program->stages[s].node;
+static td_status gather(evaluator *e, const tile *t) {
+    uint32_t s = t->stage, first = t->first, index = e->program->stages[s].node;
     const td_node *node = &e->program->graph->nodes[index];
     const td_columns *c = &e->run->network->columns[index];
-    uint32_t terms = td_levelled_sums(node).terms, end = first + (uint32_t)out.count;
-    TD_TRY(td_scratch_reserve(&e->scratch, (out.count + 1) * terms * sizeof(int32_t)));
+    uint32_t terms = td_levelled_sums(node).terms, end = first + t->count;
+    TD_TRY(td_scratch_reserve(&e->scratch, ((size_t)t->count + 1) * terms * sizeof(int32_t)));
     int32_t *weights = (int32_t *)e->scratch.bytes, *sources = weights + terms;
     for (uint32_t place = first; place < end;) {
         uint32_t start = place, scale = scale_at(node, c, place);
@@ -183,8 +221,7 @@ static td_status gather(evaluator *e, uint32_t s, uint32_t first, td_bfv_cts out
                              .weight_pitch = terms,
                              .sources = sources,
                              .weights = weights};
-        TD_TRY(td_bfv_combine(td_bfv_slice(out, start - first, call.positions),
-                              e->streams[s - 1].ring, &call));
+        TD_TRY(combine(e, t, start - first, &call));
     }
     return TD_OK;
 }
@@ -203,38 +240,65 @@ static td_status mask_unused_slots(evaluator *e, td_bfv_cts ct, const td_seed *s
 }
 
 /* Each value has its own seeds, so that the tiles do not matter. */
-static td_status reply(evaluator *e, uint32_t s, uint32_t first, td_bfv_cts in, td_bfv_cts out) {
-    const td_columns *c = &e->run->network->columns[e->program->stages[s].node];
-    for (uint32_t i = 0; i < in.count; i++) {
-        size_t value = td_columns_value(c, first + i);
-        size_t index = value * e->program->spec.plains + e->plain;
-        td_bfv_cts result = td_bfv_slice(in, i, 1), small = td_bfv_slice(out, i, 1);
-        TD_AUTO(td_seed_wipe) td_seed mask = td_seed_derive(e->seed, 2 * index);
-        TD_AUTO(td_seed_wipe) td_seed flood = td_seed_derive(e->seed, 2 * index + 1);
-        TD_TRY(mask_unused_slots(e, result, &mask));
-        TD_TRY(td_bfv_flood(result, device_of(e, s)->keys, e->plain, &flood));
-        if (small.limbs < result.limbs)
-            TD_TRY(td_bfv_drop_limbs(small, result));
-        TD_TRY(td_bfv_store(small.limbs < result.limbs ? small : result,
-                            e->reply + index * td_program_result_bytes(e->program) / 8));
+static td_status reply(evaluator *e, const tile *t, uint32_t i, td_bfv_cts result,
+                       td_bfv_cts small) {
+    const td_columns *c = &e->run->network->columns[e->program->stages[t->stage].node];
+    size_t index = (size_t)td_columns_value(c, t->first + i) * e->program->spec.plains + e->plain;
+    TD_AUTO(td_seed_wipe) td_seed mask = td_seed_derive(e->seed, 2 * index);
+    TD_AUTO(td_seed_wipe) td_seed flood = td_seed_derive(e->seed, 2 * index + 1);
+    TD_TRY(mask_unused_slots(e, result, &mask));
+    TD_TRY(td_bfv_flood(result, e->split ? e->split->public_key : device_of(e, t->stage)->keys,
+                        e->plain, &flood));
+    if (small.limbs < result.limbs)
+        TD_TRY(td_bfv_drop_limbs(small, result));
+    return td_bfv_store(small.limbs < result.limbs ? small : result,
+                        e->reply + index * td_program_result_bytes(e->program) / 8);
+}
+
+/* This and the next are for the stages that go place by place. They read a ring of one tile. */
+static td_status compute_whole(evaluator *e, const tile *t) {
+    const td_stage *stage = &e->program->stages[t->stage];
+    const td_bfv_cts in = td_bfv_slice(e->streams[t->stage - 1].ring, 0, t->count);
+    if (stage->kind == TD_STAGE_DROP)
+        return td_bfv_drop_limbs(t->out, in);
+    if (stage->kind != TD_STAGE_REPLY)
+        return td_helpers_run(&e->helpers, stage,
+                              e->placement->parts[e->placement->part_of[t->stage]].backend,
+                              device_of(e, t->stage)->keys, t->out, in);
+    for (uint32_t i = 0; i < t->count; i++)
+        TD_TRY(reply(e, t, i, td_bfv_slice(in, i, 1), td_bfv_slice(t->out, i, 1)));
+    return TD_OK;
+}
+
+static td_status compute_by_limb(evaluator *e, const tile *t) {
+    const td_stage *stage = &e->program->stages[t->stage];
+    const td_limb_split *split = e->split;
+    const td_bfv_team *team = &split->team;
+    if (stage->kind == TD_STAGE_SQUARE || stage->kind == TD_STAGE_RELINEARISE) {
+        td_bfv_spread in = td_bfv_spread_slice(team, &split->rings[t->stage - 1], 0, t->count);
+        td_bfv_spread out = td_bfv_spread_slice(team, &split->rings[t->stage], t->at, t->count);
+        return stage->kind == TD_STAGE_RELINEARISE
+                   ? td_bfv_team_relinearise(team, &out, &in, &split->keys)
+                   : td_bfv_team_multiply(team, &out, &in, &in, e->plain,
+                                          out.parts == 2 ? &split->keys : NULL);
+    }
+    const td_bfv_cts in = td_limb_split_whole(split, stage - 1, false);
+    const td_bfv_cts out = td_limb_split_whole(split, stage, true);
+    for (uint32_t i = 0; i < t->count; i++) {
+        TD_TRY(td_limb_split_get(split, t->stage - 1, i, in));
+        TD_TRY(stage->kind == TD_STAGE_REPLY ? reply(e, t, i, in, out)
+                                             : td_bfv_drop_limbs(out, in));
+        if (stage->kind == TD_STAGE_DROP)
+            TD_TRY(td_limb_split_put(split, t->stage, t->at + i, out));
     }
     return TD_OK;
 }
 
-static td_status compute(evaluator *e, uint32_t s, uint32_t first, td_bfv_cts out) {
-    const td_stage *stage = &e->program->stages[s];
-    if (stage->kind == TD_STAGE_LOAD)
-        return load(e, out);
-    if (stage->kind == TD_STAGE_SUM)
-        return (e->streams[s].bias ? convolve : gather)(e, s, first, out);
-    const td_bfv_keys *keys = device_of(e, s)->keys;
-    td_bfv_cts in = td_bfv_slice(e->streams[s - 1].ring, 0, out.count); /* a ring of one tile */
-    switch (stage->kind) {
-    case TD_STAGE_SQUARE:
-        return td_bfv_multiply(out, in, in, e->plain, out.parts == 2 ? keys : NULL);
-    case TD_STAGE_RELINEARISE: return td_bfv_relinearise(out, in, keys);
-    case TD_STAGE_DROP: return td_bfv_drop_limbs(out, in);
-    default: return reply(e, s, first, in, out);
+static td_status compute(evaluator *e, const tile *t) {
+    switch (e->program->stages[t->stage].kind) {
+    case TD_STAGE_LOAD: return load(e, t);
+    case TD_STAGE_SUM: return (e->streams[t->stage].bias ? convolve : gather)(e, t);
+    default: return (e->split ? compute_by_limb : compute_whole)(e, t);
     }
 }
 
@@ -257,20 +321,23 @@ static td_status make_tile(evaluator *e, uint32_t s) {
     TD_TRY(td_network_beat(e->run));
     td_throttle_yield();
     stream *own = &e->streams[s];
-    assert(own->ring.count);
-    uint32_t first = own->made, count = tile_end(e, s) - first;
-    td_bfv_cts tile = td_bfv_slice(own->ring, first % own->ring.count, count);
-    own->made += count;
+    assert(e->placement->tiles.ring[s]);
+    tile t = {s, own->made, tile_end(e, s) - own->made,
+              .at = own->made % e->placement->tiles.ring[s]};
+    own->made += t.count;
     e->at = s;
+    if (e->split)
+        return compute(e, &t);
+    const td_bfv_cts home = td_bfv_slice(own->ring, t.at, t.count);
+    t.out = own->outbox.count ? td_bfv_slice(own->outbox, 0, t.count) : home;
+    TD_TRY(compute(e, &t));
     if (!own->outbox.count)
-        return compute(e, s, first, tile);
-    td_bfv_cts outbox = td_bfv_slice(own->outbox, 0, count);
-    TD_TRY(compute(e, s, first, outbox));
-    TD_TRY(td_bfv_wait(outbox.engine));
+        return TD_OK;
+    TD_TRY(td_bfv_wait(t.out.engine));
     e->at = s + 1;
     e->report->exchanged_bytes +=
-        count * td_bfv_held_bytes(&e->program->spec, tile.parts, tile.limbs);
-    return td_bfv_copy(tile, outbox);
+        t.count * td_bfv_held_bytes(&e->program->spec, home.parts, home.limbs);
+    return td_bfv_copy(home, t.out);
 }
 
 /* Makes all of a stage. Each turn goes back to the last stage whose next tile has its inputs. */
@@ -285,8 +352,12 @@ static td_status finish_stage(evaluator *e, uint32_t last) {
 }
 
 static td_status run_program(evaluator *e, const uint64_t *keys) {
+    if (e->placement->by_limb) {
+        TD_ALLOC(e->split, 1);
+        TD_TRY(td_limb_split_init(e->split, e->run->network, e->placement, keys));
+    }
     for (uint32_t s = 0; s < e->program->stage_count; s++)
-        if (!device_of(e, s)->engine)
+        if (!e->split && !device_of(e, s)->engine)
             TD_TRY(open_device(e, s, keys));
     for (uint32_t s = 0; s < e->program->stage_count; s++)
         TD_TRY(open_stream(e, s));
@@ -303,11 +374,17 @@ td_status td_network_evaluate(const td_network_run *run, const td_placement *pla
                    .placement = placement,
                    .plain = plain,
                    .seed = seed,
-                   .report = report};
+                   .report = report,
+                   .helpers = {run->network, &placement->crowd, keys, plain, .report = report}};
     e.reply = reply_words;
     *report = (td_evaluation){0};
     td_status status = run_program(&e, keys);
-    if (status.code == TD_EDEVICE)
+    for (uint32_t m = 0; e.split && m < e.split->team.members; m++) {
+        td_bfv_traffic traffic = td_bfv_received(e.split->team.engines[m]);
+        report->exchanged_bytes += traffic.direct_bytes + traffic.staged_bytes;
+    }
+    /* Where several devices work at once, the next that is used alone shows which it was. */
+    if (status.code == TD_EDEVICE && !e.split && !td_helpers_are_hired(&e.helpers))
         report->failed = placement->parts[placement->part_of[e.at]].backend;
     return report->abandoned ? TD_OK : status;
 }

@@ -12,7 +12,7 @@
 #include <stdatomic.h>
 
 #include "base/channel.h"
-#include "engine/devices/choice.h"
+#include "engine/devices/reservations.h"
 #include "engine/levelled/tiles.h"
 #include "he/bfv/bfv.h"
 #include "models/model.h"
@@ -71,10 +71,22 @@ typedef struct {
     uint64_t workspace_bytes, ring_bytes;
     uint64_t bytes;  /* those two, the engine and the keys */
     uint32_t *rings; /* on a CPU, the caller's memory for them, which it wipes; or NULL */
+    uint32_t limbs;  /* by limb: how many it has. It then takes memory of its own */
 } td_placement_part;
 
-/* Where the stages run for one plaintext modulus: on one device, or in turn on several. */
+/* The devices that a placement was chosen among. Those that are idle may help with it. */
 typedef struct {
+    td_reservations *among;
+    const td_device *devices;
+    size_t count;
+    td_throttle *throttle; /* for computing on this thread, unless it is NULL */
+} td_crowd;
+
+/* Where the stages run for one plaintext modulus: on one device, in turn on several, or each on all
+ * of several, with their limbs dealt out. */
+typedef struct {
+    td_crowd crowd; /* may be empty */
+    bool by_limb;
     td_tiles tiles;
     uint8_t part_of[TD_MAX_STAGES];
     size_t part_count;
@@ -84,7 +96,8 @@ typedef struct {
 typedef struct {
     bool abandoned;           /* the data owner broke off its request */
     uint64_t exchanged_bytes; /* between devices */
-    td_backend *failed;       /* after TD_EDEVICE */
+    uint64_t helped;          /* ciphertexts that idle devices took */
+    td_backend *failed;       /* after TD_EDEVICE, if it is known which */
 } td_evaluation;
 
 /* Receives a request while it evaluates, and fills in this modulus's part of the reply, which is

@@ -1,5 +1,9 @@
 #include "engine/levelled/placement.h"
 
+#include <string.h>
+
+#include "engine/levelled/limbs.h"
+
 /* Ciphertexts in a tile that keep a device busy. */
 enum { CARD_TILE = 256, CPU_TILE = 16 };
 
@@ -17,6 +21,7 @@ static bool fill_devices(const td_network *network, const td_device *devices, si
     const td_tiles *tiles = &placement->tiles;
     td_tiles_cut(p, network->columns, target, &placement->tiles);
     placement->part_count = 0;
+    placement->by_limb = false;
     uint32_t s = 0;
     for (const td_device *d = devices; d < devices + count && s < p->stage_count; d++) {
         td_placement_part part = {.backend = d->backend};
@@ -48,10 +53,33 @@ static bool fits(const td_network *network, const td_device *devices, size_t cou
     return false;
 }
 
+/* Each device takes limbs until it is full. */
+static bool deal_limbs(const td_network *network, const td_device *devices, size_t count,
+                       td_placement *placement) {
+    const uint32_t limbs = network->program.spec.limbs;
+    const td_tiles *tiles = &placement->tiles;
+    td_tiles_cut(&network->program, network->columns, 1, &placement->tiles);
+    memset(placement->part_of, 0, sizeof placement->part_of);
+    placement->part_count = 0;
+    placement->by_limb = true;
+    uint32_t dealt = 0;
+    for (size_t i = 0; i < count && placement->part_count < TD_BFV_MAX_MEMBERS; i++) {
+        uint32_t own = limbs - dealt;
+        while (own && td_limb_split_bytes(network, tiles, dealt, own) > devices[i].free_bytes)
+            own--;
+        if (own)
+            placement->parts[placement->part_count++] = (td_placement_part){
+                devices[i].backend, .bytes = td_limb_split_bytes(network, tiles, dealt, own),
+                .limbs = own};
+        dealt += own;
+    }
+    return dealt == limbs;
+}
+
 uint64_t td_network_least_bytes(const td_network *network) {
     td_backend cpu = {.kind = "cpu"};
     td_placement placement = {0};
-    fill_devices(network, &(td_device){&cpu, 1, UINT64_MAX}, 1, 1, &placement);
+    fill_devices(network, &(td_device){&cpu, 1, .free_bytes = UINT64_MAX}, 1, 1, &placement);
     return placement.parts->bytes;
 }
 
@@ -61,7 +89,8 @@ td_status td_network_place(const td_network *network, const td_device *devices, 
     for (size_t i = 0; i < count; i++)
         if (fits(network, &devices[i], 1, placement))
             return TD_OK;
-    if (fits(network, devices, count, placement))
+    if (count > 1 && (fits(network, devices, count, placement) ||
+                      deal_limbs(network, devices, count, placement)))
         return TD_OK;
     double free_bytes = 0;
     for (size_t i = 0; i < count; i++)
@@ -70,9 +99,9 @@ td_status td_network_place(const td_network *network, const td_device *devices, 
     return td_fail(TD_ELIMIT,
                    "its ciphertexts need %.1f MiB even in the smallest tiles, and %s %.1f",
                    (double)td_network_least_bytes(network) / (1 << 20),
-                   !td_network_on_card(devices->backend) ? "the budget (memory_mb) leaves"
-                   : count == 1                          ? "the GPU has"
-                                                         : "no cut between layers suits GPUs with",
+                   count > 1 ? "no cut between layers or limbs suits devices with"
+                   : td_network_on_card(devices->backend) ? "the GPU has"
+                                                          : "the budget (memory_mb) leaves",
                    free_bytes / (1 << 20));
 }
 
@@ -94,8 +123,12 @@ static td_status beat(td_reservation *reservation) {
 td_status td_placement_hold(td_held_placement *held, td_reservations *among,
                             const td_network_run *run, const td_device *devices, size_t count) {
     held->run = run;
-    held->reservation =
-        (td_reservation){.work = run->network->program.work, .place = place, .waiting = beat};
+    held->placement.crowd = (td_crowd){among, devices, count, NULL};
+    const td_program *p = &run->network->program;
+    held->reservation = (td_reservation){
+        p->work / TD_MULTIPLY_ADDS_A_UNIT,
+        (double)(td_program_request_bytes(p) + td_network_keys_bytes(run->network)), place,
+        .waiting = beat};
     return td_reservation_begin(&held->reservation, among, devices, count);
 }
 

@@ -1,5 +1,6 @@
 /* Where one plaintext modulus of one run is evaluated. Nothing passes between moduli. A program
- * that fits no device is cut between stages and spread over several. */
+ * that fits no device is cut between stages and spread over several. If even one stage's operands
+ * and keys fit none, it is split by limb. */
 #ifndef TD_ENGINE_LEVELLED_PLACEMENT_H
 #define TD_ENGINE_LEVELLED_PLACEMENT_H
 
@@ -20,8 +21,8 @@ typedef struct {
     const td_network_run *run;
 } td_held_placement;
 
-/* As td_reservation_begin; it fails with TD_ECANCELLED on the run's `stop`. Start with a zeroed
- * one, and release it even after a failure. */
+/* As td_reservation_begin; it fails with TD_ECANCELLED on the run's `stop`. The devices must
+ * outlive it. Start with a zeroed one, and release it even after a failure. */
 TD_RESULT td_placement_hold(td_held_placement *held, td_reservations *among,
                             const td_network_run *run, const td_device *devices, size_t count);
 void td_placement_release(td_held_placement *held);

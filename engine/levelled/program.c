@@ -47,6 +47,21 @@ static td_stage *append(td_program *p, td_stage_kind kind, uint32_t node) {
     return stage;
 }
 
+static double square_work(const td_bfv_spec *spec, uint32_t limbs) {
+    double more = td_bfv_auxiliary_limbs(spec, limbs);
+    return 5 * (limbs + more) * NTT_WORK + 8 * limbs * more;
+}
+
+static double switch_work(const td_bfv_spec *spec, uint32_t limbs) {
+    return (double)NTT_WORK * (td_bfv_digits(spec, limbs) + 2) * (limbs + spec->special_limbs);
+}
+
+double td_program_product_work(const td_program *p, const td_stage *stage) {
+    return td_program_slots(p) *
+           ((stage->kind == TD_STAGE_SQUARE ? square_work(&p->spec, stage->limbs) : 0) +
+            (stage->parts == 2 ? switch_work(&p->spec, stage->limbs) : 0));
+}
+
 static void relinearise(td_program *p, td_stage *stage) {
     const td_bfv_spec *spec = &p->spec;
     uint32_t limbs = stage->limbs, fewer = limbs;
@@ -54,8 +69,7 @@ static void relinearise(td_program *p, td_stage *stage) {
         stage = append(p, TD_STAGE_RELINEARISE, stage->node);
     stage->parts = 2;
     p->noise = td_bfv_noise_key_switch(spec, limbs, p->noise);
-    p->work += (double)p->graph->nodes[stage->node].count * NTT_WORK *
-               (td_bfv_digits(spec, limbs) + 2) * (limbs + spec->special_limbs);
+    p->work += p->graph->nodes[stage->node].count * switch_work(spec, limbs);
     while (fewer > 1 &&
            td_bfv_noise_drop(spec, fewer - 1, p->noise) <= p->noise + drop_allowance_bits)
         fewer--;
@@ -78,10 +92,9 @@ static double lay_out(td_program *p, const double *gain_bits) {
         td_stage *stage = append(p, node->op == TD_OP_MULTIPLY ? TD_STAGE_SQUARE : TD_STAGE_SUM, i);
         uint32_t limbs = stage->limbs;
         if (stage->kind == TD_STAGE_SQUARE) {
-            double more = td_bfv_auxiliary_limbs(spec, limbs);
             stage->parts = 3;
             p->noise = td_bfv_noise_multiply(spec, limbs, p->noise, p->noise);
-            p->work += node->count * (5 * (limbs + more) * NTT_WORK + 8 * limbs * more);
+            p->work += node->count * square_work(spec, limbs);
         } else {
             p->noise = td_bfv_noise_combine(spec, limbs, p->noise, gain_bits[i]);
             p->work += (double)node->count * td_levelled_sums(node).terms * stage->parts * limbs;

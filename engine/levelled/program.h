@@ -52,6 +52,12 @@ TD_SHARED uint32_t td_program_slots(const td_program *program) {
     return 1u << program->spec.log_n;
 }
 
+/* A td_device's unit of work is about this many multiply-adds. */
+#define TD_MULTIPLY_ADDS_A_UNIT 4000.0
+
+/* Multiply-adds for one ciphertext of a square or a relinearisation. */
+double td_program_product_work(const td_program *program, const td_stage *stage);
+
 /* One ciphertext of the reply. */
 size_t td_program_result_bytes(const td_program *program);
 

@@ -31,7 +31,7 @@ static levelled_model *model_of(const td_served *served) {
 static size_t list_devices(const td_devices *devices, uint64_t host_bytes,
                            td_device list[TD_MAX_DEVICES]) {
     size_t count = td_devices_list(devices, list);
-    if (count && list->backend == devices->backends[TD_ON_CPU])
+    if (count && list->backend == devices->cpu)
         list->free_bytes = host_bytes;
     return count;
 }
@@ -42,7 +42,7 @@ static td_status place(td_served *served, const td_devices *devices, uint64_t bu
     td_placement placement;
     size_t count = list_devices(devices, budget_bytes - TD_MIN(reply_bytes, budget_bytes), list);
     TD_TRY(td_network_place(model_of(served)->network, list, count, &placement));
-    if (list->backend == devices->backends[TD_ON_CPU])
+    if (placement.parts->backend == devices->cpu)
         model_of(served)->host_bytes = placement.parts->bytes;
     TD_REQUIRE(reply_bytes <= budget_bytes, TD_ELIMIT,
                "a reply takes %.1f MiB, and the budget (memory_mb) is %.1f",
@@ -118,10 +118,12 @@ static td_status drop_if_failed(const td_worker *w, const td_backend *backend, t
     return td_error_raise(&error);
 }
 
-/* The data owner's work is light, so its devices simply take turns. */
+/* The data owner's work is light, so its own devices simply take turns. */
 static td_status pick_backend(const td_worker *w, uint32_t turn, td_backend **backend) {
     td_device list[TD_MAX_DEVICES];
     size_t count = td_devices_list(w->devices, list);
+    while (count && td_device_is_remote(&list[count - 1]))
+        count--;
     TD_REQUIRE(count, TD_EDEVICE, "no GPU is left");
     *backend = list[turn % count].backend;
     return TD_OK;
@@ -197,19 +199,32 @@ static uint64_t *reply_of(const td_run *run) {
 }
 
 /* On the CPU a run has its own room in the budget, which holds one evaluation. Cards are shared,
- * and so is the CPU when it has to stand in for them. */
+ * and so is the CPU when it has to stand in for them, or has other ranks beside it. A lane that
+ * only feeds those needs no compute slot. */
 static td_status evaluate(td_worker *w, td_run *run, const uint64_t *keys, uint32_t plain) {
+    const td_devices *devices = w->devices;
     td_network_run own = network_run(w, run);
     td_device list[TD_MAX_DEVICES];
+    const bool stands_in = !run->own && devices->pool == devices->backends[TD_ON_GPU];
     size_t count = list_devices(
-        w->devices, run->own ? model_of(run->served)->host_bytes : run->block->budget->limit_bytes,
+        devices, stands_in ? run->block->budget->limit_bytes : model_of(run->served)->host_bytes,
         list);
     TD_AUTO(td_placement_release) td_held_placement held = {0};
     TD_AUTO(td_seed_wipe) td_seed seed = {{0}};
-    TD_TRY(td_placement_hold(&held, run->own ? run->own : w->devices->reservations, &own, list,
-                             count));
-    if (run->own)
-        held.placement.parts->rings = (uint32_t *)(run->block->bytes + run->plan->tensor_bytes);
+    td_throttle_leave();
+    TD_TRY(td_placement_hold(&held, run->own && !devices->ranks ? run->own : devices->reservations,
+                             &own, list, count));
+    td_placement_part *first = held.placement.parts;
+    bool is_here = false;
+    for (size_t i = 0; i < count; i++)
+        is_here |= list[i].backend == first->backend && !td_device_is_remote(&list[i]);
+    *devices->own_evaluations += is_here;
+    if (is_here)
+        td_throttle_enter(devices->throttle, false);
+    else
+        held.placement.crowd.throttle = devices->throttle;
+    if (run->own && first->backend == devices->cpu)
+        first->rings = (uint32_t *)(run->block->bytes + run->plan->tensor_bytes);
     TD_TRY(td_random_bytes(&seed, sizeof seed));
     td_evaluation report;
     td_status status =

@@ -82,15 +82,21 @@ static td_status check_layer(td_bfv_cts out, td_bfv_cts in, const td_bfv_layer *
     return TD_OK;
 }
 
-static void fill_bias(const td_bfv *e, const td_bfv_layer *layer, uint32_t limbs, size_t first,
+/* An array has some of its ciphertexts' limbs, from `first` on. */
+typedef struct {
+    uint32_t first, all;
+} limb_run;
+
+static void fill_bias(td_bfv_cts cts, limb_run limbs, const td_bfv_layer *layer, size_t first,
                       size_t filters, uint32_t *out) {
+    const td_bfv *e = cts.engine;
     const td_bfv_plain *plain = &e->params->plains[layer->plain];
     uint32_t factors[TD_BFV_MAX_LIMBS];
     td_wide_factor q =
-        td_bfv_plain_factor(plain, td_bfv_message_factors(e, layer->plain, limbs, factors));
+        td_bfv_plain_factor(plain, td_bfv_message_factors(e, layer->plain, limbs.all, factors));
     for (size_t f = 0; f < filters; f++) {
         int64_t r = td_bfv_plain_multiply(plain, layer->bias[first + f], q);
-        for (uint32_t k = 0; k < limbs; k++) {
+        for (uint32_t k = limbs.first; k < limbs.first + cts.limbs; k++) {
             const td_prime *prime = td_bfv_prime(e->params, e->params->spec.special_limbs + k);
             *out++ = td_bfv_blend_one(td_bfv_residue(r, prime), factors[k], 0, prime);
         }
@@ -103,8 +109,8 @@ static void copy_block(int32_t *to, const int32_t *from, size_t pitch, size_t ro
 }
 
 /* `pass` has the block's sizes; it starts at this position, filter and term. */
-static td_status run_block(td_bfv_cts out, const td_bfv_layer *layer, td_bfv_mix pass, size_t p0,
-                           size_t f0, size_t k0) {
+static td_status run_block(td_bfv_cts out, limb_run limbs, const td_bfv_layer *layer,
+                           td_bfv_mix pass, size_t p0, size_t f0, size_t k0) {
     td_bfv *e = out.engine;
     size_t weights = (size_t)pass.positions * pass.terms;
     size_t bias = weights + (size_t)pass.filters * pass.terms;
@@ -117,7 +123,7 @@ static td_status run_block(td_bfv_cts out, const td_bfv_layer *layer, td_bfv_mix
     copy_block(host + weights, layer->weights + f0 * layer->weight_pitch + k0, layer->weight_pitch,
                pass.filters, pass.terms);
     if (layer->bias && !k0) {
-        fill_bias(e, layer, out.limbs, f0, pass.filters, (uint32_t *)host + bias);
+        fill_bias(out, limbs, layer, f0, pass.filters, (uint32_t *)host + bias);
         pass.bias = e->workspace + bias;
     }
     td_status uploaded = td_bfv_upload(e, e->workspace, host, words);
@@ -128,11 +134,11 @@ static td_status run_block(td_bfv_cts out, const td_bfv_layer *layer, td_bfv_mix
         td_bfv_part(td_bfv_slice(out, p0 * pass.position_pitch + f0 * pass.filter_pitch, 0), 0);
     pass.weights = device + weights;
     pass.accumulate = layer->accumulate || k0;
-    td_bfv_batch batch = td_bfv_data(e, out.parts, 0, out.limbs);
+    td_bfv_batch batch = td_bfv_data(e, out.parts, limbs.first, out.limbs);
     return TD_BFV_PASS(e, mix, batch, &pass);
 }
 
-td_status td_bfv_combine(td_bfv_cts out, td_bfv_cts in, const td_bfv_layer *layer) {
+static td_status combine(td_bfv_cts out, td_bfv_cts in, limb_run limbs, const td_bfv_layer *layer) {
     TD_TRY(check_layer(out, in, layer));
     td_bfv_mix pass = {.in = td_bfv_part(in, 0),
                        .position_pitch = layer->position_pitch,
@@ -145,9 +151,21 @@ td_status td_bfv_combine(td_bfv_cts out, td_bfv_cts in, const td_bfv_layer *laye
             size_t positions = BLOCK_WORDS / TD_MAX(pass.terms, 16);
             for (size_t p = 0; p < layer->positions; p += pass.positions) {
                 pass.positions = (uint32_t)TD_MIN(layer->positions - p, positions);
-                TD_TRY(run_block(out, layer, pass, p, f, k));
+                TD_TRY(run_block(out, limbs, layer, pass, p, f, k));
             }
         }
     }
+    return TD_OK;
+}
+
+td_status td_bfv_combine(td_bfv_cts out, td_bfv_cts in, const td_bfv_layer *layer) {
+    return combine(out, in, (limb_run){0, out.limbs}, layer);
+}
+
+td_status td_bfv_team_combine(const td_bfv_team *team, const td_bfv_spread *out,
+                              const td_bfv_spread *in, const td_bfv_layer *layer) {
+    for (uint32_t m = 0; m < team->members && team->bounds[m] < out->limbs; m++)
+        TD_TRY(combine(td_bfv_member_cts(team, out, m), td_bfv_member_cts(team, in, m),
+                       (limb_run){team->bounds[m], out->limbs}, layer));
     return TD_OK;
 }

@@ -47,6 +47,15 @@ td_bfv_cts td_bfv_member_cts(const td_bfv_team *team, const td_bfv_spread *sprea
     return (td_bfv_cts){team->engines[m], spread->words[m], spread->count, spread->parts, limbs};
 }
 
+td_bfv_spread td_bfv_spread_slice(const td_bfv_team *team, const td_bfv_spread *spread,
+                                  size_t first, size_t count) {
+    td_bfv_spread part = *spread;
+    part.count = count;
+    for (uint32_t m = 0; m < team->members; m++)
+        part.words[m] = td_bfv_slice(td_bfv_member_cts(team, spread, m), first, count).words;
+    return part;
+}
+
 td_status td_bfv_spread_new(const td_bfv_team *team, size_t count, uint32_t parts, uint32_t limbs,
                             td_bfv_holdings *memory, td_bfv_spread *spread) {
     TD_TRY(td_bfv_check((td_bfv_cts){team->engines[0], NULL, count, parts, limbs}, 0));

@@ -50,7 +50,12 @@ TD_RESULT td_bfv_scatter(const td_bfv_team *team, const td_bfv_spread *out, td_b
 TD_RESULT td_bfv_gather(const td_bfv_team *team, td_bfv_cts out, const td_bfv_spread *in);
 TD_RESULT td_bfv_team_wait(const td_bfv_team *team);
 
-/* As in he/bfv/bfv.h. */
+td_bfv_spread td_bfv_spread_slice(const td_bfv_team *team, const td_bfv_spread *spread,
+                                  size_t first, size_t count);
+
+/* As in he/bfv/bfv.h. A layer needs no exchange. */
+TD_RESULT td_bfv_team_combine(const td_bfv_team *team, const td_bfv_spread *out,
+                              const td_bfv_spread *in, const td_bfv_layer *layer);
 TD_RESULT td_bfv_team_multiply(const td_bfv_team *team, const td_bfv_spread *out,
                                const td_bfv_spread *a, const td_bfv_spread *b, uint32_t plain,
                                const td_bfv_holdings *keys);

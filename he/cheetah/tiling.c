@@ -155,8 +155,8 @@ void td_input_keep_masks(const td_piece *piece, const td_input *in, const uint64
     }
 }
 
-void td_piece_scatter(const td_piece *piece, const uint64_t *values, size_t begin, size_t end,
-                      uint64_t *tensor) {
+static void move_outputs(const td_piece *piece, uint64_t *values, size_t begin, size_t end,
+                         uint64_t *tensor, bool takes) {
     const td_tiling *t = &piece->t;
     const td_conv *conv = &t->conv;
     size_t plane = (size_t)conv->y.out * conv->x.out;
@@ -169,9 +169,23 @@ void td_piece_scatter(const td_piece *piece, const uint64_t *values, size_t begi
         run = TD_MIN(TD_MIN(width - j % width, piece->outputs - output), end - at);
 
         size_t limit = t->strips == 1 ? plane : conv->x.out; /* the last strip may overhang */
-        if (x < limit)
-            memcpy(tensor + (strip / t->strips * conv->out_channels + channel) * plane +
-                       row % rows * conv->x.out + x,
-                   values + (at - begin), TD_MIN(run, limit - x) * sizeof *values);
+        if (x >= limit)
+            continue;
+        uint64_t *place = tensor + (strip / t->strips * conv->out_channels + channel) * plane +
+                          row % rows * conv->x.out + x;
+        size_t len_bytes = TD_MIN(run, limit - x) * sizeof *values;
+        memcpy(takes ? values + (at - begin) : place, takes ? place : values + (at - begin),
+               len_bytes);
+        if (takes)
+            memset(place, 0, len_bytes);
     }
+}
+
+void td_piece_scatter(const td_piece *piece, const uint64_t *values, size_t begin, size_t end,
+                      uint64_t *tensor) {
+    move_outputs(piece, (uint64_t *)values, begin, end, tensor, false);
+}
+
+void td_piece_take(const td_piece *piece, uint64_t *tensor, uint64_t *values) {
+    move_outputs(piece, values, 0, td_piece_output_count(piece), tensor, true);
 }

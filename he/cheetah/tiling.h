@@ -101,6 +101,9 @@ td_piece td_tiling_outline(const td_tiling *tiling, uint32_t index);
 void td_piece_scatter(const td_piece *piece, const uint64_t *values, size_t begin, size_t end,
                       uint64_t *tensor);
 
+/* The other way, for all of them. It leaves zeros in the tensor. */
+void td_piece_take(const td_piece *piece, uint64_t *tensor, uint64_t *values);
+
 /* ---- Inputs. They are numbered [tile][group][polynomial] within a piece. ---- */
 
 TD_SHARED uint32_t td_tile_slots(const td_tiling *t, uint32_t tile) {

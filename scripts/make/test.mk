@@ -7,7 +7,7 @@ HELP += "make test|install what is missing, build, and run every test, or SUITES
 
 FUZZERS := $(patsubst tests/fuzz/%.c,$(BUILD)/tests/%,$(wildcard tests/fuzz/fuzz_*.c))
 THREADED_TESTS := $(filter $(addprefix $(BUILD)/tests/test_,api% net_grpc% net_lane% net_link% \
-	peer%),$(TESTS))
+	peer% ranks),$(TESTS))
 
 INSTRUMENTED = --no-print-directory CC="$(CLANG)" NVCC= WERROR= OPTIMISE=-O1 \
 	KERNELS_FROM=$(BUILD)
@@ -17,7 +17,7 @@ THREADED = $(INSTRUMENTED) BUILD=$(BUILD)/threads SANITIZE=thread CFLAGS=-gline-
 
 # The kernels take most of a daemon's time and are several times slower with checks, so only the C
 # tests and the fuzzers run them under ASan. They do not synchronise, so TSan never sees them.
-$(BUILD)/bin/tandemd $(BUILD)/tests/faulty_tandemd: $(PLAIN_KERNELS)
+$(BUILD)/bin/tandemd $(BUILD)/bin/tandem-worker $(BUILD)/tests/faulty_tandemd: $(PLAIN_KERNELS)
 
 .PHONY: test test-builds fuzz fuzzers threaded-programs
 fuzzers: $(FUZZERS)

@@ -202,14 +202,14 @@ int mock_set_up(void **unused) {
     uv_run(&loop, UV_RUN_NOWAIT);
 
     configs[TD_MODEL_OWNER] = configure_vendor("'share': 1");
-    assert_ok(td_service_new(&loop, configs[TD_MODEL_OWNER], &vendor));
+    assert_ok(td_service_new(&loop, configs[TD_MODEL_OWNER], NULL, &vendor));
     configs[TD_DATA_OWNER] =
         configure("'identity': {'certificate': 'clinic.crt', 'key': 'clinic.key'},"
                   "'api': 'unix:unused', 'link': 'lan', 'peers': ["
                   " {'name': 'vendor', 'certificate': 'vendor.crt', 'address': '%s'},"
                   " {'name': 'mock', 'certificate': 'mock.crt', 'address': '%s'}]",
                   vendor_address, mock_address);
-    assert_ok(td_service_new(&loop, configs[TD_DATA_OWNER], &clinic));
+    assert_ok(td_service_new(&loop, configs[TD_DATA_OWNER], NULL, &clinic));
     assert_ok(
         td_devices_init(&devices, &(td_device_request){.choice = TD_DEVICE_CPU, .threads = 1}));
     assert_ok(td_served_load(configs[TD_MODEL_OWNER]->models[0], &devices, BUDGET_BYTES, &relu));
@@ -223,8 +223,8 @@ int mock_tear_down(void **unused) {
     td_link_close(control.link);
     td_link_close(caller.link);
     td_listener_close(listener);
-    td_service_stop(clinic);
-    td_service_stop(vendor);
+    td_service_stop(clinic, NULL);
+    td_service_stop(vendor, NULL);
     uv_run(&loop, UV_RUN_DEFAULT);
     td_service_free(clinic);
     td_service_free(vendor);
