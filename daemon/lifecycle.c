@@ -1,6 +1,7 @@
 #include "daemon/lifecycle.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -90,7 +91,8 @@ static void drain(daemon_state *d) {
     uv_prepare_start(&d->drain_check, check_drained);
     uv_timer_start(&d->drain_limit, on_drain_limit,
                    (uint64_t)(1e3 * d->config->limits.drain_seconds), 0);
-    stop_if_failed(d, td_service_check_devices(d->service));
+    /* A second after it has lost a rank, a launcher sends SIGTERM, and soon after that SIGKILL. */
+    stop_if_failed(d, td_service_check_devices(d->service, 0.7));
 }
 
 /* ---- The service manager ---- */
@@ -117,7 +119,7 @@ static void on_pulse(uv_timer_t *handle) {
     if (td_watchdog_seconds())
         td_notify("WATCHDOG=1");
     report_status(d);
-    stop_if_failed(d, td_service_check_devices(d->service));
+    stop_if_failed(d, td_service_check_devices(d->service, INFINITY));
 }
 
 /* ---- Reloading ---- */

@@ -1,7 +1,6 @@
 #include "daemon/service.h"
 
 #include <malloc.h>
-#include <math.h>
 #include <string.h>
 
 #include "base/trace.h"
@@ -206,8 +205,6 @@ td_status td_service_new(uv_loop_t *loop, const td_config *config, td_transport 
     return config->listen ? td_model_owner_listen(&service->model_owner) : TD_OK;
 }
 
-static const double doomed_seconds = 0.9;
-
 void td_service_drain(td_service *service) {
     service->host.draining = true;
     td_model_owner_drain(&service->model_owner);
@@ -217,10 +214,9 @@ bool td_service_idle(const td_service *service) {
     return !service->data_owner.jobs && !service->model_owner.sessions.first;
 }
 
-/* A launcher that has lost a rank sends the others SIGTERM, and SIGKILL a second later. */
-td_status td_service_check_devices(const td_service *service) {
+td_status td_service_check_devices(const td_service *service, double silence_seconds) {
     const td_devices *devices = &service->host.devices;
-    TD_TRY(td_ranks_check(devices->ranks, service->host.draining ? doomed_seconds : INFINITY));
+    TD_TRY(td_ranks_check(devices->ranks, silence_seconds));
     td_device list[TD_MAX_DEVICES];
     bool any = td_devices_list(devices, list);
     TD_REQUIRE(any &&

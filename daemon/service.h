@@ -26,8 +26,9 @@ TD_RESULT td_service_new(uv_loop_t *loop, const td_config *config, td_transport 
 void td_service_drain(td_service *service);
 bool td_service_idle(const td_service *service);
 
-/* Fails once no device is left, or a rank is lost. Only a new process can mend either. */
-TD_RESULT td_service_check_devices(const td_service *service);
+/* Fails once no device is left, or a rank is lost or has been silent for this long. Only a new
+ * process can mend either. */
+TD_RESULT td_service_check_devices(const td_service *service, double silence_seconds);
 
 /* Fails every job, ends every session and closes the service's handles. Data owners are told the
  * `failure`, unless that is NULL. */

@@ -27,4 +27,8 @@ for program in "$build"/{bin,tests}/*; do
         esac
     done <<<"$libraries"
 done
+# It uses the other machine's Open MPI.
+if [[ -d $build/lib/tandem ]]; then
+    cp -r "$build/lib/tandem" "$bundle/lib"
+fi
 echo "Bundled $(du -sm "$bundle" | cut -f 1) MiB in $bundle"

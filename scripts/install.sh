@@ -28,7 +28,11 @@ write() {
     cat >"$root$1"
 }
 
-put 755 "$prefix/bin" "$build"/bin/{tandem,tandemd}
+put 755 "$prefix/bin" "$build"/bin/{tandem,tandemd,tandem-worker}
+# The programs look for it there, whatever LIBDIR is.
+if [[ -f $build/lib/tandem/mpi.so ]]; then
+    put 644 "$prefix/lib/tandem" "$build/lib/tandem/mpi.so"
+fi
 
 soname=$(readlink "$build/lib/libtandem.so")
 put 644 "$libdir" "$build/lib/$soname"
@@ -61,7 +65,7 @@ put 644 "$share/doc/tandem/docs" docs/*.*
 
 # Not under doc/, which small systems leave out.
 put 644 "$share/tandem/examples" configs/*.json client/library/example/*.c
-for folder in grafana kubernetes nginx; do
+for folder in cluster grafana kubernetes nginx; do
     put 644 "$share/tandem/examples/$folder" configs/"$folder"/*
 done
 put 644 "$share/tandem/proto" proto/{inference,tandem}.proto

@@ -42,6 +42,8 @@ see_also() {
 } | page tandem 1 "run, set up and call two-party secure inference"
 
 { markdown_of "$bin/tandemd" && see_also; } | page tandemd 8 "one party of a secure inference"
+{ markdown_of "$bin/tandem-worker" && see_also; } |
+    page tandem-worker 8 "lends a host's devices to a model owner"
 
 for file in "$docs"/*.md; do
     topic=$(basename "$file" .md)

@@ -60,7 +60,12 @@ find_missing() {
         need iproute2 command -v ip
         need libonnx-testdata test -d /usr/share/libonnx-testdata
         need openssl command -v openssl
+        need procps command -v pgrep
         need zsh command -v zsh
+    fi
+    if [[ $purpose == test || $purpose == lint ]]; then
+        need libopenmpi-dev pkg-config --exists ompi-c
+        need openmpi-bin command -v mpirun
     fi
     if [[ $purpose == bundle ]]; then
         need patchelf command -v patchelf

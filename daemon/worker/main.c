@@ -15,7 +15,7 @@ static const char usage[] =
     "Usage: mpirun -n 1 tandemd --config FILE : -n K tandem-worker [OPTION...]\n"
     "\n"
     "Lends this host's cards, or without any its CPU, to a model owner. It needs no configuration\n"
-    "and no model file. It holds weights and MPI does not encrypt, so keep it on a private "
+    "and no model file. It holds secrets and MPI does not encrypt, so keep it on a private "
     "network.\n"
     "\n"
     "  --device auto|cpu|cuda  what it offers (auto, or the CPU if the daemon's \"device\" is "

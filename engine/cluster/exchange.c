@@ -8,7 +8,8 @@
 /* Small enough that even a slow link shows life several times a second. */
 enum { CHUNK_BYTES = 256 << 10 };
 
-static const double life_seconds = 0.2, least_pause = 20e-6, most_pause = 1e-3;
+static const double life_seconds = 0.2, landing_seconds = 0.5, least_pause = 20e-6,
+                    most_pause = 1e-3;
 static const double pause_share = 0.125; /* of the time since anything moved */
 
 void td_parcel_free(td_parcel *parcel) {
@@ -92,10 +93,7 @@ static td_status advance(td_exchange *x, uint32_t rank, bool sends, size_t count
             break;
         flow->done++;
         *(sends ? &p->spoke_at : &p->heard_at) = td_clock_seconds();
-        if (flow->first->head.id) {
-            p->moved_at = td_clock_seconds();
-            *moved = true;
-        }
+        *moved |= flow->first->head.id != 0;
     }
     TD_REQUIRE(!problem, TD_EDEVICE, "the link to rank %u has failed: %s", rank, problem);
     return TD_OK;
@@ -195,10 +193,29 @@ static td_status run_locked(td_exchange *x) {
     }
 }
 
+/* A network card may write by itself. So after a failure, chunks that are on their way get time to
+ * land before their memory is given back. */
+static void let_chunks_land(td_exchange *x) {
+    const double until = td_clock_seconds() + landing_seconds;
+    for (bool waits = true, moved = false; waits && td_clock_seconds() < until;
+         pause_for(x, most_pause)) {
+        waits = false;
+        for (uint32_t rank = 0; rank < x->transport->size; rank++) {
+            const td_flow *in = &x->partners[rank].in;
+            waits |= in->done && !advance(x, rank, false, in->begun, &moved).code &&
+                     in->done < in->begun;
+        }
+    }
+}
+
 td_status td_exchange_run(td_exchange *x) {
     prctl(PR_SET_TIMERSLACK, 1000);
     pthread_mutex_lock(&x->lock);
-    td_error_save(&x->error, run_locked(x));
+    td_error error;
+    td_error_save(&error, run_locked(x));
+    if (error.code)
+        let_chunks_land(x);
+    x->error = error;
     for (td_partner *p = x->partners; p < x->partners + x->transport->size; p++)
         while (p->out.first)
             finish_sending(x, p);

@@ -46,7 +46,6 @@ typedef struct {
     td_flow in, out;
     td_parcel sign_of_life;
     double heard_at, spoke_at;
-    double moved_at; /* when anything but a sign of life last did */
     uint64_t sent_bytes, received_bytes;
 } td_partner;
 

@@ -49,12 +49,13 @@ static td_status join_as(td_transport_join_fn *join, bool daemon, td_transport *
 td_status td_launch_join_as_daemon(td_transport **transport) {
     td_transport_join_fn *join;
     *transport = NULL;
-    if (!is_one_of_several())
+    if (!is_one_of_several() || getenv("TANDEM_ALONE"))
         return TD_OK;
     if (load(&join).code) {
         td_log(TD_LOG_WARNING, "not using other ranks: %s", td_error_text());
         return TD_OK;
     }
+    td_log(TD_LOG_INFO, "waiting for the other ranks; set TANDEM_ALONE if they are no workers");
     TD_TRY(join_as(join, true, transport));
     if ((*transport)->daemon_count == (*transport)->size) {
         (*transport)->leave(*transport);

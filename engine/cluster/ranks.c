@@ -12,6 +12,9 @@ enum { MOST_UNAWAITED_BYTES = 256 << 20 };
 enum { ECHOES = 3, FIRST_ECHO_BYTES = 64 << 10, MOST_ECHO_BYTES = 16 << 20 };
 static const double enough_echo_seconds = 0.15;
 
+/* Limits that are set for peers may be too short for a sign of life, or for one long call. */
+static const double least_silence_seconds = 2, least_stall_seconds = 60;
+
 struct td_ranks {
     td_exchange exchange; /* whose lock is for all of this */
     pthread_cond_t settled;
@@ -58,7 +61,6 @@ static void settle(td_ranks *all, td_rank_call *call) {
     if (!call->sent || !(call->answered || all->exchange.error.code))
         return;
     *link_to(all, call->parcel.head.id) = call->next;
-    call->rank->unanswered--;
     if (!call->answered)
         call->error = all->exchange.error;
     call->answered = true;
@@ -72,6 +74,7 @@ static void settle(td_ranks *all, td_rank_call *call) {
 static void on_sent(void *all, td_parcel *parcel) {
     td_rank_call *call = TD_CONTAINER(parcel, td_rank_call, parcel);
     call->sent = true;
+    call->sent_at = td_clock_seconds();
     settle(all, call);
 }
 
@@ -103,6 +106,8 @@ static td_status on_arrived(void *all, td_parcel *arrived) {
     else if (call->answer_bytes)
         memcpy(call->answer, answer->body, call->answer_bytes);
     call->answered = true;
+    if (call->parcel.head.line)
+        call->rank->answered_at[call->parcel.head.device] = td_clock_seconds();
     settle(all, call);
     return TD_OK;
 }
@@ -114,11 +119,14 @@ static td_status check_ranks(const td_ranks *all, double silence_seconds) {
         TD_REQUIRE(now - p->heard_at <= silence_seconds, TD_EDEVICE,
                    "rank %u has died or stalled: it has been silent for %.1f s", r->number,
                    now - p->heard_at);
-        TD_REQUIRE(!r->unanswered || now - fmax(p->moved_at, r->busy_since) <= stall_seconds,
-                   TD_EDEVICE,
-                   "rank %u has stalled: it has done nothing for %g s (limits.stall_seconds)",
-                   r->number, stall_seconds);
     }
+    for (const td_rank_call *c = all->calls; c; c = c->next)
+        TD_REQUIRE(!c->sent ||
+                       now - fmax(c->sent_at, c->rank->answered_at[c->parcel.head.device]) <=
+                           stall_seconds,
+                   TD_EDEVICE,
+                   "rank %u has stalled: a device has done nothing for %g s (limits.stall_seconds)",
+                   c->rank->number, stall_seconds);
     return TD_OK;
 }
 
@@ -137,8 +145,6 @@ static uint64_t begin(td_rank *rank, td_rank_call *call) {
     call->next = all->calls;
     all->calls = call;
     rank->calls += kind == TD_CALL_APPLY || kind == TD_CALL_PRODUCT || kind == TD_CALL_PASSES;
-    if (!rank->unanswered++)
-        rank->busy_since = td_clock_seconds();
     td_exchange_post(&all->exchange, &call->parcel);
     return id;
 }
@@ -295,6 +301,8 @@ td_status td_ranks_new(const td_ranks_options *options, td_ranks **made) {
     td_ranks *all = *made = calloc(1, sizeof *all + t->size * sizeof *all->ranks);
     TD_REQUIRE(all, TD_ENOMEM, "out of memory");
     all->options = *options;
+    all->options.silence_seconds = fmax(options->silence_seconds, least_silence_seconds);
+    all->options.stall_seconds = fmax(options->stall_seconds, least_stall_seconds);
     pthread_cond_init(&all->settled, NULL);
     TD_TRY(td_exchange_init(&all->exchange, t, &events, all));
     for (uint32_t number = 0; number < t->size; number++)

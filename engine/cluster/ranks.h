@@ -15,8 +15,8 @@ typedef struct {
     double call_seconds, byte_seconds; /* the link's, as measured at the start */
     bool lines_taken[TD_MOST_LINES];
     uint64_t calls; /* that did work */
-    size_t unanswered, unawaited_bytes;
-    double busy_since;
+    size_t unawaited_bytes;
+    double answered_at[TD_MOST_RANK_DEVICES]; /* a call that is not on line 0 */
 } td_rank;
 
 typedef struct {
@@ -58,6 +58,7 @@ typedef struct td_rank_call {
 
     td_rank *rank;
     bool sent, answered, unawaited;
+    double sent_at;
     td_error error;
     struct td_rank_call *next;
 } td_rank_call;

@@ -22,6 +22,7 @@ typedef struct {
         double call_seconds, byte_seconds;
     } link;                /* to its rank; zeros on this host */
     td_throttle *throttle; /* of this host's CPU, where work waits before any back end sees it */
+    const void *holder;    /* unless NULL, whose room the free bytes are; others have their own */
 } td_device;
 
 TD_SHARED bool td_device_is_remote(const td_device *device) {

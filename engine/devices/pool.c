@@ -94,11 +94,20 @@ static td_status require_member(pool *p) {
 
 /* ---- What members hold ---- */
 
+/* The holder may give up its compute slot for a copy, and must be able to get one again. */
+static void begin_placing(pool *p) {
+    if (!pthread_mutex_trylock(&p->placing))
+        return;
+    td_throttle_pause();
+    pthread_mutex_lock(&p->placing);
+    td_throttle_resume();
+}
+
 static void held_destroy(td_resident *resident) {
     held *h = (held *)resident;
     pool *p = h->pool;
     if (h->values) {
-        pthread_mutex_lock(&p->placing);
+        begin_placing(p);
         pthread_mutex_lock(&p->lock);
         held **link = &p->layers;
         while (*link != h)
@@ -232,7 +241,7 @@ static td_status layer_new(td_backend *b, const td_conv *conv, const int32_t *va
     layer->values = values;
     layer->brief = brief;
     layer->len_bytes = brief ? 0 : conv->out_channels * td_conv_fan_in(conv) * sizeof *values;
-    pthread_mutex_lock(&p->placing);
+    begin_placing(p);
     layer->next = p->layers;
     p->layers = layer;
     td_status status = settle(p, layer);
@@ -344,7 +353,7 @@ static bool next_try(call *c) {
     if (choose(c))
         return true;
     if (c->layer && td_pool_describe(&p->base, NULL)) { /* its copies were on dropped members */
-        pthread_mutex_lock(&p->placing);
+        begin_placing(p);
         td_status status = settle(p, c->layer);
         pthread_mutex_unlock(&p->placing);
         if (status.code)

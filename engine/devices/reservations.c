@@ -37,12 +37,12 @@ typedef struct {
 
 /* Of the reservations before `end`. */
 static claim claims_on(const td_reservations *all, const td_reservation *end,
-                       const td_backend *backend) {
+                       const td_backend *backend, const void *holder) {
     claim sum = {0};
     for (const td_reservation *r = all->first; r != end; r = r->next) {
         for (size_t i = 0; i < r->claim_count; i++) {
             if (r->claims[i].backend == backend) {
-                sum.bytes += r->claims[i].bytes;
+                sum.bytes += r->claims[i].holder == holder ? r->claims[i].bytes : 0;
                 sum.work += r->work / (double)r->claim_count;
                 sum.link_bytes += r->len_bytes;
                 sum.count++;
@@ -56,7 +56,7 @@ static td_status choose(td_reservation *r, const td_reservations *all, const td_
                         size_t count) {
     td_soonest soonest = {0};
     for (size_t i = 0; i < count; i++) {
-        const claim before = claims_on(all, NULL, devices[i].backend);
+        const claim before = claims_on(all, NULL, devices[i].backend, NULL);
         if (!r->place(r, &devices[i], 1).code)
             td_soonest_consider(&soonest, i,
                                 td_finish_delay(before.work, r->work, devices[i].speed) +
@@ -68,8 +68,8 @@ static td_status choose(td_reservation *r, const td_reservations *all, const td_
 /* Earlier reservations count even while they wait, so that small ones cannot starve a large one. */
 static bool has_room(const td_reservation *r, const td_device *devices, size_t count) {
     for (const td_device *d = devices; d < devices + count; d++) {
-        uint64_t before = claims_on(r->among, r, d->backend).bytes;
-        uint64_t with = claims_on(r->among, r->next, d->backend).bytes;
+        uint64_t before = claims_on(r->among, r, d->backend, d->holder).bytes;
+        uint64_t with = claims_on(r->among, r->next, d->backend, d->holder).bytes;
         if (with > before && with > d->free_bytes)
             return false;
     }
@@ -86,6 +86,10 @@ static td_reservation **link_to(td_reservations *all, const td_reservation *r) {
 static td_status queue(td_reservation *r, td_reservations *all, const td_device *devices,
                        size_t count) {
     TD_TRY(choose(r, all, devices, count));
+    for (const td_device *d = devices; d < devices + count; d++)
+        for (size_t i = 0; i < r->claim_count; i++)
+            if (r->claims[i].backend == d->backend)
+                r->claims[i].holder = d->holder;
     r->among = all;
     *link_to(all, NULL) = r;
     while (!has_room(r, devices, count)) {
@@ -122,9 +126,10 @@ void td_reservation_end(td_reservation *r) {
 bool td_reservation_borrow(td_reservation *r, td_reservations *all, const td_backend *backend,
                            uint64_t len_bytes) {
     pthread_mutex_lock(&all->lock);
-    const bool idle = !claims_on(all, NULL, backend).count;
+    const bool idle = !claims_on(all, NULL, backend, NULL).count;
     if (idle) {
-        *r = (td_reservation){.claims = {{backend, len_bytes}}, .claim_count = 1, .among = all};
+        *r = (td_reservation){
+            .claims = {{backend, len_bytes, NULL}}, .claim_count = 1, .among = all};
         *link_to(all, NULL) = r;
     }
     pthread_mutex_unlock(&all->lock);
@@ -133,7 +138,7 @@ bool td_reservation_borrow(td_reservation *r, td_reservations *all, const td_bac
 
 bool td_reservation_is_contested(const td_reservation *r) {
     pthread_mutex_lock(&r->among->lock);
-    const bool contested = claims_on(r->among, NULL, r->claims->backend).count > 1;
+    const bool contested = claims_on(r->among, NULL, r->claims->backend, NULL).count > 1;
     pthread_mutex_unlock(&r->among->lock);
     return contested;
 }

@@ -24,6 +24,7 @@ struct td_reservation {
     struct {
         const td_backend *backend;
         uint64_t bytes;
+        const void *holder; /* the device's, which `place` need not set */
     } claims[TD_MAX_DEVICES];
     size_t claim_count;
 

@@ -320,6 +320,7 @@ static bool can_make_tile(const evaluator *e, uint32_t s) {
 static td_status make_tile(evaluator *e, uint32_t s) {
     TD_TRY(td_network_beat(e->run));
     td_throttle_yield();
+    td_helpers_give_way(&e->helpers);
     stream *own = &e->streams[s];
     assert(e->placement->tiles.ring[s]);
     tile t = {s, own->made, tile_end(e, s) - own->made,
@@ -365,6 +366,15 @@ static td_status run_program(evaluator *e, const uint64_t *keys) {
     return finish_stage(e, 0); /* a stride may leave the last inputs unread */
 }
 
+/* With helpers, the next evaluation that has that device to itself shows which it was. */
+static td_backend *find_failed(const evaluator *e) {
+    const size_t part =
+        e->split ? td_limb_split_find_failed(e->split) : e->placement->part_of[e->at];
+    return part < e->placement->part_count && !td_helpers_are_hired(&e->helpers)
+               ? e->placement->parts[part].backend
+               : NULL;
+}
+
 td_status td_network_evaluate(const td_network_run *run, const td_placement *placement,
                               const uint64_t *keys, uint32_t plain, const td_seed *seed,
                               uint64_t *reply_words, td_evaluation *report) {
@@ -383,8 +393,6 @@ td_status td_network_evaluate(const td_network_run *run, const td_placement *pla
         td_bfv_traffic traffic = td_bfv_received(e.split->team.engines[m]);
         report->exchanged_bytes += traffic.direct_bytes + traffic.staged_bytes;
     }
-    /* Where several devices work at once, the next that is used alone shows which it was. */
-    if (status.code == TD_EDEVICE && !e.split && !td_helpers_are_hired(&e.helpers))
-        report->failed = placement->parts[placement->part_of[e.at]].backend;
+    report->failed = status.code == TD_EDEVICE ? find_failed(&e) : NULL;
     return report->abandoned ? TD_OK : status;
 }

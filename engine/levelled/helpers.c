@@ -32,6 +32,12 @@ void td_helpers_clear(td_helpers *all) {
         dismiss(&all->hired[i]);
 }
 
+void td_helpers_give_way(td_helpers *all) {
+    for (size_t i = 0; i < all->crowd->count; i++)
+        if (all->hired[i] && td_reservation_is_contested(&all->hired[i]->reservation))
+            dismiss(&all->hired[i]);
+}
+
 bool td_helpers_are_hired(const td_helpers *all) {
     bool any = false;
     for (size_t i = 0; i < TD_COUNT(all->hired); i++)
@@ -86,8 +92,6 @@ static size_t deal(td_helpers *all, const td_stage *stage, const td_device *owne
     bool joins[TD_MAX_DEVICES] = {0};
     double speeds = owner->speed;
     for (size_t i = 0; i < all->crowd->count; i++) {
-        if (all->hired[i] && td_reservation_is_contested(&all->hired[i]->reservation))
-            dismiss(&all->hired[i]);
         size_t share = (size_t)((double)in.count * devices[i].speed / (speeds + devices[i].speed));
         if (all->failed[i] || !pays(all, stage, owner, &devices[i], share))
             continue;

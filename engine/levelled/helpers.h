@@ -22,6 +22,9 @@ typedef struct {
 void td_helpers_clear(td_helpers *helpers);
 bool td_helpers_are_hired(const td_helpers *helpers);
 
+/* Gives back the devices that another evaluation has come for. */
+void td_helpers_give_way(td_helpers *helpers);
+
 /* A stage of squares or relinearisations, on arrays of the back end `owner` with its `keys`. */
 TD_RESULT td_helpers_run(td_helpers *helpers, const td_stage *stage, const td_backend *owner,
                          const td_bfv_keys *keys, td_bfv_cts out, td_bfv_cts in);

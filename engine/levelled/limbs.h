@@ -9,6 +9,7 @@
 
 /* Starts zeroed. */
 typedef struct {
+    const td_bfv_spec *spec;
     td_bfv_team team;
     td_bfv_holdings keys, memory[TD_MAX_STAGES];
     td_bfv_spread rings[TD_MAX_STAGES];
@@ -25,6 +26,10 @@ uint64_t td_limb_split_bytes(const td_network *network, const td_tiles *tiles, u
 TD_RESULT td_limb_split_init(td_limb_split *split, const td_network *network,
                              const td_placement *placement, const uint64_t *keys);
 void td_limb_split_clear(td_limb_split *split);
+
+/* After TD_EDEVICE, whose message it keeps: the first member that no longer works or never started.
+ * The count of members if there is none. */
+uint32_t td_limb_split_find_failed(const td_limb_split *split);
 
 /* One of two whole ciphertexts on the first device, in a stage's form. */
 td_bfv_cts td_limb_split_whole(const td_limb_split *split, const td_stage *stage, bool second);

@@ -71,7 +71,7 @@ typedef struct {
     uint64_t workspace_bytes, ring_bytes;
     uint64_t bytes;  /* those two, the engine and the keys */
     uint32_t *rings; /* on a CPU, the caller's memory for them, which it wipes; or NULL */
-    uint32_t limbs;  /* by limb: how many it has. It then takes memory of its own */
+    uint32_t limbs;  /* by limb: how many it has */
 } td_placement_part;
 
 /* The devices that a placement was chosen among. Those that are idle may help with it. */

@@ -135,3 +135,14 @@ td_status td_placement_hold(td_held_placement *held, td_reservations *among,
 void td_placement_release(td_held_placement *held) {
     td_reservation_end(&held->reservation);
 }
+
+bool td_placement_take_slot(td_placement *placement, td_throttle *throttle) {
+    const td_device *first = placement->crowd.devices;
+    while (first->backend != placement->parts->backend)
+        first++;
+    if (td_device_is_remote(first))
+        placement->crowd.throttle = throttle;
+    else
+        td_throttle_enter(throttle, false);
+    return !td_device_is_remote(first);
+}

@@ -27,4 +27,8 @@ TD_RESULT td_placement_hold(td_held_placement *held, td_reservations *among,
                             const td_network_run *run, const td_device *devices, size_t count);
 void td_placement_release(td_held_placement *held);
 
+/* For a held one, on a thread without a compute slot. Takes one, and returns true, if its first
+ * device is this host's. A thread that only feeds other ranks takes one when it helps them. */
+bool td_placement_take_slot(td_placement *placement, td_throttle *throttle);
+
 #endif

@@ -53,7 +53,7 @@ TD_SHARED uint32_t td_program_slots(const td_program *program) {
 }
 
 /* A td_device's unit of work is about this many multiply-adds. */
-#define TD_MULTIPLY_ADDS_A_UNIT 4000.0
+#define TD_MULTIPLY_ADDS_A_UNIT 15000.0
 
 /* Multiply-adds for one ciphertext of a square or a relinearisation. */
 double td_program_product_work(const td_program *program, const td_stage *stage);

@@ -199,8 +199,7 @@ static uint64_t *reply_of(const td_run *run) {
 }
 
 /* On the CPU a run has its own room in the budget, which holds one evaluation. Cards are shared,
- * and so is the CPU when it has to stand in for them, or has other ranks beside it. A lane that
- * only feeds those needs no compute slot. */
+ * and so is the CPU when it has to stand in for them. */
 static td_status evaluate(td_worker *w, td_run *run, const uint64_t *keys, uint32_t plain) {
     const td_devices *devices = w->devices;
     td_network_run own = network_run(w, run);
@@ -209,20 +208,14 @@ static td_status evaluate(td_worker *w, td_run *run, const uint64_t *keys, uint3
     size_t count = list_devices(
         devices, stands_in ? run->block->budget->limit_bytes : model_of(run->served)->host_bytes,
         list);
+    list->holder = count && run->own && list->backend == devices->cpu ? run : NULL;
     TD_AUTO(td_placement_release) td_held_placement held = {0};
     TD_AUTO(td_seed_wipe) td_seed seed = {{0}};
     td_throttle_leave();
     TD_TRY(td_placement_hold(&held, run->own && !devices->ranks ? run->own : devices->reservations,
                              &own, list, count));
     td_placement_part *first = held.placement.parts;
-    bool is_here = false;
-    for (size_t i = 0; i < count; i++)
-        is_here |= list[i].backend == first->backend && !td_device_is_remote(&list[i]);
-    *devices->own_evaluations += is_here;
-    if (is_here)
-        td_throttle_enter(devices->throttle, false);
-    else
-        held.placement.crowd.throttle = devices->throttle;
+    *devices->own_evaluations += td_placement_take_slot(&held.placement, devices->throttle);
     if (run->own && first->backend == devices->cpu)
         first->rings = (uint32_t *)(run->block->bytes + run->plan->tensor_bytes);
     TD_TRY(td_random_bytes(&seed, sizeof seed));

@@ -118,11 +118,6 @@ TD_RESULT td_bfv_change_base(td_bfv *e, td_bfv_change change, td_bfv_batch batch
                              td_bfv_convert pass);
 void td_bfv_tables_free(td_bfv_table *tables);
 
-/* ---- team.c ---- */
-
-/* Member m's limbs of an array, which may be none. */
-td_bfv_cts td_bfv_member_cts(const td_bfv_team *team, const td_bfv_spread *spread, uint32_t m);
-
 /* ---- keys.c ---- */
 
 /* Runs `pass` on a secret seed. */

@@ -32,6 +32,9 @@ typedef struct {
     uint32_t parts, limbs;
 } td_bfv_spread;
 
+/* Member m's limbs of an array, which may be none. */
+td_bfv_cts td_bfv_member_cts(const td_bfv_team *team, const td_bfv_spread *spread, uint32_t m);
+
 /* Something for each member: memory, or keys. */
 typedef struct {
     td_resident *of[TD_BFV_MAX_MEMBERS];

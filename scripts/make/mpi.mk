@@ -11,3 +11,9 @@ $(MPI_PLUGIN): engine/cluster/mpi/plugin.c engine/cluster/transport.h $(BUILD)/c
 		$(OPTIMISE) $(WARNINGS) -fPIC -shared -Wl,-z,relro,-z,now $(LDFLAGS) $< -o $@ \
 		$(shell pkg-config --libs $(MPI))
 endif
+
+HELP += "make bench-cluster|time a model owner with and without workers; needs root"
+.PHONY: bench-cluster
+bench-cluster: all $(BUILD)/tests/reference $(BUILD)/tests/bench_levelled
+	@scripts/setup.sh test $(BUILD)
+	@PYTHONPATH=tests/support $(BUILD)/venv/bin/python tests/bench/bench_cluster.py --build $(BUILD)

@@ -5,7 +5,8 @@
  * The float32 samples of INPUT.bin are repeated until they fill the slots, and the first output
  * goes to OUTPUT.bin as float32. The time runs from requests in memory to a reply in memory.
  * CHECKED slots, evenly spaced, must equal the integer reference. With PARTS, it evaluates again
- * with the first card opened that many times, MB each, and the reply must be the same bytes. */
+ * with the first card opened that many times, MB each, and the reply must be the same bytes.
+ * Under mpirun it uses the workers, as tandemd would. */
 #include <stdio.h>
 #include <string.h>
 #include <uv.h>
@@ -14,6 +15,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/workers.h"
+#include "engine/cluster/launch.h"
 #include "engine/devices/devices.h"
 #include "gpu/gpu.h"
 #include "models/graph/values.h"
@@ -126,7 +128,7 @@ static td_status evaluate_split(bench *b, size_t count, uint64_t each_bytes) {
     TD_ALLOC(b->exchange.reply, reply_bytes / 8);
     TD_REQUIRE(count <= TD_MAX_DEVICES, TD_EINVAL, "at most %d parts", TD_MAX_DEVICES);
     for (size_t i = 0; i < count; i++) {
-        b->parts[i] = (td_device){NULL, 1, each_bytes};
+        b->parts[i] = (td_device){NULL, 1, .free_bytes = each_bytes};
         TD_TRY(td_backend_cuda_new(0, each_bytes + (256 << 20), &b->parts[i].backend));
     }
     TD_TRY(evaluate(b, "split", b->parts, count));
@@ -139,16 +141,23 @@ static td_status run(bench *b, int argc, char **argv) {
     td_device_request request = {.choice = strcmp(argv[4], "cuda") ? TD_DEVICE_CPU : TD_DEVICE_CUDA,
                                  .threads = uv_available_parallelism()};
     td_device list[TD_MAX_DEVICES];
+    request.ranks = (td_ranks_options){NULL, request.choice == TD_DEVICE_CPU, TD_LOG_WARNING,
+                                       .silence_seconds = 60, .stall_seconds = 300};
     TD_TRY(td_description_open(argv[1], &b->description));
     TD_REQUIRE(b->description->protocol == TD_PROTOCOL_HE, TD_EINVAL, "%s is not for \"he\"",
                argv[1]);
     TD_TRY(td_model_load(b->description, &b->model));
     TD_TRY(td_network_new(b->model->offer->graph, b->model, &b->network));
     TD_TRY(read_inputs(b, argv[2]));
+    TD_TRY(td_launch_join_as_daemon(&request.ranks.transport));
     TD_TRY(td_devices_init(&b->devices, &request));
     size_t count = td_devices_list(&b->devices, list);
-    if (request.choice == TD_DEVICE_CPU)
+    if (request.choice == TD_DEVICE_CPU) { /* one modulus at a time, as in a daemon */
+        td_placement placement;
         list->free_bytes = CPU_BYTES;
+        TD_TRY(td_network_place(b->network, list, 1, &placement));
+        list->free_bytes = placement.parts->bytes;
+    }
 
     const td_program *program = &b->network->program;
     b->exchange = (test_exchange){.network = b->network,

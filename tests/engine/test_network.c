@@ -6,6 +6,7 @@
 #include "models/levelled/reference.h"
 #include "tests/support/bfv.h"
 #include "tests/support/check.h"
+#include "tests/support/cluster.h"
 #include "tests/support/exchange.h"
 #include "tests/support/seeded.h"
 
@@ -21,6 +22,7 @@ typedef struct {
     td_model model;
     td_network *network;
     td_backend *backends[4];
+    test_cluster *cluster; /* unless NULL, all back ends but the first are its workers' */
     uint64_t *inputs;
     test_exchange exchange;
 } fixture;
@@ -47,6 +49,7 @@ static int tear_down(void **state) {
     td_network_free(b->network);
     for (size_t i = 0; i < TD_COUNT(b->backends); i++)
         td_backend_free(b->backends[i]);
+    test_cluster_free(b->cluster);
     for (size_t i = 0; i < MAX_NODES; i++) {
         free(b->layers[i].weights);
         free(b->layers[i].bias);
@@ -132,10 +135,15 @@ static void build_convolutions(fixture *b) {
     finish(b, 0);
 }
 
+static void list_devices(const fixture *b, uint64_t each_bytes, td_device devices[4]) {
+    for (size_t i = 0; i < TD_COUNT(b->backends); i++)
+        devices[i] = (td_device){b->backends[i], 1 + (double)(i % 2), each_bytes,
+                                 .link.call_seconds = b->cluster && i ? 1e-6 : 0};
+}
+
 static void evaluate(fixture *b, size_t count, uint64_t each_bytes) {
     td_device devices[4];
-    for (size_t i = 0; i < count; i++)
-        devices[i] = (td_device){b->backends[i], 1 + (double)(i % 2), each_bytes};
+    list_devices(b, each_bytes, devices);
     assert_ok(test_exchange_evaluate(&b->exchange, devices, count));
 }
 
@@ -186,7 +194,7 @@ static void squares_may_come_first_and_last(void **state) {
 
 /* The least that one device must have. */
 static uint64_t least_room(const fixture *b) {
-    td_device device = {*b->backends, 1, UINT64_MAX};
+    td_device device = {*b->backends, 1, .free_bytes = UINT64_MAX};
     td_placement placement;
     while (!td_network_place(b->network, &device, 1, &placement).code)
         device.free_bytes = placement.parts->bytes - 1;
@@ -194,9 +202,26 @@ static uint64_t least_room(const fixture *b) {
     return device.free_bytes + 1;
 }
 
-static void assert_every_split_agrees(fixture *b) {
+static void assert_split_agrees(fixture *b, size_t count, uint64_t each_bytes) {
     size_t reply_bytes = td_program_reply_bytes(&b->network->program);
-    TD_AUTO(td_drop) void *first = memcpy(malloc(reply_bytes), b->exchange.reply, reply_bytes);
+    TD_AUTO(td_drop) void *before = memcpy(malloc(reply_bytes), b->exchange.reply, reply_bytes);
+    evaluate(b, count, each_bytes);
+    assert_memory_equal(b->exchange.reply, before, reply_bytes);
+}
+
+/* The most that each of four devices may have, for no cut between layers to suit them. */
+static uint64_t room_for_limbs(const fixture *b) {
+    td_device devices[4];
+    td_placement placement = {0};
+    for (uint64_t each_bytes = least_room(b); !placement.by_limb; each_bytes -= each_bytes / 64) {
+        list_devices(b, each_bytes, devices);
+        assert_ok(td_network_place(b->network, devices, 4, &placement));
+    }
+    return devices->free_bytes;
+}
+
+static void assert_every_split_agrees(fixture *b) {
+    const td_placement *placement = b->exchange.placements;
     uint64_t least = least_room(b);
     size_t ct_bytes =
         td_bfv_held_bytes(&b->network->program.spec, 2, b->network->program.spec.limbs);
@@ -205,11 +230,42 @@ static void assert_every_split_agrees(fixture *b) {
         uint64_t each_bytes;
     } splits[] = {{1, least}, {2, UINT64_MAX}, {2, least - 1}, {4, least - 12 * ct_bytes}};
     for (size_t i = 0; i < TD_COUNT(splits); i++) {
-        evaluate(b, splits[i].devices, splits[i].each_bytes);
-        assert_memory_equal(b->exchange.reply, first, reply_bytes);
+        assert_split_agrees(b, splits[i].devices, splits[i].each_bytes);
         bool spread = splits[i].each_bytes < least;
-        assert_int_equal(b->exchange.placements->part_count > 1, spread);
+        assert_int_equal(placement->part_count > 1, spread);
         assert_int_equal(b->exchange.reports->exchanged_bytes > 0, spread);
+    }
+    assert_split_agrees(b, 4, UINT64_MAX);
+    uint64_t helped = 0;
+    for (size_t k = 0; k < b->network->program.spec.plains; k++)
+        helped += b->exchange.reports[k].helped;
+    assert_true(helped > 0);
+    assert_split_agrees(b, 4, room_for_limbs(b));
+    assert_true(placement->by_limb && placement->part_count > 1);
+}
+
+static void require_card(void) {
+    unsigned cards;
+    if (td_gpu_count(&cards).code) {
+        assert_null(getenv("TANDEM_REQUIRE_GPU"));
+        skip();
+    }
+}
+
+static void take_cards(fixture *b) {
+    for (size_t i = 0; i < TD_COUNT(b->backends); i++) {
+        td_backend_free(TD_TAKE(b->backends[i]));
+        assert_ok(td_backend_cuda_new(0, (uint64_t)4 << 30, &b->backends[i]));
+    }
+}
+
+static void take_workers(fixture *b, bool on_cards) {
+    assert_ok(test_cluster_new(&(test_cluster_options){3, .on_cards = on_cards}, &b->cluster));
+    for (size_t i = 1; i < TD_COUNT(b->backends); i++) {
+        td_device device;
+        td_backend_free(TD_TAKE(b->backends[i]));
+        assert_ok(test_cluster_device(b->cluster, i - 1, &device));
+        b->backends[i] = device.backend;
     }
 }
 
@@ -219,20 +275,29 @@ static void every_split_gives_the_same_reply(void **state) {
     assert_every_split_agrees(*state);
 }
 
-static void a_card_gives_the_cpus_reply_in_every_split(void **state) {
+static void workers_give_the_same_reply_in_every_split(void **state) {
+    build_convolutions(*state);
+    assert_exact(*state);
+    take_workers(*state, false);
+    assert_every_split_agrees(*state);
+}
+
+static void limbs_may_be_dropped_while_they_are_split(void **state) {
     fixture *b = *state;
-    unsigned cards;
-    if (td_gpu_count(&cards).code) {
-        assert_null(getenv("TANDEM_REQUIRE_GPU"));
-        skip();
-    }
-    build_convolutions(b);
+    build_deep(b);
     assert_exact(b);
-    for (size_t i = 0; i < TD_COUNT(b->backends); i++) {
-        td_backend_free(TD_TAKE(b->backends[i]));
-        assert_ok(td_backend_cuda_new(0, (uint64_t)4 << 30, &b->backends[i]));
-    }
-    assert_every_split_agrees(b);
+    assert_split_agrees(b, 4, room_for_limbs(b));
+    assert_true(b->exchange.placements->by_limb);
+}
+
+static void a_card_gives_the_cpus_reply_in_every_split(void **state) {
+    require_card();
+    build_convolutions(*state);
+    assert_exact(*state);
+    take_cards(*state);
+    assert_every_split_agrees(*state);
+    take_workers(*state, true);
+    assert_every_split_agrees(*state);
 }
 
 /* ---- What the data owner sees ---- */
@@ -346,7 +411,7 @@ static void a_flood_is_thin_only_on_request(void **state) {
 
 static void a_request_can_be_broken_off_but_not_garbled(void **state) {
     fixture *b = *state;
-    td_device cpu = {*b->backends, 1, UINT64_MAX};
+    td_device cpu = {*b->backends, 1, .free_bytes = UINT64_MAX};
     build_dense(b);
     b->exchange.stop = true;
     assert_ok(test_exchange_request(&b->exchange));
@@ -367,7 +432,8 @@ static void reservations_follow_speed_and_wait_for_memory(void **state) {
     atomic_bool stop = true;
     _Atomic uint64_t beats = 0;
     td_network_run run = {b->network, 1, NULL, &stop, &beats};
-    td_device devices[] = {{b->backends[0], 1, UINT64_MAX}, {b->backends[1], 3, UINT64_MAX}};
+    td_device devices[] = {{b->backends[0], 1, .free_bytes = UINT64_MAX},
+                           {b->backends[1], 3, .free_bytes = UINT64_MAX}};
     TD_AUTO(td_reservations_drop) td_reservations *reservations = NULL;
     TD_AUTO(td_drop) td_held_placement *held = calloc(EVALUATIONS, sizeof *held);
     assert_ok(td_reservations_new(&reservations));
@@ -421,6 +487,8 @@ int main(void) {
         WITH_MODEL(the_worst_case_does_not_wrap),
         WITH_MODEL(squares_may_come_first_and_last),
         WITH_MODEL(every_split_gives_the_same_reply),
+        WITH_MODEL(workers_give_the_same_reply_in_every_split),
+        WITH_MODEL(limbs_may_be_dropped_while_they_are_split),
         WITH_MODEL(a_card_gives_the_cpus_reply_in_every_split),
         WITH_MODEL(slots_past_the_batch_are_masked_afresh),
         WITH_MODEL(slots_past_the_batch_are_uniform_over_the_plaintext_modulus),

@@ -73,7 +73,7 @@ static td_backend *pool_of(bool cards, size_t count, uint64_t weight_bytes) {
     td_device members[4];
     for (size_t i = 0; i < count; i++) {
         unsigned threads = i % 2 ? 3 : 1;
-        members[i] = (td_device){NULL, i == 2 ? 1e-3 : 1e6 * threads, weight_bytes};
+        members[i] = (td_device){NULL, i == 2 ? 1e-3 : 1e6 * threads, .free_bytes = weight_bytes};
         if (!cards)
             assert_ok(td_backend_cpu_new(threads, NULL, &members[i].backend));
         else if (td_backend_cuda_new(0, 512 << 20, &members[i].backend).code) {

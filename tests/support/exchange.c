@@ -47,8 +47,11 @@ static td_status work(const lane *l) {
     } else {
         TD_TRY(td_placement_hold(&held, l->reservations, &run, l->devices, l->count));
         e->placements[l->plain] = held.placement;
-        TD_TRY(td_network_evaluate(&run, &held.placement, e->keys, l->plain, &e->seed, e->reply,
-                                   &e->reports[l->plain]));
+        td_placement_take_slot(&held.placement, l->devices->throttle);
+        td_status status = td_network_evaluate(&run, &held.placement, e->keys, l->plain, &e->seed,
+                                               e->reply, &e->reports[l->plain]);
+        td_throttle_leave();
+        TD_TRY(status);
     }
     TD_REQUIRE(!request.left_bytes || e->stop || e->reports[l->plain].abandoned, TD_EINTERNAL,
                "a request is shorter than its stated size");

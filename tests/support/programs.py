@@ -86,6 +86,7 @@ class Daemon:
         self.log_path = config.with_suffix(".log")
         self.process = None
         self.environment = {}
+        self.prefix = []  # a command that runs it
 
     def settings(self):
         return json.loads(self.config.read_text()) if self.config.exists() else {}
@@ -100,11 +101,18 @@ class Daemon:
         first = {key: value for key, value in (first | keys).items() if value is not None}
         self.configure(peers=[first, *others])
 
+    def command(self):
+        return [*self.prefix, self.program, "--config", self.config]
+
+    def signal(self, number):
+        self.process.send_signal(number)
+
     def start(self):
         assert self.process is None
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(
-                [self.program, "--config", self.config],
+                self.command(),
+                stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 env=os.environ | self.environment,
@@ -113,7 +121,7 @@ class Daemon:
     def reload(self):
         """Sends SIGHUP, and returns the line of the log that tells how it went."""
         before = len(self.log())
-        self.process.send_signal(signal.SIGHUP)
+        self.signal(signal.SIGHUP)
         return self.wait_for_log(r"reloaded |the reload failed", before)
 
     def wait_for_log(self, pattern, start=0):
@@ -135,7 +143,7 @@ class Daemon:
     def stop(self):
         """Fails unless the daemon exits cleanly, with no sanitizer report in any of its runs."""
         if self.process:
-            self.process.send_signal(signal.SIGTERM)
+            self.signal(signal.SIGTERM)
             code = self.wait_exit()
             assert code == 0, f"exit code {code}: {self.log()}"
         assert not SANITIZER_REPORT.search(self.log()), self.log()
