@@ -193,13 +193,19 @@ td_status td_devices_try(td_devices *devices, td_backend *card, bool timed,
     return TD_OK;
 }
 
+/* Long enough for the best try to be one that nothing disturbed. */
+static const double rating_seconds = 0.25;
+
 td_status td_devices_rate_cpu(td_devices *devices, double *speed) {
     TD_AUTO(trial_clear) trial t = {devices, .repeats = TIMED_REPEATS};
     t.sides[TD_ON_CPU].backend = t.sides[TD_ON_GPU].backend = devices->cpu;
     point points[TD_PLACES][2] = {0};
     TD_TRY(td_random_bytes(&t.seed, sizeof t.seed));
-    TD_TRY(try_encrypted(&t, square(16, 54, 3), RING_BITS, points));
-    const point *first = &points[0][TD_MODEL_OWNER], *second = &points[1][TD_MODEL_OWNER];
-    *speed = first->sizes[0] / fmin(first->seconds, second->seconds);
+    const double start = td_clock_seconds();
+    for (*speed = 0; !*speed || td_clock_seconds() - start < rating_seconds;) {
+        TD_TRY(try_encrypted(&t, square(16, 54, 3), RING_BITS, points));
+        const point *first = &points[0][TD_MODEL_OWNER], *second = &points[1][TD_MODEL_OWNER];
+        *speed = fmax(*speed, first->sizes[0] / fmin(first->seconds, second->seconds));
+    }
     return TD_OK;
 }

@@ -76,6 +76,14 @@ static bool has_room(const td_reservation *r, const td_device *devices, size_t c
     return true;
 }
 
+static bool has_turn(const td_reservation *r) {
+    for (const td_reservation *before = r->among->first; before != r; before = before->next)
+        if (r->claims->turn && before->claims->turn == r->claims->turn &&
+            before->claims->backend == r->claims->backend)
+            return false;
+    return true;
+}
+
 static td_reservation **link_to(td_reservations *all, const td_reservation *r) {
     td_reservation **link = &all->first;
     while (*link != r)
@@ -92,7 +100,7 @@ static td_status queue(td_reservation *r, td_reservations *all, const td_device 
                 r->claims[i].holder = d->holder;
     r->among = all;
     *link_to(all, NULL) = r;
-    while (!has_room(r, devices, count)) {
+    while (!has_room(r, devices, count) || !has_turn(r)) {
         TD_TRY(r->waiting(r));
         struct timespec until;
         clock_gettime(CLOCK_MONOTONIC, &until);
@@ -129,7 +137,7 @@ bool td_reservation_borrow(td_reservation *r, td_reservations *all, const td_bac
     const bool idle = !claims_on(all, NULL, backend, NULL).count;
     if (idle) {
         *r = (td_reservation){
-            .claims = {{backend, len_bytes, NULL}}, .claim_count = 1, .among = all};
+            .claims = {{backend, .bytes = len_bytes}}, .claim_count = 1, .among = all};
         *link_to(all, NULL) = r;
     }
     pthread_mutex_unlock(&all->lock);

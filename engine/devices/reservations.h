@@ -25,6 +25,7 @@ struct td_reservation {
         const td_backend *backend;
         uint64_t bytes;
         const void *holder; /* the device's, which `place` need not set */
+        const void *turn;   /* first claims with the same one wait for each other, unless NULL */
     } claims[TD_MAX_DEVICES];
     size_t claim_count;
 

@@ -1,5 +1,7 @@
 #include "engine/levelled/helpers.h"
 
+#include <math.h>
+
 /* Ciphertexts that one helper takes of a tile. */
 enum { MOST_SHARE = 32 };
 
@@ -102,10 +104,10 @@ static size_t deal(td_helpers *all, const td_stage *stage, const td_device *owne
     size_t left = in.count;
     for (size_t i = 0; i < all->crowd->count; i++) {
         td_helper *h = all->hired[i];
-        size_t share = joins[i] ? (size_t)((double)in.count * devices[i].speed / speeds) : 0;
+        size_t share = joins[i] ? (size_t)lround((double)in.count * devices[i].speed / speeds) : 0;
         if (!h)
             continue;
-        share = TD_MIN(share, (size_t)MOST_SHARE);
+        share = TD_MIN(TD_MIN(share, left - 1), (size_t)MOST_SHARE);
         h->first = left -= share;
         h->in = (td_bfv_cts){h->engine, h->words, share, in.parts, in.limbs};
         h->out = (td_bfv_cts){h->engine, td_bfv_slice(h->in, share, 0).words, share, out.parts,

@@ -62,7 +62,7 @@ def time_evaluation(build):
             json.loads(run_program(*command).stdout)["whole"]["seconds"]
             for command in (own, [*MPIRUN, *ON_LOOPBACK, "-n", 1, *own, ":", "-n", 1, *worker])
         )
-    print(f"Evaluation: {one:.1f} s on one rank, {two:.1f} s on two, {one / two:.2f} times as fast")
+    print(f"Evaluation: {one:.1f} s on one rank, {two:.1f} s on two: {one / two:.2f}", flush=True)
 
 
 def main():
@@ -71,7 +71,7 @@ def main():
     parser.add_argument("--only", choices=JOBS)
     parser.add_argument("--megabits", type=int, nargs="*", default=[0, 1000, 200, 10])
     args = parser.parse_args()
-    if not args.only:
+    for _ in range(0 if args.only else 3):
         time_evaluation(args.build.resolve())
     print("| job | ranks | seconds | speed | MB with the worker | MB with the data owner |")
     print("|---" * 6 + "|")
