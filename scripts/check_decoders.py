@@ -42,8 +42,12 @@ def compare(name: str, tool: Path, length: int, scratch: Path) -> list[list[str]
         [(t.double().exp() * (t - o)).sum(-1) for t, o in zip(theirs, ours, strict=True)]
     )
     return [
-        [name, f"{first} to {length - 1}", f"{same[:, first:].mean():.2%}"]
-        + [f"{divergence[:, first:].mean():.1e}"]
+        [
+            name,
+            f"{first} to {length - 1}",
+            f"{same[:, first:].mean():.2%}",
+            f"{divergence[:, first:].mean():.1e}",
+        ]
         for first in (0, length * 3 // 4)
     ]
 

@@ -70,7 +70,11 @@ static Tandem__V1__RankState *describe_rank(const td_service_state *state, td_ra
     if (!rank) {
         gethostname(entry->host, sizeof entry->host - 1);
         m->rank = td_ranks_own_number(state->devices->ranks);
-        m->devices[m->n_devices++] = (char *)state->device_name;
+        td_device list[TD_MAX_DEVICES];
+        const size_t count =
+            TD_MIN(td_devices_list(state->devices, list), TD_COUNT(entry->devices));
+        for (; m->n_devices < count && !td_device_is_remote(&list[m->n_devices]); m->n_devices++)
+            m->devices[m->n_devices] = list[m->n_devices].backend->name;
         m->calls = td_devices_own_calls(state->devices);
     } else {
         const td_rank_counts counts = td_rank_count(rank);

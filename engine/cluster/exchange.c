@@ -8,6 +8,9 @@
 /* Small enough that even a slow link shows life several times a second. */
 enum { CHUNK_BYTES = 256 << 10 };
 
+/* Tests of a chunk that is on its way, since each may move only one of MPI's fragments. */
+enum { TRIES = 32 };
+
 static const double life_seconds = 0.2, landing_seconds = 0.5, least_pause = 20e-6,
                     most_pause = 1e-3;
 static const double pause_share = 0.125; /* of the time since anything moved */
@@ -87,7 +90,8 @@ static td_status advance(td_exchange *x, uint32_t rank, bool sends, size_t count
             problem = t->begin(t, (td_transfer){rank, sends, flow->begun % TD_TRANSFERS}, bytes,
                                len_bytes);
         }
-        if (!problem)
+        done = false;
+        for (int tries = sends || flow->done ? TRIES : 1; tries && !problem && !done; tries--)
             problem = t->test(t, (td_transfer){rank, sends, flow->done % TD_TRANSFERS}, &done);
         if (problem || !done)
             break;

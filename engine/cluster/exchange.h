@@ -61,14 +61,14 @@ typedef struct {
 } td_exchange;
 
 /* Clear it even after a failure. */
-TD_RESULT td_exchange_init(td_exchange *exchange, td_transport *transport,
+TD_RESULT td_exchange_init(td_exchange *x, td_transport *transport,
                            const td_exchange_events *events, void *context);
-void td_exchange_clear(td_exchange *exchange);
+void td_exchange_clear(td_exchange *x);
 
 /* Until it has ended or failed. */
-TD_RESULT td_exchange_run(td_exchange *exchange);
+TD_RESULT td_exchange_run(td_exchange *x);
 
 /* Under the lock. The parcel must stay as it is until `sent`. */
-void td_exchange_post(td_exchange *exchange, td_parcel *parcel);
+void td_exchange_post(td_exchange *x, td_parcel *parcel);
 
 #endif

@@ -315,6 +315,10 @@ td_status td_ranks_new(const td_ranks_options *options, td_ranks **made) {
     TD_ALLOC(bytes, 2 * (size_t)MOST_ECHO_BYTES);
     for (size_t i = 0; i < all->count; i++)
         TD_TRY(measure(&all->ranks[i], bytes));
+    pthread_mutex_lock(&all->exchange.lock);
+    for (td_partner *p = all->exchange.partners; p < all->exchange.partners + t->size; p++)
+        p->sent_bytes = p->received_bytes = 0;
+    pthread_mutex_unlock(&all->exchange.lock);
     return TD_OK;
 }
 

@@ -33,14 +33,14 @@ TD_RESULT td_ranks_new(const td_ranks_options *options, td_ranks **ranks);
 
 /* Once all their back ends are freed. Unless a rank is lost, it lets them go and leaves the
  * transport. Accepts NULL. */
-void td_ranks_free(td_ranks *ranks);
+void td_ranks_free(td_ranks *all);
 
-size_t td_ranks_count(const td_ranks *ranks); /* 0 for NULL */
-td_rank *td_ranks_at(td_ranks *ranks, size_t index);
-uint32_t td_ranks_own_number(const td_ranks *ranks);
+size_t td_ranks_count(const td_ranks *all); /* 0 for NULL */
+td_rank *td_ranks_at(td_ranks *all, size_t index);
+uint32_t td_ranks_own_number(const td_ranks *all);
 
 /* Fails if a rank is lost, or has been silent for this long. Accepts NULL. */
-TD_RESULT td_ranks_check(td_ranks *ranks, double silence_seconds);
+TD_RESULT td_ranks_check(td_ranks *all, double silence_seconds);
 
 typedef struct {
     uint64_t calls, sent_bytes, received_bytes;

@@ -1,5 +1,6 @@
 #include "engine/generation/block.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "engine/cheetah/matmul.h"
@@ -175,6 +176,7 @@ static td_status prepare_triples(const td_task *task, const td_conversation *c,
     TD_ALLOC_SECRET(words, counts[0] + counts[1] + counts[2] + part.groups);
     uint64_t *const masks[] = {words, words + counts[0]}, *results = masks[1] + counts[1];
     uint64_t *fractions = p->is.form == TD_BY_SQUARE ? results + counts[2] : NULL;
+    assert(plan.layers.side_count <= TD_COUNT(masks));
     for (uint32_t first = 0; first < groups; first += part.groups) {
         for (uint32_t i = 0; i < part.groups; i++)
             for (uint32_t operand = 0; operand < plan.layers.side_count; operand++) {

@@ -19,14 +19,14 @@ typedef struct {
     bool failed[TD_MAX_DEVICES];      /* to start, and so are not asked again */
 } td_helpers;
 
-void td_helpers_clear(td_helpers *helpers);
-bool td_helpers_are_hired(const td_helpers *helpers);
+void td_helpers_clear(td_helpers *all);
+bool td_helpers_are_hired(const td_helpers *all);
 
 /* Gives back the devices that another evaluation has come for. */
-void td_helpers_give_way(td_helpers *helpers);
+void td_helpers_give_way(td_helpers *all);
 
 /* A stage of squares or relinearisations, on arrays of the back end `owner` with its `keys`. */
-TD_RESULT td_helpers_run(td_helpers *helpers, const td_stage *stage, const td_backend *owner,
+TD_RESULT td_helpers_run(td_helpers *all, const td_stage *stage, const td_backend *owner,
                          const td_bfv_keys *keys, td_bfv_cts out, td_bfv_cts in);
 
 #endif

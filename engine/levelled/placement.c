@@ -113,8 +113,8 @@ static td_status place(td_reservation *reservation, const td_device *devices, si
         reservation->claims[i].backend = held->placement.parts[i].backend;
         reservation->claims[i].bytes = held->placement.parts[i].bytes;
     }
-    /* A worker's CPU gains nothing from two moduli of a run at once, and the last one gets the most
-     * help if it runs alone. */
+    /* A worker's CPU gains nothing from two moduli of a session at once, and the last one gets the
+     * most help if it runs alone. */
     const bool takes_turns =
         count == 1 && td_device_is_remote(devices) && !td_network_on_card(devices->backend);
     reservation->claims->turn = takes_turns ? held->run->stop : NULL;

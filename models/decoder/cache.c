@@ -10,7 +10,9 @@ static uint64_t *head_of(const td_cache *cache, uint32_t block, size_t head) {
     return cache->words + ((size_t)block * 2 * is->key_heads + head) * cache->slots * is->head_size;
 }
 
-void td_cache_put(const td_cache *cache, uint32_t block, uint32_t slot, const uint64_t *x) {
+void td_cache_put(const td_cache *cache, uint32_t block, uint32_t slot,
+                  const uint64_t *keys_and_values) {
+    const uint64_t *x = keys_and_values;
     const size_t size = cache->decoder->is.head_size;
     for (size_t head = 0; head < 2 * (size_t)cache->decoder->is.key_heads; head++)
         memcpy(head_of(cache, block, head) + slot * size, x + head * size, size * sizeof *x);

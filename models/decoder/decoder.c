@@ -116,7 +116,7 @@ td_product td_decoder_product(const td_decoder *d, uint32_t stage, td_product_na
     const td_sum_format *sum = name < TD_PRODUCT_FED ? &f->attended : &f->fed;
     uint32_t sharing = is->heads / is->key_heads;
     if (!stage && name < TD_PRODUCT_FED)
-        return (td_product){TD_BY_ABSENT};
+        return (td_product){.form = TD_BY_ABSENT};
     switch (name) {
     case TD_PRODUCT_SCORES:
         return secrets(TD_BY_KEYS, (td_matmul){is->key_heads, sharing, 0, is->head_size},

@@ -63,7 +63,7 @@ td_words td_machine_invert(td_machine *m, const td_inverse *how, td_words x) {
     }
 
     td_words result = td_machine_take(m, x.count), parts = td_machine_take(m, x.count * l.parts);
-    for (size_t i = 0; parts.at && i < x.count; i++) {
+    for (size_t i = 0; reached.at && parts.at && i < x.count; i++) {
         uint64_t base = entry_reached(reached.at + i * each, l.bases, l.count);
         result.at[i] = entry_reached(reached.at + i * each, l.coarse, l.count);
         for (size_t j = 0; j < l.parts; j++)
@@ -72,7 +72,7 @@ td_words td_machine_invert(td_machine *m, const td_inverse *how, td_words x) {
     TD_MACHINE_DO(m, step, td_ceil_log2(how->most) - 2, how->ring_bits, parts);
 
     td_words fine = td_machine_take(m, x.count);
-    for (size_t i = 0; i < td_live(fine); i++)
+    for (size_t i = 0; parts.at && i < td_live(fine); i++)
         fine.at[i] = entry_reached(parts.at + i * l.parts, l.fine, l.parts);
     TD_MACHINE_DO(m, multiply, how->ring_bits, result, fine);
     return result;

@@ -111,10 +111,11 @@ static td_status round_layer(lowering *l, td_product_name name, const double *sc
     for (uint32_t o = 0, part = 0, end = recipe->parts->times.outputs; o < layer->outputs; o++) {
         if (o == end)
             end += recipe->parts[++part].times.outputs;
-        longest = fmax(longest, layer->sizes[o].length * scales[part] + slack);
+        // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): each part has a scale
+        const double scale = scales[part];
+        longest = fmax(longest, layer->sizes[o].length * scale + slack);
         l->bounds[o] =
-            real_bound(l, &layer->sizes[o]) * scales[part] * input_scale * (1 + 0x1p-20) + moved +
-            1;
+            real_bound(l, &layer->sizes[o]) * scale * input_scale * (1 + 0x1p-20) + moved + 1;
     }
     format->norm_bits = (uint32_t)bits_above(longest);
     TD_REQUIRE(format->norm_bits <= TD_WEIGHT_NORM_BITS &&

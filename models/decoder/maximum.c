@@ -59,7 +59,7 @@ static td_words play_pairs(const tournament *t) {
     TD_MACHINE_DO(t->machine, cut, rectifying(t, t->magnitude + 1), gaps);
     td_words winners = td_machine_take(t->machine, groups);
     const uint64_t *gap = gaps.at;
-    for (group g = {0}; winners.at && next_group(t, 2, &g);)
+    for (group g = {0}; gap && winners.at && next_group(t, 2, &g);)
         winners.at[g.index] = t->left.at[g.first + g.size - 1] + (g.size > 1 ? *gap++ : 0);
     return winners;
 }
@@ -83,7 +83,7 @@ static td_words play_groups(const tournament *t, size_t most) {
         }
     TD_MACHINE_DO(m, cut, rectifying(t, t->magnitude + 1 + td_ceil_log2(most)), kept);
     td_words winners = td_machine_take(m, groups);
-    for (group g = {0}; winners.at && next_group(t, most, &g);) {
+    for (group g = {0}; kept.at && winners.at && next_group(t, most, &g);) {
         winners.at[g.index] = 0 - lift;
         for (size_t i = 0; i < g.size; i++)
             winners.at[g.index] += kept.at[g.first + i];
@@ -95,11 +95,12 @@ td_words td_machine_maximum(td_machine *m, td_words x, uint32_t lists, uint32_t 
                             uint32_t magnitude) {
     tournament t = {m, lists, length, magnitude, magnitude + TD_MAXIMUM_SPARE_BITS, 1, x};
     while (t.left.count > (size_t)lists * m->row_count) {
-        size_t longest = 0;
+        size_t longest = 1;
         for (size_t row = 0; row < m->row_count; row++)
             longest = TD_MAX(longest, list_length(&t, row * lists));
         size_t most = TD_MIN(1 + 2 * m->free_values / t.left.count, (size_t)1 << LOG_MOST_GROUP);
-        most = td_ceil_div(longest, td_ceil_div(longest, most)); /* groups of like size */
+        most = td_ceil_div(longest,
+                           TD_MAX(td_ceil_div(longest, most), (size_t)1)); /* groups of like size */
         most = most < LEAST_GROUP ? 2 : most;
         t.left = most == 2 ? play_pairs(&t) : play_groups(&t, most);
         t.beaten *= most;

@@ -113,7 +113,7 @@ static td_words exponentials(td_machine *m, td_words queries) {
     mask_padding(m, to_scores.magnitude, x);
     td_words peaks = td_machine_maximum(m, x, heads, 0, magnitude);
     uint64_t *score = x.at, last = td_public(m, td_low_mask(TD_POWER_INDEX_BITS));
-    for (size_t list = 0; list < td_live(peaks); list++)
+    for (size_t list = 0; score && list < td_live(peaks); list++)
         for (uint32_t slot = 0; slot <= m->rows[list / heads].slot; slot++)
             *score++ += last - peaks.at[list];
     cut(m, (td_cutting){{magnitude + 1, 0, magnitude + 1}, .relu = true}, x);
@@ -125,7 +125,7 @@ static td_words inverse_sums(td_machine *m, td_words powers) {
     const td_decoder *d = m->decoder;
     td_words sums = td_machine_take(m, (size_t)m->row_count * d->is.heads);
     const uint64_t *power = powers.at;
-    for (size_t list = 0; list < td_live(sums); list++)
+    for (size_t list = 0; power && list < td_live(sums); list++)
         for (uint32_t slot = 0; slot <= m->rows[list / d->is.heads].slot; slot++)
             sums.at[list] += *power++;
     uint32_t slots = 0;

@@ -24,7 +24,7 @@ TD_SHARED uint32_t td_token_of(const td_decoder *d, uint64_t result) {
  * residual. The third cuts that to the new residual, and gives its norm. */
 td_words td_stage_attend(td_machine *m, td_row_state state);
 td_words td_stage_feed(td_machine *m, td_row_state state, td_words normed);
-td_words td_stage_norm(td_machine *m, td_product_name layer, td_row_state state, td_words sum);
+td_words td_stage_norm(td_machine *m, td_product_name name, td_row_state state, td_words x);
 void td_stage_project(td_machine *m, td_row_state state, td_words normed);
 
 #endif

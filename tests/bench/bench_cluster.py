@@ -1,7 +1,7 @@
-"""Times jobs on a model owner with and without workers: `make bench-cluster`.
+"""Times a model owner with and without a worker: `make bench-cluster`.
 
-Each rank has a network namespace and one thread. The data owner runs on the same cores, and its
-work counts. Every result must equal the reference."""
+Each rank has one thread. In whole jobs each also has a network namespace, the data owner's work on
+the same cores counts, and every result must equal the reference."""
 
 import argparse
 import json
@@ -9,6 +9,8 @@ import os
 import statistics
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 from numpy.testing import assert_array_equal
@@ -19,72 +21,78 @@ from programs import ZOO, Pair, run_program
 
 MNIST = ZOO / "mnist-squares.json"
 # The model, the batch, and how many jobs the median is taken of.
-JOBS = {"he": (MNIST, 8, 1), "cheetah": (FASHION, 64, 15)}
+JOBS = {"he": (MNIST, 8, 2), "cheetah": (FASHION, 64, 15)}
 
 
-def exchanged_bytes(launch):
-    return sum(rank["sent_bytes"] + rank["received_bytes"] for rank in launch.ranks())
+def time_evaluation(build, folder):
+    """The model owner alone, from requests in memory. Two that have nothing to do with each other
+    show what the second core is worth."""
+    random_pictures(8).tofile(x := folder / "x.bin")
+    cores = [["taskset", "-c", core] for core in sorted(os.sched_getaffinity(0))[:2]]
+    program = build / "tests" / "bench_levelled"
+    alone = [[*core, program, MNIST, x, folder / f"y{core[-1]}.bin", "cpu", 8] for core in cores]
+    worker = [*cores[1], build / "bin" / "tandem-worker"]
+
+    def seconds(command):
+        return json.loads(run_program(*command).stdout)["whole"]["seconds"]
+
+    one = seconds(alone[0])
+    two = seconds([*MPIRUN, *ON_LOOPBACK, "-n", 1, *alone[0], ":", "-n", 1, *worker])
+    with ThreadPoolExecutor() as pool:
+        apart = statistics.mean(pool.map(seconds, alone))
+    print(
+        f"Evaluation: {one:.1f} s on one rank, {two:.1f} s on two, {one / two:.2f} times as fast."
+    )
+    print(f"Two separate ones: {apart:.1f} s, or {2 * one / apart:.2f} times the work a second.")
 
 
-def measure(build, model, x, megabits, runs):
-    """`megabits` has each worker's link, None for one that is not slowed down."""
+def start(build, running, model, workers, megabits):
+    folder = Path(running.enter_context(tempfile.TemporaryDirectory()))
+    network = running.enter_context(Network(folder, 1 + workers))
+    if workers and megabits:
+        network.slow_down(1, megabits)
+    pair = Pair(build, folder, model, memory_mb=4096)
+    Launch(pair, *[["--threads", 1]] * workers, network=network)
+    pair.data_owner.configure(threads=2)
+    return running.enter_context(pair)
+
+
+def time_jobs(build, protocol, megabits):
+    """The two launches take turns, since a machine's speed drifts."""
+    model, batch, runs = JOBS[protocol]
+    x = random_pictures(batch)
     expected = reference(build, model, x)
-    with tempfile.TemporaryDirectory() as name, Network(Path(name), 1 + len(megabits)) as network:
-        for index, rate in enumerate(megabits, 1):
-            if rate:
-                network.slow_down(index, rate)
-        pair = Pair(build, Path(name), model, memory_mb=4096)
-        launch = Launch(pair, *[["--threads", 1]] * len(megabits), network=network)
-        pair.data_owner.configure(threads=2)
-        with pair:
-            seconds, before = [], exchanged_bytes(launch)
-            for _ in range(runs):
-                start = time.monotonic()
-                reply = infer(pair, model.stem, x)
-                seconds.append(time.monotonic() - start)
+    with ExitStack() as running:
+        pairs = [start(build, running, model, workers, megabits) for workers in (0, 1)]
+        seconds = [[], []]
+        for run in range(runs):
+            for workers in (run % 2, 1 - run % 2):
+                began = time.monotonic()
+                reply = infer(pairs[workers], model.stem, x)
+                seconds[workers].append(time.monotonic() - began)
                 assert_array_equal(reply.rows, expected)
-            return (
-                statistics.median(seconds),
-                (exchanged_bytes(launch) - before) / runs,
-                reply.cost["bytes"],
-            )
-
-
-def time_evaluation(build):
-    """The model owner alone, from requests in memory, with each rank on a core of its own."""
-    first, second = sorted(os.sched_getaffinity(0))[:2]
-    with tempfile.TemporaryDirectory() as name:
-        x, y = Path(name, "x.bin"), Path(name, "y.bin")
-        random_pictures(8).tofile(x)
-        own = ["taskset", "-c", first, build / "tests" / "bench_levelled", MNIST, x, y, "cpu", 8]
-        worker = ["taskset", "-c", second, build / "bin" / "tandem-worker"]
-        one, two = (
-            json.loads(run_program(*command).stdout)["whole"]["seconds"]
-            for command in (own, [*MPIRUN, *ON_LOOPBACK, "-n", 1, *own, ":", "-n", 1, *worker])
-        )
-    print(f"Evaluation: {one:.1f} s on one rank, {two:.1f} s on two: {one / two:.2f}", flush=True)
+        worker = pairs[1].model_owner.ranks()[1]
+    one, two = map(statistics.median, seconds)
+    exchanged_mb = (worker["sent_bytes"] + worker["received_bytes"]) / runs / 1e6
+    cells = [protocol, f"{megabits} Mbit/s" if megabits else "unlimited", f"{one:.2f} s"]
+    cells += [f"{two:.2f} s", f"{exchanged_mb:.0f}", f"{reply.cost['bytes'] / 1e6:.0f}"]
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--only", choices=JOBS)
-    parser.add_argument("--megabits", type=int, nargs="*", default=[0, 1000, 200, 10])
+    parser.add_argument("--build", type=lambda name: Path(name).resolve(), default="build")
+    parser.add_argument("--only", choices=["evaluation", *JOBS])
+    parser.add_argument("--megabits", type=int, nargs="*", default=[0, 1000, 100])
     args = parser.parse_args()
-    for _ in range(0 if args.only else 3):
-        time_evaluation(args.build.resolve())
-    print("| job | ranks | seconds | speed | MB with the worker | MB with the data owner |")
-    print("|---" * 6 + "|")
-    for protocol in [args.only] if args.only else JOBS:
-        model, batch, runs = JOBS[protocol]
-        alone = None
-        for links in [[], *([rate] for rate in args.megabits)]:
-            x = random_pictures(batch)
-            seconds, inner, outer = measure(args.build.resolve(), model, x, links, runs)
-            alone = alone or seconds
-            ranks = "one" if not links else f"two, at {links[0]} Mbit/s" if links[0] else "two"
-            cells = f"{seconds:.2f} | {alone / seconds:.2f} | {inner / 1e6:.0f} | {outer / 1e6:.0f}"
-            print(f"| {model.stem}, {protocol} | {ranks} | {cells} |", flush=True)
+    if args.only in (None, "evaluation"):
+        with tempfile.TemporaryDirectory() as folder:
+            time_evaluation(args.build, Path(folder))
+    print("| job | link | one rank | two | MB with the worker | MB with the data owner |")
+    print("|---" * 6 + "|", flush=True)
+    for protocol in JOBS:
+        for megabits in args.megabits if args.only in (None, protocol) else []:
+            time_jobs(args.build, protocol, megabits)
 
 
 if __name__ == "__main__":

@@ -168,7 +168,7 @@ static void submit(uint32_t samples) {
         inputs[i] = zeros;
     }
     td_job *job;
-    td_job_order order = {0, served, samples, inputs, on_done, NULL};
+    td_job_order order = {0, served, samples, inputs, .done = on_done};
     jobs_open += !td_data_owner_submit(&data_owner, p, &order, &job).code;
     settle();
 }
@@ -271,7 +271,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len_bytes) {
     }
 
     td_data_owner_stop(&data_owner);
-    td_model_owner_stop(&model_owner);
+    td_model_owner_stop(&model_owner, NULL);
     uv_run(&loop, UV_RUN_DEFAULT);
     if (jobs_open || !is_settled(flags & METERED) || peer->references != 1 ||
         host.budgets[0].base.held_bytes || host.budgets[1].base.held_bytes)

@@ -609,7 +609,23 @@ GENERATION = [
     ),
 ]
 
+CLUSTER = [
+    Fault(
+        "a layer's slices share a seed",
+        "engine/devices/slices.c",
+        {"td_seed_derive(call->seed, i)": "td_seed_derive(call->seed, 0)"},
+        "tests/engine/test_ranks.c",
+    ),
+    Fault(
+        "a worker gets a seed of zeros",
+        "engine/cluster/remote.c",
+        {"*piece, *seed,": "*piece, (td_seed){{!seed}},"},
+        "tests/engine/test_ranks.c",
+    ),
+]
+
 FAULTS = CHEETAH + LEVELLED + OBLIVIOUS_TRANSFER + EVALUATION + TRANSFORMERS + SERVICE + GENERATION
+FAULTS += CLUSTER
 
 
 def planted(fault: Fault, source: str) -> str:

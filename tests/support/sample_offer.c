@@ -115,7 +115,7 @@ td_graph *sample_text_graph_new(uint32_t tokens) {
 
 td_offer *sample_text_offer_new(void) {
     const td_offer first = {TEXT("texts"), sample_text_graph_new(16),
-                            .text = {TEXT("words"), 5, 1, true}};
+                            .text = {TEXT("words"), 5, 1, true, .end_ids = {0}}};
     td_offer *offer = copy_of(&first, sizeof first);
     if (td_offer_lengthen(offer).code)
         abort();

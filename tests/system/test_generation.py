@@ -364,7 +364,7 @@ def test_check_predicts_what_bench_measures(tandem, folders):
     report = tandem.json("check", *options)
     figures = tandem.json("bench", *options, "--generate", 33, "--repeat", 1)
     assert report["generation"]["chat_form"] == "ChatML"
-    assert 0 < figures["token_s"] and 0 < figures["first_token_s"]
+    assert figures["token_s"] > 0 and figures["first_token_s"] > 0
     assert figures["token_rounds"] == pytest.approx(report["generation"]["rounds"], 0.1)
     assert figures["token_bytes"] == pytest.approx(report["generation"]["bytes"], 0.1)
     assert figures["bytes"] == pytest.approx(report["bytes"], 0.1)

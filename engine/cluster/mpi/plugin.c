@@ -58,6 +58,24 @@ static const char *find_daemon(td_transport *t, bool as_daemon) {
     return explain(code);
 }
 
+/* Open MPI 4's query tells only how it was built. A setting may still have turned CUDA off. */
+static bool takes_device_memory(void) {
+    bool on = false;
+#ifdef OMPI_HAVE_MPI_EXT_CUDA
+    MPI_T_cvar_handle setting;
+    int provided, index, count;
+    if (!MPIX_Query_cuda_support() || MPI_T_init_thread(MPI_THREAD_SERIALIZED, &provided))
+        return false;
+    if (!MPI_T_cvar_get_index("opal_cuda_support", &index) &&
+        !MPI_T_cvar_handle_alloc(index, NULL, &setting, &count)) {
+        on = !MPI_T_cvar_read(setting, &on) && on;
+        MPI_T_cvar_handle_free(&setting);
+    }
+    MPI_T_finalize();
+#endif
+    return on;
+}
+
 const char *td_mpi_join(bool as_daemon, td_transport **transport) {
     static mpi_transport own = {{.begin = begin, .test = test, .leave = leave}, NULL};
     int provided = 0, rank = 0, size = 0;
@@ -72,9 +90,7 @@ const char *td_mpi_join(bool as_daemon, td_transport **transport) {
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     own.base.rank = (uint32_t)rank;
     own.base.size = (uint32_t)size;
-#ifdef OMPI_HAVE_MPI_EXT_CUDA
-    own.base.takes_device_memory = MPIX_Query_cuda_support();
-#endif
+    own.base.takes_device_memory = takes_device_memory();
     if (!(own.requests = calloc(own.base.size, sizeof *own.requests)))
         return "out of memory";
     for (size_t i = 0; i < (size_t)own.base.size * 2 * TD_TRANSFERS; i++)
