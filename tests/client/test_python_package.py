@@ -38,7 +38,7 @@ def test_its_messages_agree_with_the_proto_files(tmp_path):
             true = theirs.fields_by_name[field.name]
             for key in ("number", "type", "is_repeated"):
                 assert getattr(field, key) == getattr(true, key), true.full_name
-            if field.message_type:
+            if field.message_type and field.message_type.name not in seen:
                 compare(field.message_type, true.message_type)
 
     for name, (service, request, response) in CALLS.items():
