@@ -54,7 +54,8 @@ static td_status add_byte(td_answer *a, uint8_t byte) {
 static void find_stop(td_answer *a) {
     size_t held = a->len_bytes;
     for (size_t at = a->ready_bytes; at < a->len_bytes; at++)
-        for (const td_string *stop = a->stops; stop < a->stops + a->stop_count; stop++) {
+        for (size_t i = 0; i < a->stop_count; i++) {
+            const td_string *stop = &a->stops[i];
             size_t len_bytes = TD_MIN(stop->len_bytes, a->len_bytes - at);
             if (memcmp(a->text + at, stop->bytes, len_bytes) != 0)
                 continue;

@@ -21,7 +21,7 @@ $(BUILD)/bin/tandemd $(BUILD)/bin/tandem-worker $(BUILD)/tests/faulty_tandemd: $
 
 .PHONY: test test-builds fuzz fuzzers threaded-programs
 fuzzers: $(FUZZERS)
-threaded-programs: $(PROGRAMS) $(THREADED_TESTS) $(BUILD)/tests/reference
+threaded-programs: $(PROGRAMS) $(THREADED_TESTS) $(BUILD)/tests/reference $(BUILD)/tests/decode
 
 test:
 	@scripts/setup.sh test $(BUILD)

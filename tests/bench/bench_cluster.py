@@ -83,7 +83,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=lambda name: Path(name).resolve(), default="build")
     parser.add_argument("--only", choices=["evaluation", *JOBS])
-    parser.add_argument("--megabits", type=int, nargs="*", default=[0, 1000, 100])
+    parser.add_argument("--megabits", type=int, nargs="*", default=[0, 100])
     args = parser.parse_args()
     if args.only in (None, "evaluation"):
         with tempfile.TemporaryDirectory() as folder:

@@ -45,7 +45,8 @@ static td_devices with_card(td_device_choice choice, uint64_t memory_bytes, doub
     td_device card = {.speed = 1};
     assert_ok(td_backend_cpu_new(1, NULL, &card.backend));
     card.backend->memory_bytes = memory_bytes;
-    assert_ok(td_backend_pool_new(&card, 1, &d.backends[TD_ON_GPU]));
+    assert_ok(td_backend_pool_new(&card, 1, &d.pool));
+    d.backends[TD_ON_GPU] = d.pool;
     d.cards[0].backend = card.backend;
     d.cards[0].ots_a_second = ots_a_second;
     d.card_count = 1;

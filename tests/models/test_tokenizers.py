@@ -436,7 +436,7 @@ def test_a_public_form_is_read_whole_and_nothing_more(tool):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "unknown version 2"),
+        ({"version": 3}, "unknown version 3"),
         ({"ids": 0}, "it has no tokens"),
         ({"ids": 3}, "an id is above 2"),
         ({"ids": 1 << 32}, "the number of ids is above"),
